@@ -23,6 +23,8 @@ GPU_TOKEN_BUDGET = 65_536
 BATCHES_IN_FLIGHT_PER_GPU = 3
 _GPU_BYTES_PER_TOKEN = 128 * 1024  # generous for a large encoder in fp32
 _PADDED_LENGTH_STEP = 8
+_MOST_THREADS_PER_BATCH = 8
+_MOST_BYTES_LOADED_TWICE = 2**30
 _OUT_OF_MEMORY = re.compile(r"out of memory|failed to allocate|alloc_failed|bad_alloc", re.IGNORECASE)
 _LOG_ERRORS, _LOG_FATAL_ONLY = 3, 4
 # Flash, memory-efficient and unfused. cuDNN's builds a plan per shape and thread, which costs far more
@@ -34,6 +36,7 @@ def open_session(graph: Path, device: str, threads: int = 1) -> onnxruntime.Infe
     """A session that runs every node on the device, or an error."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # idle threads sleep between calls
     options.enable_mem_pattern = False  # it would keep a plan for every shape
     options.log_severity_level = _LOG_FATAL_ONLY
     provider, settings = "CPUExecutionProvider", {}
@@ -82,7 +85,15 @@ class Engine:
         self._idle: SimpleQueue[onnxruntime.InferenceSession] = SimpleQueue()
         for session in self.sessions * lanes_each:
             self._idle.put(session)
-        self._lanes = ThreadPoolExecutor(lanes_each * len(devices), thread_name_prefix="infer")
+        self._lane_count = lanes_each * len(devices)
+        self._lanes = ThreadPoolExecutor(self._lane_count, thread_name_prefix="infer")
+        self._spread: onnxruntime.InferenceSession | None = None
+
+    def spread_lone_batches(self, graph: Path) -> None:
+        """Let a batch that finds the CPU's lanes idle use several cores, through a second session."""
+        size = sum(file.stat().st_size for file in graph.parent.iterdir())
+        if self._lane_count > 1 and size <= _MOST_BYTES_LOADED_TWICE:
+            self._spread = open_session(graph, CPU, min(self._lane_count, _MOST_THREADS_PER_BATCH))
 
     def probabilities(
         self, sequences: Sequences, progress: Callable[[int], None] = lambda rows: None
@@ -97,11 +108,13 @@ class Engine:
 
         def fill(batch: tuple[Array, int]) -> None:
             rows, width = batch
-            session = self._idle.get()
+            lane = self._idle.get()
+            alone = len(batches) == 1 and self._idle.qsize() == self._lane_count - 1
+            session = self._spread if alone and self._spread else lane
             try:
                 found = self._infer(session, *sequences.padded(rows, width, self.pad_id), outputs)
             finally:
-                self._idle.put(session)
+                self._idle.put(lane)
             for result, part in zip(results, found, strict=True):
                 result[rows] = part
             progress(len(rows))

@@ -77,7 +77,9 @@ class Job:
         self.location, self.options = location, options
         self.source: Source = find_source(location)
         self.destination: Destination = plan_destination(self.source, output)
-        self.manifest = manifest = Bundle(options.scorer.bundle).manifest
+        # Opened once, so that an export that replaces it during the job cannot pass for it.
+        self.bundle = Bundle(options.scorer.bundle)
+        self.manifest = manifest = self.bundle.manifest
         self.tables = [Table(file, options.form, options.columns.text) for file in self.source.files]
         chosen = choose_perspectives(manifest, options.scorer.perspectives)
         self.perspectives = [manifest.perspectives[index].name for index in chosen]
@@ -126,7 +128,7 @@ class Job:
         if earlier:
             options = replace(options, scorer=replace(options.scorer, precision=earlier.precision))
         if options.engine == "local":
-            return LocalWorkers(options)
+            return LocalWorkers(self.bundle, options)
         os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
         if options.ray_address is None:
             # Ray reads these on import. The second keeps a local instance on the loopback interface.
@@ -134,7 +136,7 @@ class Job:
             os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
         with needs_extra("ray"):
             from manyviews_score.ray_workers import RayWorkers
-        return RayWorkers(options)
+        return RayWorkers(self.bundle, options)
 
     def _score(self, job: str, journal: Journal, progress: Progress) -> tuple[Setup, Counts]:
         earlier = journal.earlier_setup(job)

@@ -68,10 +68,11 @@ class _Actor:
             with path.open("wb") as file:
                 file.writelines(map(ray.get, pieces))
         self.scorer = Scorer(**asdict(replace(options, bundle=folder.name)), cores=cores)
+        self.repeats = self.scorer.repeats()
         folder.cleanup()
 
     def __call__(self, batch: pa.Table) -> pa.Table:
-        return _pack(self.scorer.score_window(_unpack(batch)))
+        return _pack(self.scorer.score_window(_unpack(batch), self.repeats))
 
 
 def _probe(shipment: Shipment, options: ScorerOptions, cores: int) -> Setup:
@@ -87,7 +88,7 @@ def _explained(error: BaseException) -> BaseException:
 
 
 class RayWorkers:
-    def __init__(self, options: JobOptions) -> None:
+    def __init__(self, bundle: Bundle, options: JobOptions) -> None:
         if options.scorer.device not in ("auto", CPU, "cuda"):
             raise ManyviewsError("Ray assigns the GPUs: use --device auto, cpu or cuda.")
         self._owns_ray = not ray.is_initialized()
@@ -101,7 +102,6 @@ class RayWorkers:
         self._cores = min(_CORES_PER_ACTOR, *sizes)
         self._actors = gpus or sum(size // self._cores for size in sizes)
         self._resources = {"num_gpus": 1, "num_cpus": 0} if gpus else {"num_cpus": self._cores}
-        bundle = Bundle(options.scorer.bundle)
         self._columns, self._reads_context = options.columns, bundle.manifest.preprocessing.context_tokens > 0
         scorer = replace(options.scorer, device="cuda" if gpus else CPU)
         self._shipment = _ship(bundle, scorer)

@@ -3,6 +3,8 @@
 import logging
 import re
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +14,12 @@ from manyviews_score.aggregation import Verdicts, narrow, with_threshold
 from manyviews_score.arrays import Array
 from manyviews_score.bundle import Bundle
 from manyviews_score.columns import as_text, check_no_clash, fold, post_columns
-from manyviews_score.devices import resolve_devices
+from manyviews_score.devices import CPU, resolve_devices
 from manyviews_score.errors import ManyviewsError, listing
 from manyviews_score.manifest import Description
 from manyviews_score.options import DEFAULT_BUNDLE, PostColumns, PrecisionChoice, Rule, check_choice
 from manyviews_score.precisions import start_engine
+from manyviews_score.repeats import TABLE_BYTES, Repeats
 from manyviews_score.streams import ordered_map
 from manyviews_score.windows import window_plan
 
@@ -24,6 +27,7 @@ log = logging.getLogger("manyviews")
 
 DECIDER, NULL_CONTEXT = "decider", "null_context"  # for summaries; users never see these columns
 _STATUSES = pl.Series("status", ["ok", "truncated", "empty"])
+_EMPTY = 2
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -68,7 +72,7 @@ class Scorer:
 
     def __init__(
         self,
-        bundle: str | Path = DEFAULT_BUNDLE,
+        bundle: Bundle | str | Path = DEFAULT_BUNDLE,
         *,
         device: str = "auto",
         precision: PrecisionChoice = "auto",
@@ -79,7 +83,7 @@ class Scorer:
         cores: int | None = None,
     ) -> None:
         check_choice("precision", precision, PrecisionChoice)
-        self.bundle = Bundle(bundle)
+        self.bundle = bundle if isinstance(bundle, Bundle) else Bundle(bundle)
         self.manifest = manifest = self.bundle.manifest
         self.rule = aggregation or manifest.default_rule
         check_choice("aggregation", self.rule, Rule)
@@ -106,6 +110,9 @@ class Scorer:
         self.columns = score_columns(manifest.labels, self.perspectives)
         self._labels = pl.Series(manifest.labels)
         self._deduplicate = deduplicate
+        shape = len(self.chosen), len(manifest.labels)
+        self._result = np.dtype([("probabilities", np.float32, shape), ("status", np.int32)])
+        self._may_spread = self.devices == [CPU]
         if manifest.provenance.example:
             log.warning(
                 "This bundle was trained on the bundled synthetic example. Train your own for real use."
@@ -143,51 +150,64 @@ class Scorer:
             [frame[name] for name in post_columns(frame.columns, wanted, self.reads_context)]
         )
         check_no_clash(frame.columns, [prefix + name for name in self.columns])
-        plan = window_plan(self.manifest, self.devices)
-        if len(given) <= plan.rows:
+        if len(given) == 1:
+            self._spread_lone_posts()
             scores = self.score_window(given)
         else:
-            scores = pl.concat(ordered_map(self.score_window, given.iter_slices(plan.rows), plan.in_flight))
+            plan = window_plan(self.manifest, self.devices)
+            score = partial(self.score_window, repeats=self.repeats(len(given)))
+            if len(given) <= plan.rows:
+                scores = score(given)
+            else:
+                scores = pl.concat(ordered_map(score, given.iter_slices(plan.rows), plan.in_flight))
         return frame.hstack([scores[name].alias(prefix + name) for name in self.columns])
 
+    def _spread_lone_posts(self) -> None:
+        """Not at the start, because it loads the weights again and most callers send many posts."""
+        if self._may_spread:
+            self._may_spread = False
+            # A newer bundle may have replaced ours by now. The checksums tell, and we go on as we are.
+            with suppress(ManyviewsError, OSError):
+                self.engine.spread_lone_batches(self.bundle.graph(self.precision))
+
+    def repeats(self, most_posts: int = TABLE_BYTES) -> Repeats | None:
+        """What the windows of one job share, so that each post is scored once."""
+        return Repeats(self._result, most_posts) if self._deduplicate else None
+
     def score_window(
-        self, posts: pl.DataFrame, progress: Callable[[int], None] = lambda rows: None
+        self,
+        posts: pl.DataFrame,
+        repeats: Repeats | None = None,
+        progress: Callable[[int], None] = lambda rows: None,
     ) -> pl.DataFrame:
         """Score columns for a frame of texts and, as its second column if any, contexts."""
-        given = [as_text(column) for column in posts.get_columns()]
-        null_context = np.zeros(len(posts), bool)
-        if len(given) > 1:
-            null_context = given[1].is_null().to_numpy()
-        copies: Array | slice = slice(None)
-        if self._deduplicate and len(posts) > 1:
-            first, copies = _distinct(given)
-            given = [column.gather(first) for column in given]
-        sequences = self.tokenizer.encode(*given)
-        probabilities = self.engine.probabilities(sequences, progress)[:, self.chosen]
-        scored = sequences.lengths > 0
-        progress(len(posts) - int(scored.sum()))
-        if not np.isfinite(probabilities[scored]).all():
-            raise ManyviewsError(
-                f"The {self.precision} graph overflowed on this input. Use --precision fp32."
-            )
-        status = np.where(scored, sequences.truncated, 2)
-        return self._frame(probabilities[copies], status[copies], null_context)
+        given = pl.DataFrame(dict(zip(("text", "context"), map(as_text, posts.get_columns()), strict=False)))
+        null_context = given["context"].is_null().to_numpy() if given.width > 1 else np.zeros(len(posts), bool)
+        inferred = 0
+
+        def infer(new: pl.DataFrame) -> Array:
+            nonlocal inferred
+            sequences = self.tokenizer.encode(*new.get_columns())
+            results, scored = np.empty(len(new), self._result), sequences.lengths > 0
+            results["probabilities"] = self.engine.probabilities(sequences, progress)[:, self.chosen]
+            results["status"], inferred = np.where(scored, sequences.truncated, _EMPTY), int(scored.sum())
+            if not np.isfinite(results["probabilities"][scored]).all():
+                raise ManyviewsError(
+                    f"The {self.precision} graph overflowed on this input. Use --precision fp32."
+                )
+            return results
+
+        results = repeats.results(given, infer) if repeats else infer(given)
+        progress(len(posts) - inferred)
+        return self._frame(np.ascontiguousarray(results["probabilities"]), results["status"], null_context)
 
     def _frame(self, probabilities: Array, status: Array, null_context: Array) -> pl.DataFrame:
         verdicts = Verdicts(probabilities, self.decision)
         shown = np.concatenate([verdicts.probability[:, None], probabilities], axis=1)
         shown = shown[..., 1] if shown.shape[-1] == 2 else shown.reshape(len(shown), len(self.columns) - 3)
         prediction, decider = self._labels.gather(verdicts.labels(self.rule)), pl.Series(verdicts.decider)
-        if len(empty := np.flatnonzero(status == 2)):
+        if len(empty := np.flatnonzero(status == _EMPTY)):
             prediction, decider = prediction.scatter(empty, None), decider.scatter(empty, None)
         numbers = [pl.Series(column, nan_to_null=True) for column in (*shown.T, verdicts.disagreement)]
         columns = [prediction, *numbers, _STATUSES.gather(status), decider, pl.Series(null_context)]
         return pl.DataFrame(dict(zip([*self.columns, DECIDER, NULL_CONTEXT], columns, strict=True)))
-
-
-def _distinct(columns: Sequence[pl.Series]) -> tuple[Array, Array]:
-    """The first row of each distinct post, and each row's place among those."""
-    keys = pl.DataFrame({str(number): column for number, column in enumerate(columns)})
-    first_row = keys.with_row_index().select(pl.col("index").first().over(keys.columns)).to_series()
-    first, copies = np.unique(first_row.to_numpy(), return_inverse=True)
-    return first, copies

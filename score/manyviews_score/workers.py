@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 import polars as pl
 import pyarrow as pa
 
+from manyviews_score.bundle import Bundle
 from manyviews_score.columns import post_columns
 from manyviews_score.journal import Setup
 from manyviews_score.options import JobOptions, PostColumns
@@ -60,22 +61,22 @@ def setup_of(scorer: Scorer, job: str) -> Setup:
 
 
 class LocalWorkers:
-    def __init__(self, options: JobOptions) -> None:
+    def __init__(self, bundle: Bundle, options: JobOptions) -> None:
         self._columns = options.columns
-        self._scorer = Scorer(**asdict(options.scorer))
+        self._scorer = Scorer(**asdict(options.scorer) | {"bundle": bundle})
 
     def setup(self, job: str) -> Setup:
         return setup_of(self._scorer, job)
 
     def score(self, tasks: Sequence[Task], progress: Callable[[int], None]) -> Generator[Scored, None, None]:
-        scorer = self._scorer
+        scorer, repeats = self._scorer, self._scorer.repeats()
 
         def work(item: tuple[Task, int, pa.Table]) -> Scored:
             task, number, window = item
             if number in task.saved:
                 return Scored(task.number, number, window, None)
             posts = task.posts(window, self._columns, scorer.reads_context)
-            return Scored(task.number, number, window, scorer.score_window(posts, progress))
+            return Scored(task.number, number, window, scorer.score_window(posts, repeats, progress))
 
         items = ((task, number, window) for task in tasks for number, window in task.windows())
         return ordered_map(work, items, window_plan(scorer.manifest, scorer.devices).in_flight)

@@ -1,3 +1,6 @@
+import random
+import secrets
+import shutil
 import subprocess
 import sys
 
@@ -8,10 +11,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
+import manyviews
 from manyviews import ManyviewsError, Scorer
 from manyviews_score import scorer as scorer_module
 from manyviews_score.aggregation import Verdicts
+from manyviews_score.bundle import Bundle
 from manyviews_score.manifest import LIMITS
+from manyviews_score.repeats import Repeats
 from manyviews_score.windows import WindowPlan
 from manyviews_train.decisions import neutral_decision
 
@@ -66,17 +72,45 @@ def test_statuses(scorer):
     assert scored["status"].to_list() == ["empty", "empty", "empty", "ok", "truncated", "ok", "empty"]
 
 
-def test_repeats_run_once(bundle, posts):
-    repeated, seen, results = pl.concat([posts.head(10)] * 5), [], []
+@pytest.mark.parametrize("window", [7, 1000])
+def test_repeats_run_once(bundle, posts, window, monkeypatch):
+    monkeypatch.setattr(scorer_module, "window_plan", lambda *_: WindowPlan(window, 1))
+    monkeypatch.setattr(secrets, "randbits", random.Random(0).getrandbits)
+    repeated, inferred, results = pl.concat([posts.head(10)] * 50), [], []
     for deduplicate in (True, False):
-        scorer = Scorer(bundle, device="cpu", deduplicate=deduplicate)
+        scorer, seen = Scorer(bundle, device="cpu", deduplicate=deduplicate), []
         run = scorer.engine.probabilities
-        scorer.engine.probabilities = lambda sequences, progress, run=run: (
+        scorer.engine.probabilities = lambda sequences, progress, run=run, seen=seen: (
             seen.append(len(sequences)) or run(sequences)
         )
         results.append(scorer.score(repeated))
-    assert seen == [10, 50]
+        inferred.append(sum(seen))
+    assert inferred == [10, 500]
     assert_frame_equal(*results)
+
+
+PIECES = st.sampled_from([None, "", "a", "b", "ab", " a"])
+
+
+@given(st.lists(st.lists(st.tuples(PIECES, PIECES), max_size=12), max_size=8), st.integers(0, 3))
+def test_remembered_results_belong_to_their_posts_however_small_the_table(windows, most_posts):
+    def compute(posts):
+        return np.array([hash(row) for row in posts.rows()], np.int64)
+
+    repeats = Repeats(np.dtype(np.int64), most_posts)
+    for rows in windows:
+        posts = pl.DataFrame(rows, {"text": pl.String, "context": pl.String}, orient="row")
+        assert repeats.results(posts, compute).tolist() == compute(posts).tolist()
+
+
+def test_a_scorer_outlives_the_replacement_of_its_bundle(bundle, trainer, scorer, posts, tmp_path):
+    shutil.copytree(bundle, tmp_path / "bundle")
+    opened = Bundle(tmp_path / "bundle")
+    early = Scorer(opened, device="cpu")
+    manyviews.export(trainer(seed=3, layers=[1]), out=tmp_path / "bundle", overwrite=True)
+    assert_frame_equal(early.score(posts.head(1)), scorer.score(posts.head(1)), abs_tol=1e-3)
+    with pytest.raises(ManyviewsError, match=r"checksum|missing"):
+        Scorer(opened, device="cpu")
 
 
 def test_a_subset_of_perspectives_and_a_threshold(bundle, scorer, posts):

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Sequence
 from dataclasses import fields, replace
+from importlib import metadata
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -71,7 +72,8 @@ def _fit_once(
         np.asarray(dataset.validation if dataset.validation is not None else 0),
     )
     content = [dataset.posts.rows(), test.rows(), *map(array_digest, arrays), embedder.encoder.identity]
-    path = out / "fits" / f"{digest([content, config.model_dump(exclude=_NOT_IN_THE_FIT)])}.safetensors"
+    method = [metadata.version("manyviews"), config.model_dump(exclude=_NOT_IN_THE_FIT)]
+    path = out / "fits" / f"{digest([content, method])}.safetensors"
     if not path.exists():
         started, embedded = time.perf_counter(), embedder.tokenising_seconds + embedder.embedding_seconds
         fit = fit_network(dataset, config, embedder, path.with_suffix(""))

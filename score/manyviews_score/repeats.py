@@ -1,0 +1,46 @@
+"""Scoring a repeated post (a retweet, spam) once, in bounded memory."""
+
+import secrets
+from collections.abc import Callable
+from threading import Lock
+
+import numpy as np
+import polars as pl
+
+from manyviews_score.arrays import Array
+
+TABLE_BYTES = 32 * 2**20
+_SLOTS_PER_POST = 16  # enough that posts seldom meet in a slot
+
+
+def _distinct(posts: pl.DataFrame) -> tuple[Array, Array]:
+    """The first row of each distinct post, and each row's place among those."""
+    first_row = posts.with_row_index().select(pl.col("index").first().over(posts.columns)).to_series()
+    first, copies = np.unique(first_row.to_numpy(), return_inverse=True)
+    return first, copies
+
+
+class Repeats:
+    """A hash table of recent results, in which a newer post takes over an older one's slot."""
+
+    def __init__(self, result: np.dtype, most_posts: int = TABLE_BYTES) -> None:
+        entry = np.dtype([("key", np.uint64, 2), ("result", result)])
+        self._table = np.zeros(min(_SLOTS_PER_POST * most_posts, TABLE_BYTES // entry.itemsize) + 1, entry)
+        # Random, so that nobody can write a post that borrows another's scores.
+        self._seeds = [secrets.randbits(64) for _ in range(2)]
+        self._lock = Lock()
+
+    def results(self, posts: pl.DataFrame, compute: Callable[[pl.DataFrame], Array]) -> Array:
+        """compute(posts), which is called only with the distinct posts that are not in the table."""
+        first, copies = _distinct(posts)
+        posts = posts[first]
+        keys = np.stack([posts.hash_rows(seed).to_numpy() for seed in self._seeds], axis=1)
+        keys[:, 1] |= np.uint64(1)  # an empty slot is all zeros
+        slots = keys[:, 0] % np.uint64(len(self._table))
+        with self._lock:
+            entries = self._table[slots]
+        new = np.flatnonzero((entries["key"] != keys).any(axis=1))
+        entries["key"], entries["result"][new] = keys, compute(posts[new])
+        with self._lock:
+            self._table[slots[new]] = entries[new]
+        return entries["result"][copies]
