@@ -14,16 +14,15 @@ PEERS = {  # and the environment of each
 
 
 def main():
+    # Without the instructions, bfloat16 is emulated and far slower than float32.
+    usual = [peer for peer in PEERS if "bf16" not in peer or "bf16" in Path("/proc/cpuinfo").read_text()]
     parser = argparse.ArgumentParser(description=__doc__)
     add_arguments(parser, "artifacts/bench")
     parser.add_argument("--posts", type=int, default=300, help="for the 12-layer jobs; faster jobs get more")
-    parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=PEERS)
+    parser.add_argument("--peers", nargs="*", default=usual, choices=PEERS)
     args = parser.parse_args()
     contest = Contest(args, "cpu")
     for peer in args.peers:
-        if peer.endswith("bf16") and "bf16" not in Path("/proc/cpuinfo").read_text():
-            print(f"{peer} is skipped: this CPU would emulate bfloat16, more slowly than fp32")
-            continue
         sizes = [8, 32] if peer.startswith("sentence") else [2, 4, 8]
         contest.peer(peer, f".venv-peers-{PEERS[peer]}/bin/python", args.posts, sizes, args.posts // 6)
     contest.ours(SAME_ENCODER, args.posts)

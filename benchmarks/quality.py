@@ -4,6 +4,7 @@ import argparse
 import json
 import tempfile
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ import manyviews
 from manyviews_score.aggregation import RULES
 from manyviews_train.annotations import read_annotations
 from manyviews_train.config import make_config
+from manyviews_train.encoders import Encoder
 from manyviews_train.metrics import auc, macro_f1, quality
 from manyviews_train.perspectives import NO_LABEL, make_dataset
 from manyviews_train.splits import FOLDS, among, assign_folds
@@ -37,11 +39,10 @@ def outer_fold(table, held, settings, unlabelled, folder, teacher_encoder=None):
         settings = settings | {"teacher": teacher.folder, "unlabelled": folder / "unlabelled.parquet"}
     run = manyviews.train(folder / "train.parquet", out=folder / "run", **settings)
     model = run.model()
-    return run, model.verdicts(
-        model.network.features(
-            held, cache=None if "roberta" in run.record.config["model"] else settings["cache"]
-        )
-    )
+    network, config = model.network, make_config(run.record.config)
+    if not config.fine_tunes:  # the cache knows the original encoder, not the run's copy of it
+        network = replace(network, encoders=[Encoder(config.encoder)])
+    return run, model.verdicts(network.features(held, cache=None if config.fine_tunes else config.cache))
 
 
 def main(arguments=None):

@@ -14,6 +14,11 @@ class Stopwatch(Progress):
         self.loaded = time.perf_counter()
 
 
+def peak_mb():
+    # getrusage would report the parent's peak, which a child inherits.
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("bundle", "input", "output"):
@@ -28,9 +33,7 @@ def main():
     stopwatch = Stopwatch()
     summary = Job(args.input, args.output, options).run(stopwatch)
     rate = summary.rows / (time.perf_counter() - stopwatch.loaded)
-    # getrusage would report the parent's peak, which a child inherits.
-    peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
-    print(json.dumps({"rate": rate, "peak_mb": peak, "note": summary.precision}))
+    print(json.dumps({"rate": rate, "peak_mb": peak_mb(), "note": summary.precision}))
 
 
 if __name__ == "__main__":

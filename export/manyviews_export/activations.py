@@ -1,50 +1,77 @@
 """What an encoder's linear layers see on real posts."""
 
-from collections import defaultdict
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
 from manyviews_score.arrays import Array
+from manyviews_score.batches import plan_batches
 from manyviews_score.tokens import Sequences
-from manyviews_train.encoders import embed
+from manyviews_train.encoders import pool
 from manyviews_train.search import Setting
 
-
-class Activations(NamedTuple):
-    """A linear layer's input, per channel, and the largest magnitude of its output."""
-
-    low: Array
-    high: Array
-    mean: Array
-    spread: Array
-    peak_output: float
+_TOKEN_BUDGET, _LENGTH_STEP = 2048, 8
 
 
-def observe(module: Any, sequences: Sequences, setting: Setting) -> dict[str, Activations]:
-    seen: dict[str, list[tuple[Array, int, float]]] = defaultdict(list)
+class Activations:
+    """Running statistics of a linear layer's input, per channel, and the largest magnitude of its output."""
+
+    def __init__(self, width: int) -> None:
+        self._low, self._high = torch.full([width], torch.inf), torch.full([width], -torch.inf)
+        self._sum, self._peaks = torch.zeros(2, width, dtype=torch.float64)
+        self._products, self._count = torch.zeros(width, width), 0
+        self.peak_output = 0.0
+
+    def add(self, tokens: torch.Tensor, outputs: torch.Tensor) -> None:
+        self._low, self._high = self._low.minimum(tokens.amin(0)), self._high.maximum(tokens.amax(0))
+        self._sum, self._count = self._sum + tokens.sum(0), self._count + len(tokens)
+        peak, channel = tokens.max(1)
+        self._peaks = self._peaks + channel.bincount(peak.double().square(), len(self._peaks))
+        self._products.addmm_(tokens.T, tokens)
+        self.peak_output = max(self.peak_output, float(outputs.abs().max()))
+
+    @property
+    def range(self) -> tuple[Array, Array]:
+        return self._low.numpy(), self._high.numpy()
+
+    @property
+    def mean(self) -> Array:
+        return (self._sum / self._count).float().numpy()
+
+    @property
+    def covariance(self) -> Array:
+        return self._products.numpy() / self._count - self.mean[:, None] * self.mean
+
+    @property
+    def loudest_first(self) -> Array:
+        """The channels, by how often and how high each holds a token's peak."""
+        return self._peaks.argsort(descending=True, stable=True).numpy()
+
+
+class Observed(NamedTuple):
+    layers: dict[str, Activations]
+    sequences: Sequences
+    pad_id: int
+    mean_features: Array
+
+
+def observe(module: Any, sequences: Sequences, setting: Setting) -> Observed:
+    layers = {name: layer for name, layer in module.named_modules() if isinstance(layer, torch.nn.Linear)}
+    seen = {name: Activations(layer.in_features) for name, layer in layers.items()}
+    spec, features = setting.tokenizer.preprocessing, []
 
     def record(name: str, layer: torch.nn.Module, inputs: tuple[torch.Tensor], output: torch.Tensor) -> None:
-        tokens = inputs[0].flatten(0, -2)
-        moments = torch.stack([tokens.amin(0), tokens.amax(0), tokens.sum(0), tokens.square().sum(0)])
-        seen[name].append((moments.numpy(), len(tokens), float(output.abs().max())))
+        seen[name].add(inputs[0][mask.bool()], output[mask.bool()])
 
-    layers = [(name, layer) for name, layer in module.named_modules() if isinstance(layer, torch.nn.Linear)]
-    hooks = [layer.register_forward_hook(partial(record, name)) for name, layer in layers]
+    hooks = [layer.register_forward_hook(partial(record, name)) for name, layer in layers.items()]
     try:
-        embed(module, sequences, setting.taps, setting.tokenizer.preprocessing, torch.device("cpu"))
+        for batch in plan_batches(sequences.lengths, _TOKEN_BUDGET, _LENGTH_STEP):
+            width = int(sequences.lengths[batch[0]].max())
+            ids, mask = map(torch.from_numpy, sequences.padded(batch[0], width, spec.pad_id))
+            with torch.no_grad():
+                features.append(pool(module, ids, mask, setting.taps, spec).flatten(1))
     finally:
         for hook in hooks:
             hook.remove()
-    found = {}
-    for name, batches in seen.items():
-        moments, counts, peaks = map(np.array, zip(*batches, strict=True))
-        # Sorted, so that the sums do not depend on which thread finished first.
-        mean, square = np.sort(moments[:, 2:], axis=0).sum(axis=0, dtype=np.float64) / counts.sum()
-        spread = np.sqrt(np.maximum(square - mean**2, 1e-12))
-        found[name] = Activations(
-            moments[:, 0].min(axis=0), moments[:, 1].max(axis=0), mean, spread, float(peaks.max())
-        )
-    return found
+    return Observed(seen, sequences, spec.pad_id, torch.cat(features).mean(0).numpy())

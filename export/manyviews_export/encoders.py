@@ -83,10 +83,8 @@ def _bert(module: Any, tokens: Tokens, kernels: Portable, max_tokens: int) -> It
             key, value = key._replace(bias=None), value._replace(bias=None)
         mixed = kernels.attend(*kernels.project(states, [query, key, value]))
         states = kernels.add_and_norm(mixed, mixing, states, given.norm(layer + "attention.output.LayerNorm"))
-        expanded = kernels.expand(states, given.linear(layer + "intermediate.dense"))
-        states = kernels.add_and_norm(
-            expanded, given.linear(layer + "output.dense"), states, given.norm(layer + "output.LayerNorm")
-        )
+        expansion, contraction = (given.linear(f"{layer}{part}.dense") for part in ("intermediate", "output"))
+        states = kernels.feed_forward(states, expansion, contraction, given.norm(layer + "output.LayerNorm"))
         yield states
 
 
@@ -150,6 +148,5 @@ def write_encoder(
         spans = op("Concat", *(graph.reshape(tokens.spans[tap.span](), 0, 1, -1) for tap in taps), axis=1)
         weights = op("Div", spans, op("Max", graph.sum(spans, 2), 1.0))
         pooled.append(graph.reshape(op("MatMul", weights, kernels.leave(states[layer - 1])), 0, -1))
-    graph.output(
-        output, op("Concat", *pooled, axis=1), np.float32, ["posts", len(setting.taps) * config.hidden_size]
-    )
+    features = kernels.finish(op("Concat", *pooled, axis=1))
+    graph.output(output, features, np.float32, ["posts", len(setting.taps) * config.hidden_size])

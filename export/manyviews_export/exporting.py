@@ -2,18 +2,19 @@
 
 import logging
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from manyviews_export import triton
-from manyviews_export.activations import Activations, observe
+from manyviews_export.activations import Observed, observe
 from manyviews_export.card import model_card
 from manyviews_export.encoders import KernelFactory, portable_only
 from manyviews_export.fused import Fused
-from manyviews_export.int8 import Int8
+from manyviews_export.graph import Graph
+from manyviews_export.int8 import CautiousInt8, Int8
 from manyviews_export.kernels import Portable
 from manyviews_export.parity import Truth, breaches, measure
 from manyviews_export.samples import REFERENCE_POSTS, range_sample, recombine
@@ -58,6 +59,9 @@ class Exporter:
         self.model, self.posts = run.model(), run.posts()
         self.network, self.rule = self.model.network, run.record.default_rule
         self.truth = self._truth(recombine(self.posts, CHECK_POSTS, run.record.provenance.seed))
+        # One encoder's at a time, since they take half a gigabyte.
+        self._observed = lru_cache(maxsize=1)(self._observe)
+        self._peak = 0.0
 
     def _truth(self, posts: pl.DataFrame) -> Truth:
         tokenizer = self.network.setting.tokenizer
@@ -70,15 +74,16 @@ class Exporter:
             tokenizer.preprocessing.pad_id,
         )
 
-    @cached_property
-    def _activations(self) -> list[dict[str, Activations]]:
+    def _observe(self, number: int) -> Observed:
+        setting = self.network.setting
+        sample = range_sample(self.posts, setting.tokenizer, self.record.provenance.seed)
+        seen = observe(self.network.encoders[number].load(setting.layers), sample, setting)
+        self._peak = max(self._peak, *(layer.peak_output for layer in seen.layers.values()))
+        return seen
+
+    def _need_own_kernels(self) -> None:
         if portable_only(self.network.encoders[0].config):
             raise LeftOutError("this encoder type is exported through the portable graph only")
-        setting, sample = self.network.setting, range_sample(self.posts, self.record.provenance.seed)
-        sequences = setting.tokenizer.encode(sample["text"], sample["context"])
-        return [
-            observe(encoder.load(setting.layers), sequences, setting) for encoder in self.network.encoders
-        ]
 
     def _for_each_encoder(self, kernels: KernelFactory) -> list[KernelFactory]:
         return [kernels] * len(self.network.encoders)
@@ -93,17 +98,28 @@ class Exporter:
         variant = write_variant(self.folder / "fp32", self.model, self._for_each_encoder(Portable), self.rule)
         return self._checked(variant, CPU, "fp32", self.truth)
 
+    def _int8_in(self, kind: type[Int8]) -> Variant:
+        def kernels(number: int, graph: Graph, width: int, heads: int) -> Int8:
+            return kind(graph, width, heads, self._observed(number))
+
+        each = [partial(kernels, number) for number in range(len(self.network.encoders))]
+        variant = write_variant(self.folder / "int8", self.model, each, self.rule)
+        return self._checked(variant, CPU, "int8", self.truth)
+
     def int8(self) -> Variant:
-        kernels = [partial(Int8, activations=seen) for seen in self._activations]
-        return self._checked(
-            write_variant(self.folder / "int8", self.model, kernels, self.rule), CPU, "int8", self.truth
-        )
+        self._need_own_kernels()
+        try:
+            return self._int8_in(Int8)
+        except LeftOutError as reason:
+            log.info("int8: %s. Trying it with a third of the work in float32", reason)
+        return self._int8_in(CautiousInt8)
 
     def fp16(self) -> Variant:
+        """After int8(), which has observed every encoder."""
+        self._need_own_kernels()
         folder = self.folder / "fp16"
-        peak = max(layer.peak_output for seen in self._activations for layer in seen.values())
-        if peak > _FP16_SAFE_PEAK:
-            raise LeftOutError(f"activations reach {peak:.0f}, too near the end of its range")
+        if self._peak > _FP16_SAFE_PEAK:
+            raise LeftOutError(f"activations reach {self._peak:.0f}, too near the end of its range")
         if gpu_count() and not cuda_problems():
             variant = write_variant(folder, self.model, self._for_each_encoder(Fused), None)
             return self._checked(variant, "cuda:0", "fp16", self.truth)

@@ -48,6 +48,10 @@ class Portable:
         """A layer's states as float32 shaped (posts, tokens, width)."""
         return states
 
+    def finish(self, features: Value) -> Value:
+        """Called once with the pooled features."""
+        return features
+
     def project(self, states: Value, layers: Sequence[Linear]) -> list[Value]:
         """Several linear layers over the same input."""
         results = [self.graph.op("MatMul", states, self.weight(layer.weights)) for layer in layers]
@@ -74,6 +78,9 @@ class Portable:
 
     def add_and_norm(self, states: Value, layer: Linear, residual: Value, norm: Norm) -> Value:
         return self.norm(self.graph.op("Add", self.project(states, [layer])[0], residual), norm)
+
+    def feed_forward(self, states: Value, expansion: Linear, contraction: Linear, norm: Norm) -> Value:
+        return self.add_and_norm(self.expand(states, expansion), contraction, states, norm)
 
     def split_heads(self, states: Value) -> Value:
         return self.graph.reshape(states, 0, 0, self.heads, self.width // self.heads)

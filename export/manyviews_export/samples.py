@@ -3,7 +3,9 @@
 import numpy as np
 import polars as pl
 
-RANGE_POSTS = 160
+from manyviews_score.tokens import PostTokenizer, Sequences
+
+RANGE_TOKENS = 10_000
 
 REFERENCE_POSTS = pl.DataFrame(
     [
@@ -22,10 +24,12 @@ REFERENCE_POSTS = pl.DataFrame(
 )
 
 
-def range_sample(posts: pl.DataFrame, seed: int) -> pl.DataFrame:
+def range_sample(posts: pl.DataFrame, tokenizer: PostTokenizer, seed: int) -> Sequences:
     """Training posts, with the reference cases for the odd characters that a corpus may lack."""
-    sample = posts.select("text", "context").sample(min(RANGE_POSTS, len(posts)), seed=seed)
-    return pl.concat([sample, REFERENCE_POSTS])
+    drawn = posts.select("text", "context").sample(min(RANGE_TOKENS, len(posts)), shuffle=True, seed=seed)
+    sample = pl.concat([REFERENCE_POSTS, drawn])
+    sequences = tokenizer.encode(sample["text"], sample["context"])
+    return sequences.take(np.flatnonzero((sequences.starts < RANGE_TOKENS) & (sequences.lengths > 0)))
 
 
 def halves(texts: pl.Series) -> tuple[pl.Series, pl.Series]:

@@ -182,7 +182,9 @@ class Scorer:
     ) -> pl.DataFrame:
         """Score columns for a frame of texts and, as its second column if any, contexts."""
         given = pl.DataFrame(dict(zip(("text", "context"), map(as_text, posts.get_columns()), strict=False)))
-        null_context = given["context"].is_null().to_numpy() if given.width > 1 else np.zeros(len(posts), bool)
+        null_context = (
+            given["context"].is_null().to_numpy() if given.width > 1 else np.zeros(len(posts), bool)
+        )
         inferred = 0
 
         def infer(new: pl.DataFrame) -> Array:

@@ -1,15 +1,23 @@
 """Which graphs get into a bundle, and what they are made of."""
 
+from functools import partial
+
 import numpy as np
 import onnx
 import pytest
+from tiny import crowded_thresholds
 
 import manyviews
 from manyviews import ManyviewsError
 from manyviews_export import int8, kernels
+from manyviews_export.activations import observe
 from manyviews_export.parity import breaches
+from manyviews_export.rounding import quantise_weights
+from manyviews_export.samples import range_sample
+from manyviews_export.variants import write_variant
 from manyviews_score.bundle import Bundle
 from manyviews_score.devices import cuda_problems
+from manyviews_score.engine import Engine
 from manyviews_score.manifest import Errors
 
 
@@ -57,13 +65,47 @@ def test_the_cuda_graph_is_fused_and_has_no_shape_arithmetic(bundle):
     assert kinds.count("Softmax") == 1
 
 
-@pytest.mark.parametrize("rows", [1, 7, 64])
-def test_int8_weights_cannot_saturate_a_cpu_without_vnni(rows):
-    weights = np.random.default_rng(0).normal(0.5, 1, (rows, 500)).astype(np.float32)
-    values, scale = int8.quantise_weights(weights)
+@pytest.mark.parametrize("rows", [1, 7, 64, 300])
+@pytest.mark.parametrize("spread", [0, 1e-4, 1, 1e3])
+def test_int8_weights_cannot_saturate_a_cpu_without_vnni(rows, spread):
+    random = np.random.default_rng(0)
+    weights, mixing = random.normal(0.5, 1, (rows, 500)), random.normal(0, spread, (3, rows))
+    values, scale = quantise_weights(weights, mixing.T @ mixing)
     padded = np.pad(values.astype(np.int64), [(0, rows % 2), (0, 0)])
     assert 255 * np.abs(padded[::2] + padded[1::2]).max() < 2**15
-    assert (np.abs(values * scale - weights) <= scale * 0.501).all()
+    assert np.abs((values * scale - weights) / scale).mean() < 0.5
+
+
+def test_rounding_errors_cancel_on_new_inputs_like_the_sample():
+    random = np.random.default_rng(0)
+    weights, mixing = random.normal(size=(300, 40)), random.normal(size=(60, 300))
+    sample, new = random.normal(size=(2, 1000, 60)) @ mixing
+    values, scale = quantise_weights(weights, np.cov(sample.T))
+    nearest = np.rint(weights / scale)
+    assert (new @ (values * scale - weights)).std() < 0.5 * (new @ (nearest * scale - weights)).std()
+
+
+def test_int8_that_fails_is_tried_again_with_less_of_it(run, bundle, tmp_path, monkeypatch):
+    monkeypatch.setattr(int8, "_FINEST_STEP", 100.0)
+    with crowded_thresholds():
+        cautious = manyviews.export(run, out=tmp_path / "bundle").folder
+    product = ("com.microsoft", "MatMulIntegerToFloat")
+    assert [operators(each / "int8/model.onnx").count(product) for each in (bundle, cautious)] == [14, 10]
+
+
+def test_int8_features_have_no_error_that_all_posts_share(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(int8, "_FINEST_STEP", 0.3)
+    model, posts = run.model(), run.posts()
+    setting = model.network.setting
+    seen = observe(
+        model.network.encoders[0].load(2), range_sample(posts.head(180), setting.tokenizer, 0), setting
+    )
+    variant = write_variant(tmp_path / "int8", model, [partial(int8.Int8, observed=seen)], None)
+    new = posts.tail(180)
+    engine = Engine(tmp_path / variant.encoders[0], ["cpu"], seen.pad_id)
+    found = engine.run(setting.tokenizer.encode(new["text"], new["context"]), ["features_0"])[0]
+    errors = found - model.network.features(new)
+    assert np.abs(errors.mean(axis=0)).mean() < 0.25 * errors.std(axis=0).mean()
 
 
 @pytest.mark.parametrize(

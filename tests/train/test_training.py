@@ -48,6 +48,24 @@ def test_each_post_is_embedded_once_and_a_cache_is_reused(trainer, monkeypatch, 
     assert counts == [360]
 
 
+@pytest.mark.parametrize(
+    ("settings", "published"),
+    [
+        ({"preset": "paper"}, True),
+        ({"preset": "paper", "seed": 0}, False),
+        ({"preset": "paper", "model": "roberta-shared", "epochs": 1}, False),
+        ({"validation": "holdout"}, False),
+    ],
+)
+def test_the_paper_preset_takes_the_published_split_unless_seeded(
+    trainer, annotations, posts, settings, published
+):
+    held = pl.col("id").is_in(posts["id"].head(120).implode())
+    split = pl.when(held).then(pl.lit("validation")).otherwise(pl.lit("train"))
+    fitted = trainer(annotations.with_columns(paper_split=split), **settings).posts()["fitted"]
+    assert (fitted.to_list() == [False] * 120 + [True] * 240) == published
+
+
 def test_interrupted_fine_tuning_continues(trainer, monkeypatch, tmp_path):
     tune, started = finetuning._tune, []
 

@@ -57,22 +57,26 @@ def _lengthen(table: pl.DataFrame, config: DataConfig) -> pl.DataFrame:
     return table.unpivot(wide, index=index, variable_name=annotator, value_name=label).drop_nulls(label)
 
 
-def _validation_rows(table: pl.DataFrame, config: DataConfig) -> pl.Series | None:
-    if config.split_column is None:
+def _validation_rows(table: pl.DataFrame, name: str | None) -> pl.Series | None:
+    if name is None:
         return None
-    split = as_text(table[require_column(table.columns, config.split_column, "Check `split_column`.")])
+    split = as_text(table[require_column(table.columns, name, "Check `split_column`.")])
     split = split.str.strip_chars().str.to_lowercase()
     if set(split.unique()) != {"train", "validation"}:
-        raise ManyviewsError(
-            f"{config.split_column} must hold train and validation, not {listing(split.unique())}."
-        )
+        raise ManyviewsError(f"{name} must hold train and validation, not {listing(split.unique())}.")
     return split == "validation"
 
 
 def read_annotations(
-    config: DataConfig, labels: Sequence[Label] | None = None, needs_context: bool = False
+    config: DataConfig,
+    labels: Sequence[Label] | None = None,
+    needs_context: bool = False,
+    usual_split: str | None = None,
 ) -> Annotations:
-    """Pass a model's labels to read the table in that model's terms. Its traits may then be absent."""
+    """Pass a model's labels to read the table in that model's terms. Its traits may then be absent.
+
+    `usual_split` names a column to split by if the table has it and the config names none.
+    """
     table = read_whole(config.data, config.form, config.text_column)
     text = require_column(table.columns, config.text_column, "Name the posts' column with --text-column.")
     if config.label_columns:
@@ -124,5 +128,6 @@ def read_annotations(
         pairs = pl.DataFrame({"value": traits[trait], "annotator": annotators}).drop_nulls().unique()
         return len(pairs) > 2 and bool(pairs["value"].is_unique().all())
 
-    judgements = judgements.with_columns(validation=pl.lit(_validation_rows(table, config)))
+    split = config.split_column or (find_column(table.columns, usual_split) if usual_split else None)
+    judgements = judgements.with_columns(validation=pl.lit(_validation_rows(table, split)))
     return Annotations(labels, posts, judgements, traits, frozenset(filter(is_personal, parts)))

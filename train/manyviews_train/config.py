@@ -95,6 +95,18 @@ class Config(DataConfig):
     def fine_tunes(self) -> bool:
         return self.model in ("roberta", "roberta-shared")
 
+    @property
+    def published_split(self) -> str | None:
+        """The column with the paper's own split, unless a seed asks for a new one.
+
+        That split differs by group, so it is fair only to perspectives that are fitted apart.
+        """
+        apart = self.model != "roberta-shared" and not self.share_strength
+        wanted = (
+            self.preset == "paper" and self.validation == "holdout" and "seed" not in self.model_fields_set
+        )
+        return "paper_split" if wanted and apart else None
+
 
 _FULL_PAIR: dict[str, Any] = {"layers": [1.0], "context_tokens": [200], "max_tokens": 200}
 PRESETS: dict[str, dict[str, Any]] = {
@@ -112,7 +124,6 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "paper": {
         **_FULL_PAIR,
-        "pooling": [["all"]],
         "validation": "holdout",
         "share_strength": False,
         "calibration": "balanced",

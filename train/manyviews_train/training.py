@@ -55,14 +55,16 @@ def train_with(config: Config, out: Path, overwrite: bool) -> Run:
     check_replaceable(out, RunRecord, RUN_FILE, source_id, overwrite)
     if config.teacher and Path(config.teacher).resolve() == out.resolve():
         raise ManyviewsError("The student would replace its teacher. Choose another --out.")
-    dataset = make_dataset(read_annotations(config))
+    dataset = make_dataset(read_annotations(config, usual_split=config.published_split))
     if (config.target_precision or config.target_recall) and len(dataset.labels) > 2:
         raise ManyviewsError("A target precision or recall needs two classes.")
     embedder = Embedder(Encoder(config.encoder), config.device, config.cache)
     log.info("%s", perspective_table(dataset.perspectives, dataset.labels))
     log.info("Training on %s posts, on %s", f"{len(dataset.posts):,}", embedder.device)
     if dataset.validation is not None and dataset.validation.shape[1] > 1:
-        log.warning("One group's held-out post can train another in this split, so its quality is optimistic")
+        log.warning(
+            "The data's own split lets one group's held-out post train another: quality is optimistic"
+        )
 
     with staged_folder(out) as staged:
         teacher = RunTeacher(config, dataset) if config.teacher else None
