@@ -15,7 +15,7 @@ from manyviews_score.aggregation import RULES
 from manyviews_train.annotations import read_annotations
 from manyviews_train.config import make_config
 from manyviews_train.encoders import Encoder
-from manyviews_train.metrics import auc, macro_f1, quality
+from manyviews_train.metrics import macro_f1, quality
 from manyviews_train.perspectives import NO_LABEL, make_dataset
 from manyviews_train.splits import FOLDS, among, assign_folds
 
@@ -57,7 +57,6 @@ def main(arguments=None):
     )
     parser.add_argument("--unlabelled", type=Path, help="distil the default preset on these posts")
     parser.add_argument("--teacher-encoder")
-    parser.add_argument("--group", help="also report this perspective against its own labels")
     parser.add_argument("--cache", default="artifacts/features")
     args = parser.parse_args(arguments)
     settings = {"by": args.by, "cache": args.cache} | tomllib.loads("\n".join(args.set))
@@ -89,7 +88,7 @@ def main(arguments=None):
             for f in range(FOLDS)
         ]
     order = np.argsort(folds, kind="stable")
-    truth, targets = truth[order], dataset.targets[order]
+    truth = truth[order]
     known = truth != NO_LABEL
 
     def joined(part):
@@ -115,18 +114,6 @@ def main(arguments=None):
             for run, _ in results
         ],
     }
-    if args.group:
-        own = targets[:, names.index(args.group)]
-        votes = joined(lambda verdicts, kept: verdicts.votes[:, kept.index(args.group)])[own != NO_LABEL]
-        probabilities = joined(lambda verdicts, kept: verdicts.probabilities[:, kept.index(args.group)])[
-            own != NO_LABEL
-        ]
-        own = own[own != NO_LABEL]
-        report[args.group] = {
-            "posts": len(own),
-            "macro_f1": macro_f1(own, votes),
-            "auc": auc(own, probabilities),
-        }
     print(json.dumps(report))
 
 
