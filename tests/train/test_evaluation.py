@@ -80,6 +80,17 @@ def test_compare_continues_and_says_when_seeds_are_too_few(cli, encoder, tmp_pat
     assert "over posts" in cli(*command).out
 
 
+def test_compare_joins_traits_that_its_test_file_lacks(cli, encoder, annotations):
+    raw = annotations.rename({"annotator": "who"})
+    raw.drop("region").write_csv("raw.csv")
+    raw.select("who", "region").unique().write_csv("people.csv")
+    raw.select("text", "context", "label").unique("text", maintain_order=True).write_csv("test.csv")
+    options = "--data raw.csv --test test.csv --traits people.csv --annotator-column who --by region"
+    quick = "--preset paper --model logistic --seeds 1 --no-controls --json"
+    result = json.loads(cli("compare", *options.split(), *quick.split(), "--encoder", encoder).out)
+    assert list(result["decision_share"]["logistic/none"]) == ["region_north", "region_south", "region_west"]
+
+
 @pytest.mark.parametrize("known_annotators", [True, False])
 def test_shuffled_groups_keep_their_sizes(annotations, tmp_path, known_annotators):
     annotations.drop([] if known_annotators else ["annotator"]).write_parquet(tmp_path / "a.parquet")

@@ -120,7 +120,7 @@ def compare(
         check_choice("calibration", calibration, Calibration)
     anchor = Arm.parse(reference, list(configs), calibrations)
     annotations = read_annotations(base)
-    plain: dict[str, Any] = {"by": [], "bins": {}, "traits": None}
+    plain: dict[str, Any] = {"by": [], "bins": {}, "traits": None, "annotator_column": None}
     tested = read_annotations(
         base.model_copy(update=plain | {"data": str(test), "split_column": None}), annotations.labels
     )
