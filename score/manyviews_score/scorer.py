@@ -108,7 +108,7 @@ class Scorer:
             self.decision = with_threshold(self.decision, threshold)
         self.reads_context = manifest.preprocessing.context_tokens > 0
         self.columns = score_columns(manifest.labels, self.perspectives)
-        self._labels = pl.Series(manifest.labels)
+        self._labels = pl.Series("prediction", manifest.labels)
         self._deduplicate = deduplicate
         shape = len(self.chosen), len(manifest.labels)
         self._result = np.dtype([("probabilities", np.float32, shape), ("status", np.int32)])
@@ -160,7 +160,7 @@ class Scorer:
                 scores = score(given)
             else:
                 scores = pl.concat(ordered_map(score, given.iter_slices(plan.rows), plan.in_flight))
-        return frame.hstack([scores[name].alias(prefix + name) for name in self.columns])
+        return frame.hstack([c.alias(prefix + c.name) for c in scores.get_columns()[: len(self.columns)]])
 
     def _spread_lone_posts(self) -> None:
         """Not at the start, because it loads the weights again and most callers send many posts."""
@@ -207,9 +207,12 @@ class Scorer:
         verdicts = Verdicts(probabilities, self.decision)
         shown = np.concatenate([verdicts.probability[:, None], probabilities], axis=1)
         shown = shown[..., 1] if shown.shape[-1] == 2 else shown.reshape(len(shown), len(self.columns) - 3)
-        prediction, decider = self._labels.gather(verdicts.labels(self.rule)), pl.Series(verdicts.decider)
+        prediction, decider = self._labels[verdicts.labels(self.rule)], pl.Series(DECIDER, verdicts.decider)
+        numbers = pl.from_numpy(
+            np.column_stack([shown, verdicts.disagreement]), self.columns[1:-1], orient="row"
+        )
         if len(empty := np.flatnonzero(status == _EMPTY)):
             prediction, decider = prediction.scatter(empty, None), decider.scatter(empty, None)
-        numbers = [pl.Series(column, nan_to_null=True) for column in (*shown.T, verdicts.disagreement)]
-        columns = [prediction, *numbers, _STATUSES.gather(status), decider, pl.Series(null_context)]
-        return pl.DataFrame(dict(zip([*self.columns, DECIDER, NULL_CONTEXT], columns, strict=True)))
+            numbers = numbers.fill_nan(None)
+        extra = [_STATUSES[status], decider, pl.Series(NULL_CONTEXT, null_context)]
+        return numbers.hstack(extra).insert_column(0, prediction)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import chain
 
 import numpy as np
@@ -52,6 +52,14 @@ class Sequences:
         ]
 
 
+@cache
+def _clipping(*limits: int) -> list[pl.Expr]:
+    """Each column stripped and cut to its limit in characters, then whether the first was cut."""
+    texts = [pl.nth(place).fill_null("").str.strip_chars() for place in range(len(limits))]
+    cut = [text.str.head(limit).str.strip_chars_end() for text, limit in zip(texts, limits, strict=True)]
+    return [*cut, (texts[0].str.len_chars() > limits[0]).alias("clipped")]
+
+
 class PostTokenizer:
     def __init__(self, definition: str, preprocessing: Preprocessing) -> None:
         try:
@@ -65,12 +73,14 @@ class PostTokenizer:
         """The text has first claim on the token limit, and the start of the context gets what is left."""
         spec = self.preprocessing
         count = len(texts)
-        texts = texts.fill_null("").str.strip_chars()
-        clipped = (texts.str.len_chars() > spec.max_chars).to_numpy()
-        pieces = self._clip(texts, spec.max_chars)
+        limits, given = [spec.max_chars], [texts]
         if spec.context_tokens and contexts is not None:
-            context_chars = spec.max_chars * min(spec.context_tokens, spec.max_tokens) // spec.max_tokens
-            pieces = pieces.append(self._clip(contexts.fill_null("").str.strip_chars(), context_chars))
+            limits.append(spec.max_chars * min(spec.context_tokens, spec.max_tokens) // spec.max_tokens)
+            given.append(contexts)
+        # One query, because each costs as much as tokenising a short post.
+        frame = pl.DataFrame([column.alias(str(place)) for place, column in enumerate(given)])
+        *cut, clipped = frame.select_seq(_clipping(*limits)).get_columns()
+        pieces = cut[0].append(cut[1]) if len(cut) > 1 else cut[0]
         by_word = spec.split_words and len(pieces) > _FEW_TEXTS
         ids, lengths = self.tokenise_by_word(pieces) if by_word else self.tokenise(pieces.to_list())
         lengths = np.concatenate([lengths, np.zeros(2 * count - len(lengths), np.int64)])
@@ -92,12 +102,8 @@ class PostTokenizer:
         return Sequences(
             ids=gather_runs(source, run_starts.ravel(), run_lengths.ravel()),
             lengths=run_lengths.sum(axis=1),
-            truncated=clipped | (text < lengths[:count]),
+            truncated=clipped.to_numpy() | (text < lengths[:count]),
         )
-
-    @staticmethod
-    def _clip(texts: pl.Series, chars: int) -> pl.Series:
-        return texts.str.head(chars).str.strip_chars_end()
 
     def tokenise(self, texts: Sequence[str]) -> tuple[Array, Array]:
         """All texts' ids end to end, and how many each has."""

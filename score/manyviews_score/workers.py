@@ -63,7 +63,8 @@ def setup_of(scorer: Scorer, job: str) -> Setup:
 class LocalWorkers:
     def __init__(self, bundle: Bundle, options: JobOptions) -> None:
         self._columns = options.columns
-        self._scorer = Scorer(**asdict(options.scorer) | {"bundle": bundle})
+        settings = {name: value for name, value in asdict(options.scorer).items() if name != "bundle"}
+        self._scorer = Scorer(bundle, **settings)
 
     def setup(self, job: str) -> Setup:
         return setup_of(self._scorer, job)

@@ -90,8 +90,8 @@ def fit_network(
         heads = learner.fit_each([split.fit for split in splits] + everything, choices)
         scores = [head.scores(split.held.features) for head, split in zip(heads, splits, strict=False)]
         network = Network([embedder.encoder], setting, heads[-1])
-    fitted = known.any(axis=2) & ~masks[0]
-    fitted = fitted.any(axis=1) | ~masks[0].any(axis=1) | (len(masks) > 1)
+    taught = (dataset.targets != NO_LABEL) & ~masks[0]
+    fitted = np.asarray(taught.any(axis=1) | ~masks[0].any(axis=1) | (len(masks) > 1))
     return Fit(network, choices, _gather(dataset, masks, rows, scores), np.concatenate(rows), fitted)
 
 
