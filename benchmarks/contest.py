@@ -28,12 +28,13 @@ MODELS = {
 }
 
 
-def add_arguments(parser, work):
+def add_arguments(parser, work, repeats=1):
     parser.add_argument("--corpora", type=Path, required=True, help="the folder that holds epic/")
     parser.add_argument("--work", type=Path, default=Path(work), help="keeps models and inputs between runs")
     parser.add_argument("--encoder", default="FacebookAI/roberta-base")
     parser.add_argument("--fast-encoder")
     parser.add_argument("--cache", help="a folder of embeddings")
+    parser.add_argument("--repeats", type=int, default=repeats, help="each job's best run of so many counts")
 
 
 def run_json(*command):
@@ -106,7 +107,8 @@ class Contest:
 
     def time_job(self, bundle, path, *options, output="scored.parquet"):
         command = [sys.executable, "-m", "benchmarks.timed_job", bundle.folder, path, self.work / output]
-        return run_json(*command, "--device", self.device, *options)
+        runs = (run_json(*command, "--device", self.device, *options) for _ in range(self.args.repeats))
+        return max(runs, key=lambda timing: timing["rate"])
 
     def ours(self, name, count, precision="auto"):
         bundle, path = self.bundle(name), self.input(count)
@@ -139,7 +141,7 @@ class Contest:
         timing = run_json(
             *(python, Path(__file__).with_name("peers.py"), name, *self._peer_files, "--input", path),
             *("--sample", sample, "--test", self.test_file, "--work", self.work, "--device", self.device),
-            *("--batch-sizes", *batch_sizes, "--tuning-rows", tuning_rows),
+            *("--batch-sizes", *batch_sizes, "--tuning-rows", tuning_rows, "--repeats", self.args.repeats),
         )
         probabilities = pl.read_parquet(self.work / f"{name}.test.parquet").select("^p_.*$").to_numpy()
         return self._add(name, SAME_ENCODER, path, timing | {"peer": True}, probabilities)

@@ -17,7 +17,7 @@ def main():
     # Without the instructions, bfloat16 is emulated and far slower than float32.
     usual = [peer for peer in PEERS if "bf16" not in peer or "bf16" in Path("/proc/cpuinfo").read_text()]
     parser = argparse.ArgumentParser(description=__doc__)
-    add_arguments(parser, "artifacts/bench")
+    add_arguments(parser, "artifacts/bench", repeats=3)
     parser.add_argument("--posts", type=int, default=300, help="for the 12-layer jobs; faster jobs get more")
     parser.add_argument("--peers", nargs="*", default=usual, choices=PEERS)
     args = parser.parse_args()
