@@ -21,14 +21,17 @@ class Activations:
         self._low, self._high = torch.full([width], torch.inf), torch.full([width], -torch.inf)
         self._sum, self._peaks = torch.zeros(2, width, dtype=torch.float64)
         self._products, self._count = torch.zeros(width, width), 0
-        self.peak_output = 0.0
+        self._origin, self.peak_output = torch.zeros(width), 0.0
 
     def add(self, tokens: torch.Tensor, outputs: torch.Tensor) -> None:
+        if not self._count:  # products are taken about this, or a large mean would cancel their precision
+            self._origin = tokens.mean(0)
         self._low, self._high = self._low.minimum(tokens.amin(0)), self._high.maximum(tokens.amax(0))
         self._sum, self._count = self._sum + tokens.sum(0), self._count + len(tokens)
         peak, channel = tokens.max(1)
         self._peaks = self._peaks + channel.bincount(peak.double().square(), len(self._peaks))
-        self._products.addmm_(tokens.T, tokens)
+        centred = tokens - self._origin
+        self._products.addmm_(centred.T, centred)
         self.peak_output = max(self.peak_output, float(outputs.abs().max()))
 
     @property
@@ -41,7 +44,8 @@ class Activations:
 
     @property
     def covariance(self) -> Array:
-        return self._products.numpy() / self._count - self.mean[:, None] * self.mean
+        drift = self.mean - self._origin.numpy()
+        return self._products.numpy() / self._count - drift[:, None] * drift
 
     @property
     def loudest_first(self) -> Array:

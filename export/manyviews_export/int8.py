@@ -105,7 +105,7 @@ class Int8(Portable):
 
 
 class CautiousInt8(Int8):
-    """Leaves the whole product after GELU in float32: a third of the work, and most of the error."""
+    """Leaves the whole product after GELU in float32: a third of the work, and the largest error."""
 
     def feed_forward(self, states: Value, expansion: Linear, contraction: Linear, norm: Norm) -> Value:
         exact = Portable.project(self, self.expand(states, expansion), [contraction])[0]

@@ -9,7 +9,7 @@ import polars as pl
 
 from manyviews_score.arrays import Array
 
-TABLE_BYTES = 32 * 2**20
+_TABLE_BYTES = 32 * 2**20
 _SLOTS_PER_POST = 16  # enough that posts seldom meet in a slot
 
 
@@ -23,9 +23,12 @@ def _distinct(posts: pl.DataFrame) -> tuple[Array, Array]:
 class Repeats:
     """A hash table of recent results, in which a newer post takes over an older one's slot."""
 
-    def __init__(self, result: np.dtype, most_posts: int = TABLE_BYTES) -> None:
+    def __init__(self, result: np.dtype, most_posts: int | None) -> None:
         entry = np.dtype([("key", np.uint64, 2), ("result", result)])
-        self._table = np.zeros(min(_SLOTS_PER_POST * most_posts, TABLE_BYTES // entry.itemsize) + 1, entry)
+        slots = _TABLE_BYTES // entry.itemsize
+        if most_posts is not None:
+            slots = min(slots, _SLOTS_PER_POST * most_posts)
+        self._table = np.zeros(slots + 1, entry)
         # Random, so that nobody can write a post that borrows another's scores.
         self._seeds = [secrets.randbits(64) for _ in range(2)]
         self._lock = Lock()

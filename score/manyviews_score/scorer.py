@@ -19,7 +19,7 @@ from manyviews_score.errors import ManyviewsError, listing
 from manyviews_score.manifest import Description
 from manyviews_score.options import DEFAULT_BUNDLE, PostColumns, PrecisionChoice, Rule, check_choice
 from manyviews_score.precisions import start_engine
-from manyviews_score.repeats import TABLE_BYTES, Repeats
+from manyviews_score.repeats import Repeats
 from manyviews_score.streams import ordered_map
 from manyviews_score.windows import window_plan
 
@@ -170,7 +170,7 @@ class Scorer:
             with suppress(ManyviewsError, OSError):
                 self.engine.spread_lone_batches(self.bundle.graph(self.precision))
 
-    def repeats(self, most_posts: int = TABLE_BYTES) -> Repeats | None:
+    def repeats(self, most_posts: int | None = None) -> Repeats | None:
         """What the windows of one job share, so that each post is scored once."""
         return Repeats(self._result, most_posts) if self._deduplicate else None
 

@@ -5,12 +5,13 @@ from functools import partial
 import numpy as np
 import onnx
 import pytest
+import torch
 from tiny import crowded_thresholds
 
 import manyviews
 from manyviews import ManyviewsError
 from manyviews_export import int8, kernels
-from manyviews_export.activations import observe
+from manyviews_export.activations import Activations, observe
 from manyviews_export.parity import breaches
 from manyviews_export.rounding import quantise_weights
 from manyviews_export.samples import range_sample
@@ -83,6 +84,14 @@ def test_rounding_errors_cancel_on_new_inputs_like_the_sample():
     values, scale = quantise_weights(weights, np.cov(sample.T))
     nearest = np.rint(weights / scale)
     assert (new @ (values * scale - weights)).std() < 0.5 * (new @ (nearest * scale - weights)).std()
+
+
+@pytest.mark.parametrize("mean", [0, 30, 1000])
+def test_a_large_mean_does_not_spoil_the_observed_covariance(mean):
+    tokens, seen = np.random.default_rng(0).normal(mean, 1, (4000, 8)).astype(np.float32), Activations(8)
+    for batch in torch.from_numpy(tokens).split(500):
+        seen.add(batch, batch)
+    assert np.allclose(seen.covariance, np.cov(tokens.T), atol=2e-3)
 
 
 def test_int8_that_fails_is_tried_again_with_less_of_it(run, bundle, tmp_path, monkeypatch):

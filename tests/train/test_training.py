@@ -8,8 +8,11 @@ import transformers
 import manyviews
 from manyviews import ManyviewsError
 from manyviews_score.folders import files_in
-from manyviews_train import features, finetuning, training
-from manyviews_train.config import EXAMPLE_DATA
+from manyviews_train import features, finetuning, search, training
+from manyviews_train.annotations import read_annotations
+from manyviews_train.config import EXAMPLE_DATA, make_config
+from manyviews_train.encoders import Encoder
+from manyviews_train.perspectives import make_dataset
 from manyviews_train.run import Run
 
 SEARCH = {"layers": [1, 2, 4], "context_tokens": [0, 16], "pooling": [["reply"], ["reply", "context"]]}
@@ -36,6 +39,23 @@ def test_context_is_read_only_when_it_helps(trainer, posts, column):
     ).record
     assert (record.preprocessing.context_tokens > 0) == (column == "context")
     assert record.quality.auc > 0.9
+
+
+@pytest.mark.parametrize(
+    ("enough", "settings", "paired"),
+    [
+        (360, {}, True),
+        (361, {}, False),
+        (360, {"combine_layers": False}, False),
+        (361, {"combine_layers": True}, True),
+        (360, {"model": "roberta-shared"}, False),
+    ],
+)
+def test_large_corpora_also_try_pairs_of_layers(encoder, monkeypatch, enough, settings, paired):
+    monkeypatch.setattr(search, "PAIRING_POSTS", enough)
+    config = make_config({"data": str(EXAMPLE_DATA)} | settings)
+    tried = search.candidates(make_dataset(read_annotations(config)), config, Encoder(encoder))
+    assert any(len({tap.layer for tap in setting.taps}) == 2 for setting in tried) == paired
 
 
 def test_each_post_is_embedded_once_and_a_cache_is_reused(trainer, monkeypatch, tmp_path):

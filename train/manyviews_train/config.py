@@ -71,7 +71,7 @@ class Config(DataConfig):
     layers: list[Depth] = Field([0.17, 0.25, 0.34, 0.42, 0.5], min_length=1)
     context_tokens: list[Annotated[int, Field(ge=0)]] = Field([0, 32], min_length=1)
     pooling: list[Annotated[list[Span], Field(min_length=1)]] = Field([["reply", "context"]], min_length=1)
-    combine_layers: bool = False
+    combine_layers: bool | None = None  # None leaves it to the size of the corpus
     prefer_cheap: bool = True
     max_tokens: int = Field(256, ge=8, le=8192)
 

@@ -18,6 +18,8 @@ from manyviews_train.perspectives import Dataset
 log = logging.getLogger("manyviews")
 
 SEARCH_POSTS, _SCREENING_POSTS = 3000, 800
+# A second, shallower layer is free when scoring, but trying every pair would slow a small training.
+PAIRING_POSTS = 2 * SEARCH_POSTS
 _CONTEXT_EMPHASIS = 0.5
 _PENALTIES = (0.6, 2.0, 6.0)  # per feature
 
@@ -46,7 +48,10 @@ class Setting(NamedTuple):
 
 def candidates(dataset: Dataset, config: Config, encoder: Encoder) -> list[Setting]:
     depths = sorted({encoder.depth(depth) for depth in config.layers})
-    stacks = [(depth,) for depth in depths] + (list(combinations(depths, 2)) if config.combine_layers else [])
+    combine = config.combine_layers
+    if combine is None:
+        combine = len(dataset.posts) >= PAIRING_POSTS and not config.fine_tunes
+    stacks = [(depth,) for depth in depths] + (list(combinations(depths, 2)) if combine else [])
     has_context = dataset.posts["context"].is_not_null().any()
     settings = []
     for context_tokens in sorted(set(config.context_tokens)) if has_context else [0]:
