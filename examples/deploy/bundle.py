@@ -23,7 +23,8 @@ class Bundle:
         if self.manifest["format_version"] > FORMAT_VERSION:
             sys.exit(f"{folder} has a newer format than version {FORMAT_VERSION}.")
         self.spec = self.manifest["preprocessing"]
-        self.tokenizer = Tokenizer.from_file(str(self.folder / "tokenizer.json"))
+        loaded = Tokenizer.from_file(str(self.folder / "tokenizer.json"))
+        self.tokenizer = loaded.compile() if hasattr(loaded, "compile") else loaded  # since tokenizers 1.0
 
     def read(self, name):
         return json.loads((self.folder / name).read_text("utf-8"))

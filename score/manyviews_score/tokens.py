@@ -17,6 +17,8 @@ from manyviews_score.manifest import Preprocessing
 _WORD = r"\s*\S+(?:[^\S ]\s*\S+)*"
 _WORDS_PER_CALL = 2048
 _FEW_TEXTS = 64
+# tokenizers 1 encodes through a compiled form, which beats going word by word. transformers still needs 0.x.
+_COMPILES = hasattr(Tokenizer, "compile")
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,8 @@ def _clipping(*limits: int) -> list[pl.Expr]:
 class PostTokenizer:
     def __init__(self, definition: str, preprocessing: Preprocessing) -> None:
         try:
-            self._tokenizer = Tokenizer.from_str(definition)
+            loaded = Tokenizer.from_str(definition)
+            self._tokenizer = loaded.compile() if _COMPILES else loaded
         except Exception as error:  # tokenizers raises nothing narrower
             raise ManyviewsError(f"The tokenizer cannot be loaded: {error}") from error
         self.definition = definition
@@ -81,7 +84,7 @@ class PostTokenizer:
         frame = pl.DataFrame([column.alias(str(place)) for place, column in enumerate(given)])
         *cut, clipped = frame.select_seq(_clipping(*limits)).get_columns()
         pieces = cut[0].append(cut[1]) if len(cut) > 1 else cut[0]
-        by_word = spec.split_words and len(pieces) > _FEW_TEXTS
+        by_word = spec.split_words and len(pieces) > _FEW_TEXTS and not _COMPILES
         ids, lengths = self.tokenise_by_word(pieces) if by_word else self.tokenise(pieces.to_list())
         lengths = np.concatenate([lengths, np.zeros(2 * count - len(lengths), np.int64)])
 
@@ -107,7 +110,8 @@ class PostTokenizer:
 
     def tokenise(self, texts: Sequence[str]) -> tuple[Array, Array]:
         """All texts' ids end to end, and how many each has."""
-        rows = [row.ids for row in self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
+        encode = self._tokenizer.encode_batch if _COMPILES else self._tokenizer.encode_batch_fast
+        rows = [row.ids for row in encode(texts, add_special_tokens=False)]
         return np.fromiter(chain.from_iterable(rows), np.int32), np.fromiter(map(len, rows), np.int64)
 
     def tokenise_by_word(self, texts: pl.Series) -> tuple[Array, Array]:
