@@ -8,13 +8,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from benchmarks.quality import OUTER_SEED
-from manyviews_train.annotations import read_annotations
-from manyviews_train.config import Tap, make_config
-from manyviews_train.encoders import Encoder
-from manyviews_train.features import Embedder
-from manyviews_train.metrics import auc, macro_f1
-from manyviews_train.perspectives import NO_LABEL, make_dataset
-from manyviews_train.splits import FOLDS, assign_folds
+from manyviews_train.config import make_config
+from manyviews_train.data.annotations import read_annotations
+from manyviews_train.data.perspectives import NO_LABEL, make_dataset
+from manyviews_train.data.splits import FOLDS, assign_folds
+from manyviews_train.encoding.encoders import Encoder
+from manyviews_train.encoding.features import Embedder
+from manyviews_train.encoding.setting import Tap
+from manyviews_train.fit.metrics import auc, macro_f1
 
 
 def main(arguments=None):

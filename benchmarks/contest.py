@@ -13,12 +13,12 @@ import polars as pl
 
 import manyviews
 from benchmarks.inputs import real_posts, recombined
-from manyviews_score.aggregation import Verdicts
-from manyviews_score.bundle import Bundle
-from manyviews_score.text_tables import text_table
-from manyviews_train.encoders import Encoder
-from manyviews_train.metrics import macro_f1
-from manyviews_train.run import Run
+from manyviews_score.format.aggregation import Verdicts
+from manyviews_score.format.bundle import Bundle
+from manyviews_score.format.text_tables import text_table
+from manyviews_train.encoding.encoders import Encoder
+from manyviews_train.fit.metrics import macro_f1
+from manyviews_train.runs.run import Run
 
 SAME_ENCODER = "same-encoder"
 MODELS = {

@@ -14,7 +14,7 @@ import polars as pl
 import manyviews
 from benchmarks.contest import Contest, add_arguments
 from benchmarks.inputs import real_posts, recombined
-from manyviews_score.engine import open_session
+from manyviews_score.runtime.engine import open_session
 
 
 def seconds(work, repeats=1):

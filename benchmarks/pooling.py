@@ -6,16 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
-from manyviews_score.aggregation import Verdicts
-from manyviews_score.text_tables import text_table
-from manyviews_train.annotations import read_annotations
+from manyviews_score.format.aggregation import Verdicts
+from manyviews_score.format.text_tables import text_table
 from manyviews_train.config import make_config
-from manyviews_train.decisions import fit_decision
-from manyviews_train.encoders import Encoder
-from manyviews_train.features import Embedder
-from manyviews_train.fitting import fit_network
-from manyviews_train.metrics import auc, bootstrap_f1, interval, macro_f1
-from manyviews_train.perspectives import NO_LABEL, make_dataset
+from manyviews_train.data.annotations import read_annotations
+from manyviews_train.data.perspectives import NO_LABEL, make_dataset
+from manyviews_train.encoding.encoders import Encoder
+from manyviews_train.encoding.features import Embedder
+from manyviews_train.fit.decisions import fit_decision
+from manyviews_train.fit.fitting import fit_network
+from manyviews_train.fit.metrics import auc, bootstrap_f1, interval, macro_f1
 
 
 def main(arguments=None):

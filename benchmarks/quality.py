@@ -11,13 +11,13 @@ import numpy as np
 import polars as pl
 
 import manyviews
-from manyviews_score.aggregation import RULES
-from manyviews_train.annotations import read_annotations
+from manyviews_score.format.aggregation import RULES
 from manyviews_train.config import make_config
-from manyviews_train.encoders import Encoder
-from manyviews_train.metrics import macro_f1, quality
-from manyviews_train.perspectives import NO_LABEL, make_dataset
-from manyviews_train.splits import FOLDS, among, assign_folds
+from manyviews_train.data.annotations import read_annotations
+from manyviews_train.data.perspectives import NO_LABEL, make_dataset
+from manyviews_train.data.splits import FOLDS, among, assign_folds
+from manyviews_train.encoding.encoders import Encoder
+from manyviews_train.fit.metrics import macro_f1, quality
 
 OUTER_SEED = 1234
 

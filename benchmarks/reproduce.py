@@ -4,7 +4,7 @@ import argparse
 import logging
 from pathlib import Path
 
-from manyviews_train.comparison import CLASSICAL_MODELS, compare, parse_seeds
+from manyviews_train.assess.comparison import CLASSICAL_MODELS, compare, parse_seeds
 
 CALIBRATIONS = ["none", "balanced", "platt"]
 ROWS = {

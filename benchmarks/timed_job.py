@@ -5,7 +5,7 @@ import json
 import time
 from pathlib import Path
 
-from manyviews_score.job import Job, Progress
+from manyviews_score.jobs.job import Job, Progress
 from manyviews_score.options import JobOptions, PostColumns, ScorerOptions
 
 
@@ -28,8 +28,10 @@ def main():
     parser.add_argument("--engine", default="local")
     parser.add_argument("--no-context", action="store_true")
     args = parser.parse_args()
-    scorer = ScorerOptions(args.bundle, args.device, args.precision, deduplicate=False)
-    options = JobOptions(scorer, PostColumns(no_context=args.no_context), overwrite=True, engine=args.engine)
+    scorer = ScorerOptions(args.device, args.precision, deduplicate=False)
+    options = JobOptions(
+        args.bundle, scorer, PostColumns(no_context=args.no_context), overwrite=True, engine=args.engine
+    )
     stopwatch = Stopwatch()
     summary = Job(args.input, args.output, options).run(stopwatch)
     rate = summary.rows / (time.perf_counter() - stopwatch.loaded)

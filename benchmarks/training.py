@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 
 from benchmarks.contest import run_json
-from manyviews_score.text_tables import text_table
-from manyviews_train.run import Run
+from manyviews_score.format.text_tables import text_table
+from manyviews_train.runs.run import Run
 
 JOBS = {
     "epic": ("epic/train.parquet", ["perspective"]),

@@ -7,16 +7,16 @@ from manyviews_score.errors import ManyviewsError, needs_extra
 
 if TYPE_CHECKING:
     from manyviews_export.exporting import export
-    from manyviews_score.scorer import Scorer
-    from manyviews_train.evaluation import evaluate
+    from manyviews_score.runtime.scorer import Scorer
+    from manyviews_train.assess.evaluation import evaluate
     from manyviews_train.training import train
 
 __all__ = ["ManyviewsError", "Scorer", "evaluate", "export", "train"]
 
 _HOMES = {
-    "Scorer": "manyviews_score.scorer",
+    "Scorer": "manyviews_score.runtime.scorer",
     "train": "manyviews_train.training",
-    "evaluate": "manyviews_train.evaluation",
+    "evaluate": "manyviews_train.assess.evaluation",
     "export": "manyviews_export.exporting",
 }
 
@@ -28,3 +28,7 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'manyviews' has no attribute {name!r}")
     with needs_extra("train"):
         return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

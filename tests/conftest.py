@@ -4,11 +4,11 @@ from types import SimpleNamespace
 import polars as pl
 import pytest
 from hypothesis import settings
-from tiny import crowded_thresholds, make_encoder
+from tiny import make_encoder
 
 import manyviews
 from manyviews import cli as front_door
-from manyviews_score.devices import cuda_problems
+from manyviews_score.runtime.devices import cuda_problems
 from manyviews_train.config import EXAMPLE_DATA
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -61,8 +61,7 @@ def run(trainer):
 
 @pytest.fixture(scope="session")
 def bundle(run):
-    with crowded_thresholds():
-        return manyviews.export(run, out=run.folder.with_name("bundle")).folder
+    return manyviews.export(run, out=run.folder.with_name("bundle")).folder
 
 
 @pytest.fixture(scope="session")

@@ -4,14 +4,12 @@ import math
 import re
 from collections import Counter
 from pathlib import Path
-from unittest import mock
 
 import polars as pl
 import torch
 import transformers
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
-from manyviews_score.manifest import LIMITS
 from manyviews_train.config import EXAMPLE_DATA
 
 KINDS = ("roberta", "bert", "xlm-roberta", "modernbert")
@@ -52,14 +50,6 @@ def _tokenizer(kind):
     return transformers.PreTrainedTokenizerFast(
         tokenizer_object=tokenizer, **dict(zip(names, specials, strict=True))
     )
-
-
-def crowded_thresholds():
-    """A random encoder scores most posts near the threshold, where chance decides which labels int8 flips.
-
-    Within this context, int8 is admitted on its probability errors and on nine labels in ten.
-    """
-    return mock.patch.dict(LIMITS, int8=LIMITS["int8"]._replace(equal_labels=0.9))
 
 
 def make_encoder(folder, kind="roberta", layers=4, width=32):

@@ -1,11 +1,11 @@
 """The model card that travels with a bundle."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator
 
-from manyviews_score.manifest import Variant
+from manyviews_score.format.text_tables import describe_quality
 from manyviews_score.options import Precision
-from manyviews_train.run_record import RunRecord
+from manyviews_train.runs.run_record import RunRecord
 
 FEW_ANNOTATORS = 3
 
@@ -15,54 +15,36 @@ def _plain(value: object) -> str:
     return re.sub(r"([\\`*_\[\]<>|&!#])", r"\\\1", " ".join(str(value).split()))
 
 
-def model_card(run: RunRecord, variants: Mapping[Precision, Variant]) -> str:
-    made, quality = run.provenance, run.quality
-    lines = [
-        f"# manyviews bundle: {_plain(made.source)}",
-        "",
-        f"Labels: {', '.join(map(_plain, run.labels))}. Model: {made.model} on {made.layers} layers of "
-        f"{_plain(made.encoder)}, reading up to {run.preprocessing.context_tokens} tokens of context.",
-        "",
-        f"Data: {_plain(made.source)}. Licence of the data: {_plain(made.licence or 'not stated')}.",
-        "",
-        "The scores model how these annotators labelled these posts. They do not say what a whole "
-        "demographic thinks, and they are not evidence about any person.",
-    ]
-    if made.example:
-        lines += [
-            "",
-            "It was trained on the bundled example: synthetic, model-labelled, with simulated groups.",
-        ]
-    auc = "undefined" if quality.auc is None else f"{quality.auc:.3f}"
-    lines += [
-        "",
-        "## Quality",
-        "",
-        f"On {quality.posts:,} posts held out of fitting, with {run.default_rule}: "
-        f"macro-F1 {quality.macro_f1:.3f}, "
-        f"AUC {auc}, calibration error {quality.calibration_error:.3f}. Precisions: {', '.join(variants)}.",
-        "",
-        "## Perspectives",
-        "",
-        "| Perspective | Training posts | Annotators |",
-        "|---|---|---|",
-        *(
-            f"| {_plain(p.name)} | {sum(p.label_counts):,} | {p.annotators or 'unknown'} |"
-            for p in run.perspectives
-        ),
-        "",
-        "## Privacy",
-        "",
-        "The bundle holds no training text and no annotator ids.",
-    ]
+def _privacy(run: RunRecord) -> Iterator[str]:
+    yield "The bundle holds no training text and no annotator ids."
     if few := [_plain(p.name) for p in run.perspectives if p.annotators and p.annotators < FEW_ANNOTATORS]:
-        lines += [
-            "",
-            f"These groups have fewer than three annotators, so they describe individuals: {', '.join(few)}.",
-        ]
+        yield f"With fewer than three annotators, these groups describe individuals: {', '.join(few)}."
     if run.head == "rbf":
-        lines += [
-            "",
-            "Its RBF SVM stores embeddings of training posts, which can reveal part of their content.",
-        ]
-    return "\n".join(lines) + "\n"
+        yield "Its RBF SVM stores embeddings of training posts, which can reveal part of their content."
+
+
+def _paragraphs(run: RunRecord, precisions: Iterable[Precision]) -> Iterator[str]:
+    made = run.provenance
+    yield f"# manyviews bundle: {_plain(made.source)}"
+    yield (
+        f"Labels: {', '.join(map(_plain, run.labels))}. Model: {made.model} on {made.layers} layers of "
+        f"{_plain(made.encoder)}, reading up to {run.preprocessing.context_tokens} tokens of context."
+    )
+    yield f"Data: {_plain(made.source)}. Licence of the data: {_plain(made.licence or 'not stated')}."
+    yield (
+        "The scores model how these annotators labelled these posts. They do not say what a whole "
+        "demographic thinks, and they are not evidence about any person."
+    )
+    if made.example:
+        yield "It was trained on the bundled example: synthetic, model-labelled, with simulated groups."
+    yield "## Quality"
+    yield f"On posts held out of fitting, with {run.default_rule}: {describe_quality(run.quality)}."
+    yield f"Precisions: {', '.join(precisions)}."
+    yield "## Perspectives"
+    rows = (f"| {_plain(p.name)} | {p.posts:,} | {p.annotators or 'unknown'} |" for p in run.perspectives)
+    yield "\n".join(["| Perspective | Training posts | Annotators |", "|---|---|---|", *rows])
+    yield from ("## Privacy", *_privacy(run))
+
+
+def model_card(run: RunRecord, precisions: Iterable[Precision]) -> str:
+    return "\n\n".join(_paragraphs(run, precisions)) + "\n"

@@ -1,32 +1,29 @@
 """`manyviews export`: write each precision, check it, and keep those that pass."""
 
-import logging
-from collections.abc import Callable
 from functools import lru_cache, partial
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import polars as pl
 
 from manyviews_export import triton
-from manyviews_export.activations import Observed, observe
 from manyviews_export.card import model_card
-from manyviews_export.encoders import KernelFactory, portable_only
-from manyviews_export.fused import Fused
-from manyviews_export.graph import Graph
-from manyviews_export.int8 import CautiousInt8, Int8
-from manyviews_export.kernels import Portable
+from manyviews_export.graphs.encoders import KernelFactory, blueprint
+from manyviews_export.graphs.graph import Graph
+from manyviews_export.graphs.kernels import Portable
+from manyviews_export.graphs.variants import write_variant
+from manyviews_export.options import Target
 from manyviews_export.parity import Truth, breaches, measure
+from manyviews_export.precisions.activations import Observed, observe
+from manyviews_export.precisions.fused import Fused
+from manyviews_export.precisions.int8 import CautiousInt8, Int8
 from manyviews_export.samples import REFERENCE_POSTS, range_sample, recombine
-from manyviews_export.variants import write_variant
-from manyviews_score.aggregation import RULES, Verdicts
-from manyviews_score.bundle import Bundle, bundle_id
-from manyviews_score.devices import CPU, cuda_problems, gpu_count
-from manyviews_score.engine import Engine
-from manyviews_score.errors import ManyviewsError
+from manyviews_score.errors import ManyviewsError, log
 from manyviews_score.folders import checksums, remove, staged_folder
-from manyviews_score.manifest import (
-    FORMAT_VERSION,
+from manyviews_score.format.aggregation import RULES, Verdicts
+from manyviews_score.format.bundle import Bundle, bundle_id
+from manyviews_score.format.manifest import (
     MANIFEST_FILE,
     REFERENCE_FILE,
     TOKENIZER_FILE,
@@ -36,13 +33,14 @@ from manyviews_score.manifest import (
     Reference,
     ReferenceCase,
     Variant,
-    write_record,
 )
-from manyviews_score.options import DEFAULT_BUNDLE, DEFAULT_RUN, Precision, Target, check_choice
-from manyviews_train.replacing import check_replaceable
-from manyviews_train.run import Run
-
-log = logging.getLogger("manyviews")
+from manyviews_score.format.records import FORMAT_VERSION, write_record
+from manyviews_score.options import DEFAULT_BUNDLE, Precision, check_choice
+from manyviews_score.runtime.devices import CPU, cuda_problems, gpu_count
+from manyviews_score.runtime.engine import Engine
+from manyviews_train.options import DEFAULT_RUN
+from manyviews_train.runs.replacing import check_replaceable
+from manyviews_train.runs.run import Run
 
 CHECK_POSTS = 400
 _TWIN_POSTS = 48
@@ -61,28 +59,29 @@ class Exporter:
         self.truth = self._truth(recombine(self.posts, CHECK_POSTS, run.record.provenance.seed))
         # One encoder's at a time, since they take half a gigabyte.
         self._observed = lru_cache(maxsize=1)(self._observe)
-        self._peak = 0.0
+        self._peaks: dict[int, float] = {}
 
     def _truth(self, posts: pl.DataFrame) -> Truth:
         tokenizer = self.network.setting.tokenizer
         posts = posts.filter(tokenizer.encode(posts["text"]).lengths > 0)
         verdicts = self.model.verdicts(self.network.features(posts))
-        return Truth(
-            tokenizer.encode(posts["text"], posts["context"]),
-            verdicts,
-            self.rule,
-            tokenizer.preprocessing.pad_id,
-        )
+        sequences = tokenizer.encode(posts["text"], posts["context"])
+        return Truth(sequences, verdicts, self.rule, tokenizer.preprocessing.pad_id)
 
     def _observe(self, number: int) -> Observed:
         setting = self.network.setting
         sample = range_sample(self.posts, setting.tokenizer, self.record.provenance.seed)
         seen = observe(self.network.encoders[number].load(setting.layers), sample, setting)
-        self._peak = max(self._peak, *(layer.peak_output for layer in seen.layers.values()))
+        self._peaks[number] = max(layer.peak_output for layer in seen.layers.values())
         return seen
 
+    def _peak(self, number: int) -> float:
+        if number not in self._peaks:
+            self._observed(number)
+        return self._peaks[number]
+
     def _need_own_kernels(self) -> None:
-        if portable_only(self.network.encoders[0].config):
+        if blueprint(self.network.encoders[0].config).portable_only:
             raise LeftOutError("this encoder type is exported through the portable graph only")
 
     def _for_each_encoder(self, kernels: KernelFactory) -> list[KernelFactory]:
@@ -115,17 +114,15 @@ class Exporter:
         return self._int8_in(CautiousInt8)
 
     def fp16(self) -> Variant:
-        """After int8(), which has observed every encoder."""
         self._need_own_kernels()
         folder = self.folder / "fp16"
-        if self._peak > _FP16_SAFE_PEAK:
-            raise LeftOutError(f"activations reach {self._peak:.0f}, too near the end of its range")
+        if (peak := max(map(self._peak, range(len(self.network.encoders))))) > _FP16_SAFE_PEAK:
+            raise LeftOutError(f"activations reach {peak:.0f}, too near the end of its range")
         if gpu_count() and not cuda_problems():
             variant = write_variant(folder, self.model, self._for_each_encoder(Fused), None)
             return self._checked(variant, "cuda:0", "fp16", self.truth)
-        twin = write_variant(
-            folder, self.model, self._for_each_encoder(partial(Fused, dtype=np.float32)), None
-        )
+        in_float32 = self._for_each_encoder(partial(Fused, dtype=np.float32))
+        twin = write_variant(folder, self.model, in_float32, None)
         self._checked(twin, CPU, "fp32", self.truth.head(_TWIN_POSTS))
         return write_variant(folder, self.model, self._for_each_encoder(Fused), None)
 
@@ -158,13 +155,25 @@ def export(
     target: Target = "bundle",
     overwrite: bool = False,
 ) -> Bundle:
-    """Write a run's bundle, with every precision that passes its limits."""
+    """Write a run as an ONNX bundle, with every precision that passes its limits.
+
+    Args:
+        run: The run's folder, or what `train` returned.
+        out: The bundle's folder.
+        target: "bundle", or "triton" for a Triton model repository that holds the bundle.
+        overwrite: Replace a bundle that was trained on other data.
+
+    Returns:
+        The bundle, which `Scorer` takes. `bundle.manifest.left_out` says why a precision is absent.
+
+    Raises:
+        ManyviewsError: The run is missing or damaged, fp32 misses its limits, or `out` may not be replaced.
+    """
     check_choice("target", target, Target)
     run = run if isinstance(run, Run) else Run.open(run)
     out, inside = Path(out), triton.BUNDLE_FOLDER if target == "triton" else ""
-    allowed = partial(
-        check_replaceable, out / inside, Manifest, MANIFEST_FILE, run.record.provenance.source_id, overwrite
-    )
+    source_id = run.record.provenance.source_id
+    allowed = partial(check_replaceable, out / inside, Manifest, MANIFEST_FILE, source_id, overwrite)
     allowed()
     with staged_folder(out / triton.MODEL_NAME if inside else out) as staged:
         folder = staged / triton.VERSION if inside else staged
@@ -181,15 +190,10 @@ def _write_bundle(run: Run, folder: Path) -> Manifest:
     exporter = Exporter(run, folder)
     variants: dict[Precision, Variant] = {}
     left_out: dict[Precision, str] = {}
-    writers: dict[Precision, Callable[[], Variant]] = {
-        "fp32": exporter.fp32,
-        "int8": exporter.int8,
-        "fp16": exporter.fp16,
-    }
-    for precision, write in writers.items():
+    for precision in get_args(Precision):
         log.info("Writing and checking %s", precision)
         try:
-            variants[precision] = write()
+            variants[precision] = getattr(exporter, precision)()
         except LeftOutError as reason:
             if precision == "fp32":
                 raise ManyviewsError(

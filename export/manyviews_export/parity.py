@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from manyviews_score.aggregation import Verdicts
 from manyviews_score.arrays import Array
-from manyviews_score.engine import Engine
-from manyviews_score.manifest import LIMITS, Errors
+from manyviews_score.format.aggregation import Verdicts
+from manyviews_score.format.manifest import LIMITS, Errors
+from manyviews_score.format.tokens import Sequences
 from manyviews_score.options import Precision, Rule
-from manyviews_score.tokens import Sequences
+from manyviews_score.runtime.engine import Engine
 
 _ALONE_POSTS = 24
 _TIE_TRIALS = 16
@@ -35,9 +35,8 @@ class Truth:
         probabilities, random = self.verdicts.probabilities, np.random.default_rng(0)
         nudges = random.choice([-1, 1], (_TIE_TRIALS, *probabilities.shape)) * LIMITS["fp32"].worst_error
         nudged = (Verdicts(np.maximum(probabilities + nudge, 0), self.verdicts.decision) for nudge in nudges)
-        return np.any(
-            [verdicts.labels(self.rule) != self.verdicts.labels(self.rule) for verdicts in nudged], axis=0
-        )
+        labels = self.verdicts.labels(self.rule)
+        return np.any([verdicts.labels(self.rule) != labels for verdicts in nudged], axis=0)
 
 
 def measure(graph: Path, device: str, truth: Truth) -> Errors:

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from manyviews_score.tokens import PostTokenizer, Sequences
+from manyviews_score.format.tokens import PostTokenizer, Sequences
 
 RANGE_TOKENS = 10_000
 

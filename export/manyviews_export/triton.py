@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from manyviews_score.manifest import Manifest
+from manyviews_score.format.manifest import Manifest
 
 MODEL_NAME, VERSION = "manyviews", "1"
 BUNDLE_FOLDER = f"{MODEL_NAME}/{VERSION}"

@@ -8,9 +8,10 @@ import typer
 
 import manyviews
 from manyviews.cli import bundles, scoring, training
-from manyviews_score.errors import ManyviewsError, needs_extra
+from manyviews_score.errors import ManyviewsError, log, needs_extra
 
 _USER_ERROR, _MACHINE_ERROR = 2, 1
+_PATH_MISTAKES = PermissionError, FileNotFoundError, FileExistsError, NotADirectoryError, IsADirectoryError
 
 
 def _new_app() -> typer.Typer:
@@ -49,7 +50,6 @@ class _ToStandardError(logging.Handler):
 
 
 def run(program: typer.Typer, arguments: list[str] | None = None) -> None:
-    log = logging.getLogger("manyviews")
     log.handlers, log.propagate = [_ToStandardError()], False
     log.setLevel(logging.INFO)
     try:
@@ -57,15 +57,8 @@ def run(program: typer.Typer, arguments: list[str] | None = None) -> None:
             program(arguments)
     except (ManyviewsError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
-        mistaken = (
-            ManyviewsError,
-            PermissionError,
-            FileNotFoundError,
-            FileExistsError,
-            NotADirectoryError,
-            IsADirectoryError,
-        )
-        sys.exit(_USER_ERROR if isinstance(error, mistaken) else _MACHINE_ERROR)
+        mistaken = isinstance(error, (ManyviewsError, *_PATH_MISTAKES))
+        sys.exit(_USER_ERROR if mistaken else _MACHINE_ERROR)
 
 
 def main() -> None:

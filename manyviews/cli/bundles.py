@@ -14,7 +14,7 @@ BundleArgument = Annotated[Path, Argument(help="The bundle's folder.")]
 def inspect(bundle: BundleArgument = DEFAULT_BUNDLE, json: shared.Json = False) -> None:
     """Show a bundle's perspectives, quality, precisions and sizes."""
     from manyviews.cli.summaries import describe_bundle
-    from manyviews_score.bundle import Bundle
+    from manyviews_score.format.bundle import Bundle
 
     opened = Bundle(bundle)
     print(opened.manifest.model_dump_json(indent=2) if json else describe_bundle(opened))
@@ -22,7 +22,7 @@ def inspect(bundle: BundleArgument = DEFAULT_BUNDLE, json: shared.Json = False) 
 
 def verify(bundle: BundleArgument = DEFAULT_BUNDLE, device: shared.Device = "auto") -> None:
     """Check every checksum, and replay the reference cases on this machine."""
-    from manyviews_score.diagnosis import verify_bundle
+    from manyviews_score.runtime.diagnosis import verify_bundle
 
     for line in verify_bundle(bundle, device):
         print(line)
@@ -30,7 +30,7 @@ def verify(bundle: BundleArgument = DEFAULT_BUNDLE, device: shared.Device = "aut
 
 def doctor(bundle: shared.BundleOption = DEFAULT_BUNDLE) -> None:
     """Say which device and precision would run, why, and how to fix what cannot."""
-    from manyviews_score.diagnosis import diagnose
+    from manyviews_score.runtime.diagnosis import diagnose
 
     for line in diagnose(bundle):
         print(line)

@@ -1,80 +1,104 @@
 """Options that several commands share."""
 
+from collections import ChainMap
+from collections.abc import Callable
+from functools import wraps
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
 from manyviews_score.errors import ManyviewsError
-from manyviews_score.options import Calibration, ModelName, PrecisionChoice, Preset, Rule
+from manyviews_score.options import PrecisionChoice, Rule
+from manyviews_train.options import Preset, TrainingDevice
+
+Command = Callable[..., None]
+Group = dict[str, Any]  # each option's annotation, under the name that the library knows it by
+
+
+def option(kind: Any, help: str, *names: str, **checks: Any) -> Any:
+    """An option that is None unless it is given, so that a config file or the library decides."""
+    return Annotated[kind | None, Option(*names, help=help, **checks)]
+
 
 BundleOption = Annotated[Path, Option(help="The bundle's folder.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda (every GPU), or a list like cuda:0,cuda:1.")]
-PrecisionOption = Annotated[
-    PrecisionChoice, Option(help="auto takes the fastest graph that passes its checks here.")
-]
-Aggregation = Annotated[
-    Rule | None, Option(help="How the perspectives' labels become one. [default: sum-confidence]")
-]
-Perspectives = Annotated[
-    list[str] | None, Option(help="Use only this perspective, value or trait. Repeatable.")
-]
-Threshold = Annotated[float | None, Option(help="The cut on `probability`, in place of the bundle's.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an existing, different result.")]
-
-TextColumn = Annotated[str | None, Option(help="The column of posts. [default: text]")]
-ContextColumn = Annotated[
-    str | None, Option(help="The column of the messages that they answer. [default: context]")
-]
-NoContext = Annotated[bool, Option("--no-context", help="Read the posts without their context.")]
-Encoding = Annotated[str | None, Option(help="Of a text table. [default: utf-8]")]
-Delimiter = Annotated[str | None, Option(help="Of a CSV file. [default: found from the header]")]
-SkipRows = Annotated[int | None, Option(min=0, help="Lines to pass over above the header.")]
-NoQuoting = Annotated[bool, Option("--no-quoting", help="Quotes in a CSV or TSV file are ordinary text.")]
-
-Data = Annotated[
-    str | None, Option(help="Annotations, one row per judgement: a file, folder, glob, s3:// or hf://.")
-]
-By = Annotated[list[str] | None, Option(help="A trait column, or a+b for an intersection. Repeatable.")]
-ConfigFile = Annotated[Path | None, Option(help="A TOML file of settings. Options override it.")]
-IdColumn = Annotated[str | None, Option(help="The column of post ids. [default: id]")]
-LabelColumn = Annotated[str | None, Option(help="The column of labels. [default: label]")]
-LabelColumns = Annotated[
-    list[str] | None, Option(help="A label column per annotator: a name or pattern. Repeatable.")
-]
-AnnotatorColumn = Annotated[str | None, Option(help="The column of annotator ids. [default: annotator]")]
-Positive = Annotated[str | None, Option(help="The positive class, where the labels do not make it plain.")]
-Traits = Annotated[str | None, Option(help="A table of traits with one row per annotator.")]
-Bins = Annotated[
-    list[str] | None, Option(help="Named bins by their start, like age=young:0,old:40. Repeatable.")
-]
-PresetOption = Annotated[Preset | None, Option(help="[default: default]")]
 EncoderOption = Annotated[str | None, Option(help="A hub name or folder. [default: the preset's]")]
-ModelOption = Annotated[ModelName | None, Option(help="[default: logistic]")]
-CalibrationOption = Annotated[Calibration | None, Option(help="[default: platt]")]
-Cache = Annotated[str | None, Option(help="A folder that keeps embeddings between runs.")]
+
+SCORER: Group = {
+    "device": option(str, "auto, cpu, cuda (every GPU), or a list like cuda:0,cuda:1. [default: auto]"),
+    "precision": option(PrecisionChoice, "[default: auto, the fastest graph that passes its checks here]"),
+    "aggregation": option(Rule, "How the perspectives' labels become one. [default: sum-confidence]"),
+    "perspectives": option(
+        list[str], "Use only this perspective, value or trait. Repeatable.", "--perspective"
+    ),
+    "threshold": option(float, "The cut on `probability`, in place of the bundle's."),
+}
+POSTS: Group = {
+    "text_column": option(str, "The column of posts. [default: text]"),
+    "context_column": option(str, "The column of the messages that they answer. [default: context]"),
+    "no_context": option(bool, "Read the posts without their context.", "--no-context"),
+    "encoding": option(str, "Of a text table. [default: utf-8]"),
+    "delimiter": option(str, "Of a CSV file. [default: found from the header]"),
+    "skip_rows": option(int, "Lines to pass over above the header.", min=0),
+    "no_quoting": option(bool, "Quotes in a CSV or TSV file are ordinary text.", "--no-quoting"),
+}
+ANNOTATIONS: Group = {
+    "config": option(Path, "A TOML file of settings. Options override it."),
+    "traits": option(str, "A table of traits with one row per annotator."),
+    "bins": option(list[str], "Named bins by their start, like age=young:0,old:40. Repeatable."),
+    "id_column": option(str, "The column of post ids. [default: id]"),
+    "label_column": option(str, "The column of labels. [default: label]"),
+    "label_columns": option(list[str], "A label column per annotator: a name or pattern. Repeatable."),
+    "annotator_column": option(str, "The column of annotator ids. [default: annotator]"),
+    **POSTS,
+}
+FITTING: Group = {
+    "data": option(str, "Annotations, one row per judgement: a file, folder, glob, s3:// or hf://."),
+    "by": option(list[str], "A trait column, or a+b for an intersection. Repeatable."),
+    "positive": option(str, "The positive class, where the labels do not make it plain."),
+    "preset": option(Preset, "[default: default]"),
+    "encoder": EncoderOption,
+    "epochs": option(int, "The most epochs of fine-tuning."),
+    "device": option(TrainingDevice, "[default: auto]"),
+    "cache": option(str, "A folder that keeps embeddings between runs."),
+}
 
 
 def _parse_bins(texts: list[str]) -> dict[str, dict[str, float]]:
+    bins = {}
     try:
-        columns = (text.split("=", 1) for text in texts)
-        return {
-            column: {
-                name.strip(): float(start)
-                for name, start in (part.rsplit(":", 1) for part in parts.split(","))
-            }
-            for column, parts in columns
-        }
+        for column, parts in (text.split("=", 1) for text in texts):
+            pairs = (part.rsplit(":", 1) for part in parts.split(","))
+            bins[column] = {name.strip(): float(start) for name, start in pairs}
     except ValueError as error:
         raise ManyviewsError("--bins takes COLUMN=NAME:START,NAME:START, like age=young:0,old:40.") from error
+    return bins
 
 
-def as_settings(arguments: dict[str, Any]) -> dict[str, Any]:
-    """A command's arguments under their config names, without those that were not given."""
-    given = {name: value for name, value in arguments.items() if value is not None and value is not False}
-    if given.pop("no_quoting", False):
-        given["quoting"] = False
-    if "bins" in given:
-        given["bins"] = _parse_bins(given["bins"])
-    return given
+def takes(*groups: Group) -> Callable[[Command], Command]:
+    """Add options to a command. It receives those that were given as keywords, in the library's terms."""
+    added = dict(ChainMap(*reversed(groups)))
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def with_settings(*arguments: Any, **given: Any) -> None:
+            settings = {k: value for k, value in given.items() if value is not None or k not in added}
+            if settings.pop("no_quoting", False):
+                settings["quoting"] = False
+            if "bins" in settings:
+                settings["bins"] = _parse_bins(settings["bins"])
+            command(*arguments, **settings)
+
+        own = [each for each in signature(command).parameters.values() if each.kind != each.VAR_KEYWORD]
+        extra = [
+            Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=added[name]) for name in added
+        ]
+        with_settings.__signature__ = Signature(own + extra)  # type: ignore[attr-defined]
+        with_settings.__annotations__ = {each.name: each.annotation for each in own + extra}
+        return with_settings
+
+    return decorate

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from threading import Lock
 
-from manyviews_score.job import Progress
+from manyviews_score.jobs.job import Progress
 
 _TERMINAL_SECONDS, _LOG_SECONDS = 0.25, 10.0
 _CLEAR_LINE = "\r\x1b[K"

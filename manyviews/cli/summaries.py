@@ -1,33 +1,24 @@
 """Jobs and bundles in words."""
 
-from manyviews_score.bundle import Bundle
-from manyviews_score.job import Summary
-from manyviews_score.manifest import Description, Quality
-from manyviews_score.text_tables import perspective_table, text_table
+from manyviews_score.format.bundle import Bundle
+from manyviews_score.format.manifest import Description
+from manyviews_score.format.text_tables import describe_quality, perspective_table, text_table
+from manyviews_score.jobs.summary import Summary
 
 
 def describe_job(summary: Summary) -> str:
     cut = "" if summary.threshold is None else f", threshold {summary.threshold:.3f}"
+    statuses = ", ".join(f"{count:,} {status}" for status, count in summary.status.items())
     lines = [
         f"Scored {summary.rows:,} rows in {summary.seconds:.1f} s ({summary.rows_per_second:,.0f} rows/s) "
         f"on {summary.device} in {summary.precision}",
-        f"Rule: {summary.aggregation}{cut}",
-        "Status: "
-        + (", ".join(f"{count:,} {status}" for status, count in summary.status.items()) or "no rows"),
+        f"Rule: {summary.aggregation}{cut}\nStatus: {statuses or 'no rows'}",
     ]
     if summary.null_contexts:
         lines.append(f"Null contexts: {summary.null_contexts:,}")
     if summary.rows_resumed:
         lines.append(f"Kept from an earlier run of this job: {summary.rows_resumed:,} rows")
     return "\n".join([*lines, f"Output: {summary.output}"])
-
-
-def describe_quality(quality: Quality) -> str:
-    auc = "undefined" if quality.auc is None else f"{quality.auc:.3f}"
-    return (
-        f"macro-F1 {quality.macro_f1:.3f}, AUC {auc}, Brier {quality.brier:.3f}, "
-        f"calibration error {quality.calibration_error:.3f} ({quality.posts:,} posts)"
-    )
 
 
 def describe_model(model: Description, threshold: float | None) -> str:
@@ -46,9 +37,7 @@ def describe_precisions(bundle: Bundle) -> str:
     manifest = bundle.manifest
     rows = []
     for precision, variant in manifest.precisions.items():
-        size = sum(
-            (bundle.folder / name).stat().st_size for name in manifest.files if name.startswith(precision)
-        )
+        size = sum(path.stat().st_size for path in (bundle.folder / precision).glob("*"))
         errors = variant.errors
         measured = ["unchecked", "", ""]
         if errors:
@@ -57,20 +46,17 @@ def describe_precisions(bundle: Bundle) -> str:
     lines = [text_table(["precision", "size", "mean error", "worst", "equal labels"], rows)]
     if any(variant.errors is None for variant in manifest.precisions.values()):
         lines.append("An unchecked graph is checked against the reference cases where it first runs.")
-    return "\n".join(
-        lines + [f"{precision} is left out: {reason}." for precision, reason in manifest.left_out.items()]
-    )
+    lines += [f"{precision} is left out: {reason}." for precision, reason in manifest.left_out.items()]
+    return "\n".join(lines)
 
 
 def describe_bundle(bundle: Bundle) -> str:
     manifest, made = bundle.manifest, bundle.manifest.provenance
     example = " (the bundled synthetic example)" if made.example else ""
-    return "\n".join(
-        [
-            f"Bundle {manifest.id}, format {manifest.format_version}, trained on {made.source}{example}",
-            describe_model(manifest, next(iter(manifest.precisions.values())).decision.threshold),
-            f"Held out, {manifest.default_rule}: {describe_quality(manifest.quality)}\n",
-            perspective_table(manifest.perspectives, manifest.labels) + "\n",
-            describe_precisions(bundle),
-        ]
+    threshold = next(iter(manifest.precisions.values())).decision.threshold
+    return (
+        f"Bundle {manifest.id}, format {manifest.format_version}, trained on {made.source}{example}\n"
+        f"{describe_model(manifest, threshold)}\n"
+        f"Held out, {manifest.default_rule}: {describe_quality(manifest.quality)}\n\n"
+        f"{perspective_table(manifest.perspectives, manifest.labels)}\n\n{describe_precisions(bundle)}"
     )

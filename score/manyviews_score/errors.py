@@ -1,8 +1,11 @@
-"""The one exception that a user's mistake raises."""
+"""How the user is told: one exception for mistakes, and one log for the rest."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
+
+log = logging.getLogger("manyviews")
 
 
 class ManyviewsError(Exception):

@@ -3,20 +3,27 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 from manyviews_score.errors import ManyviewsError, listing
 
-Precision = Literal["fp32", "fp16", "int8"]
+T = TypeVar("T")
+Precision = Literal["fp32", "int8", "fp16"]
 PrecisionChoice = Literal["auto", "fp32", "fp16", "int8"]
 Rule = Literal["sum-confidence", "max-confidence", "majority", "stacking"]
-Preset = Literal["default", "fast", "best", "paper"]
-ModelName = Literal["logistic", "svm", "forest", "xgboost", "roberta", "roberta-shared"]
-Target = Literal["bundle", "triton"]
-Calibration = Literal["platt", "balanced", "none"]
 
-DEFAULT_RUN = Path("artifacts/run")
 DEFAULT_BUNDLE = Path("artifacts/bundle")
+
+
+def check_choice(what: str, value: object, choices: object) -> None:
+    if value not in get_args(choices):
+        raise ManyviewsError(f"Unknown {what} {value!r}. Choose from {listing(get_args(choices))}.")
+
+
+def take_options(kind: type[T], settings: dict[str, Any]) -> T:
+    """Move the settings that are fields of this dataclass out of the dictionary, and into one."""
+    names = settings.keys() & kind.__annotations__.keys()
+    return kind(**{name: settings.pop(name) for name in names})
 
 
 @dataclass(frozen=True)
@@ -40,9 +47,8 @@ class PostColumns:
 
 @dataclass(frozen=True)
 class ScorerOptions:
-    """The arguments of Scorer."""
+    """The options of Scorer, which documents them."""
 
-    bundle: str | Path = DEFAULT_BUNDLE
     device: str = "auto"
     precision: PrecisionChoice = "auto"
     aggregation: Rule | None = None
@@ -50,9 +56,15 @@ class ScorerOptions:
     threshold: float | None = None
     deduplicate: bool = True
 
+    def __post_init__(self) -> None:
+        check_choice("precision", self.precision, PrecisionChoice)
+        if self.aggregation is not None:
+            check_choice("aggregation", self.aggregation, Rule)
+
 
 @dataclass(frozen=True)
 class JobOptions:
+    bundle: str | Path = DEFAULT_BUNDLE
     scorer: ScorerOptions = ScorerOptions()
     columns: PostColumns = PostColumns()
     form: TableFormat = TableFormat()
@@ -61,8 +73,3 @@ class JobOptions:
     overwrite: bool = False
     engine: Literal["local", "ray"] = "local"
     ray_address: str | None = None
-
-
-def check_choice(what: str, value: object, choices: object) -> None:
-    if value not in get_args(choices):
-        raise ManyviewsError(f"Unknown {what} {value!r}. Choose from {listing(get_args(choices))}.")

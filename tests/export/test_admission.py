@@ -6,20 +6,21 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from tiny import crowded_thresholds
 
 import manyviews
 from manyviews import ManyviewsError
-from manyviews_export import int8, kernels
-from manyviews_export.activations import Activations, observe
+from manyviews_export import exporting
+from manyviews_export.graphs import kernels
+from manyviews_export.graphs.variants import write_variant
 from manyviews_export.parity import breaches
-from manyviews_export.rounding import quantise_weights
+from manyviews_export.precisions import int8
+from manyviews_export.precisions.activations import Activations, observe
+from manyviews_export.precisions.rounding import quantise_weights
 from manyviews_export.samples import range_sample
-from manyviews_export.variants import write_variant
-from manyviews_score.bundle import Bundle
-from manyviews_score.devices import cuda_problems
-from manyviews_score.engine import Engine
-from manyviews_score.manifest import Errors
+from manyviews_score.format.bundle import Bundle
+from manyviews_score.format.manifest import Errors
+from manyviews_score.runtime.devices import cuda_problems
+from manyviews_score.runtime.engine import Engine
 
 
 def operators(path):
@@ -96,8 +97,7 @@ def test_a_large_mean_does_not_spoil_the_observed_covariance(mean):
 
 def test_int8_that_fails_is_tried_again_with_less_of_it(run, bundle, tmp_path, monkeypatch):
     monkeypatch.setattr(int8, "_FINEST_STEP", 100.0)
-    with crowded_thresholds():
-        cautious = manyviews.export(run, out=tmp_path / "bundle").folder
+    cautious = manyviews.export(run, out=tmp_path / "bundle").folder
     product = ("com.microsoft", "MatMulIntegerToFloat")
     assert [operators(each / "int8/model.onnx").count(product) for each in (bundle, cautious)] == [14, 10]
 
@@ -125,3 +125,9 @@ def test_each_int8_limit_binds(breach):
     at_the_limits = Errors(posts=400, mean_error=0.01, worst_error=0.06, equal_labels=0.98, batch_error=0.005)
     assert breaches(at_the_limits, "int8") is None
     assert breaches(at_the_limits.model_copy(update=breach), "int8")
+
+
+def test_fp16s_range_is_checked_whatever_was_written_before(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(exporting, "_FP16_SAFE_PEAK", 0.01)
+    with pytest.raises(exporting.LeftOutError, match="activations reach"):
+        exporting.Exporter(run, tmp_path).fp16()

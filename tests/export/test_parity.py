@@ -1,15 +1,16 @@
 """Every encoder type, head type and rule, from training through export to scores."""
 
 import numpy as np
+import onnx
 import polars as pl
 import pytest
-from tiny import KINDS, crowded_thresholds
+from tiny import KINDS
 
 import manyviews
-from manyviews_export import exporting
-from manyviews_score.aggregation import RULES
-from manyviews_score.engine import Engine, open_session
-from manyviews_score.manifest import LIMITS
+from manyviews_score.format.aggregation import RULES
+from manyviews_score.format.manifest import LIMITS
+from manyviews_score.runtime.engine import Engine, open_session
+from manyviews_train.fit import search
 
 MODELS = {
     "logistic": {},
@@ -22,13 +23,6 @@ MODELS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def few_check_posts(monkeypatch):
-    monkeypatch.setattr(exporting, "CHECK_POSTS", 100)
-    with crowded_thresholds():
-        yield
-
-
 def three_classes(annotations):
     question = pl.col("text").str.contains("?", literal=True)
     return annotations.with_columns(label=pl.when(question).then(pl.lit("question")).otherwise("label"))
@@ -39,28 +33,29 @@ def assert_scores_match(run, posts, device="cpu", precisions=("fp32", "int8")):
     bundle, model = manyviews.export(run, out=run.folder.with_name("bundle")), run.model()
     trained = model.verdicts(model.network.features(posts, "cpu"))
     expected = trained.probabilities[..., 1] if len(run.record.labels) == 2 else trained.probabilities
-    for precision in set(precisions) & set(bundle.manifest.precisions):
+    for precision in precisions:
         scored = manyviews.Scorer(bundle.folder, device=device, precision=precision).score(posts)
         errors = np.abs(scored.select("^p_.*$").to_numpy() - expected.reshape(len(posts), -1))
         assert errors.max() <= LIMITS[precision].worst_error
         labels = np.array(run.record.labels)[trained.labels(run.record.default_rule)]
-        assert (scored["prediction"].to_numpy() == labels).mean() >= (0.99 if precision == "fp32" else 0.9)
+        assert (scored["prediction"].to_numpy() == labels).mean() >= LIMITS[precision].equal_labels
     assert np.ptp(expected) > 0.05
     return bundle
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_encoder_types(trainer, encoders, posts, kind):
-    run = trainer(
-        encoder=encoders(kind),
-        layers=[2, 4],
-        combine_layers=True,
-        pooling=[["first", "all", "reply", "context"]],
-    )
-    manifest = assert_scores_match(run, posts.head(60)).manifest
-    assert set(manifest.precisions) == ({"fp32"} if kind == "modernbert" else {"fp32", "int8", "fp16"}), (
-        manifest.left_out
-    )
+def test_encoder_types_with_a_pair_of_layers(trainer, encoders, posts, kind, monkeypatch):
+    candidates = search.candidates
+    monkeypatch.setattr(search, "candidates", lambda *given: candidates(*given)[-1:])
+    spans = ["first", "all", "reply", "context"]
+    run = trainer(encoder=encoders(kind), layers=[2, 4], combine_layers=True, pooling=[spans])
+    on_cpu = ("fp32",) if kind == "modernbert" else ("fp32", "int8")
+    bundle = assert_scores_match(run, posts, precisions=on_cpu)
+    assert run.record.taps == [(layer, span) for layer in (2, 4) for span in spans]
+    for variant in bundle.manifest.precisions.values():
+        (features,) = onnx.load(bundle.folder / variant.encoders[0], load_external_data=False).graph.output
+        assert features.type.tensor_type.shape.dim[1].dim_value == 2 * len(spans) * 32
+    assert ("fp16" in bundle.manifest.precisions) == (kind != "modernbert")
 
 
 @pytest.mark.parametrize("classes", [2, 3])
@@ -69,7 +64,7 @@ def test_head_types(trainer, annotations, posts, model, classes):
     run = trainer(
         annotations if classes == 2 else three_classes(annotations), by=["generation"], **MODELS[model]
     )
-    bundle = assert_scores_match(run, posts.head(60))
+    bundle = assert_scores_match(run, posts)
     assert len(bundle.manifest.precisions["fp32"].encoders) == (2 if model == "roberta" else 1)
     assert ("RBF SVM stores embeddings" in (bundle.folder / "README.md").read_text()) == (model == "rbf-svm")
 
@@ -84,9 +79,7 @@ def test_head_types_on_cuda(trainer, posts, model):
 @pytest.mark.parametrize("calibration", ["none", "balanced"])
 def test_other_calibrations_without_perspectives(trainer, posts, calibration):
     run = trainer(by=[], calibration=calibration)
-    assert [p.name for p in assert_scores_match(run, posts.head(60)).manifest.perspectives] == [
-        "all_annotators"
-    ]
+    assert [p.name for p in assert_scores_match(run, posts).manifest.perspectives] == ["all_annotators"]
 
 
 @pytest.mark.parametrize("classes", [2, 3])

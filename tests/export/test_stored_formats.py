@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import manyviews
-from manyviews_score.diagnosis import verify_bundle
+from manyviews_score.runtime.diagnosis import verify_bundle
 
 ARCHIVES = sorted(Path(__file__).with_name("stored").glob("format-*.zip"))
 

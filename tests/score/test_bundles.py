@@ -7,9 +7,9 @@ import onnx
 import pytest
 
 from manyviews import ManyviewsError, Scorer
-from manyviews_score.bundle import Bundle, bundle_id
 from manyviews_score.folders import checksum
-from manyviews_score.manifest import write_record
+from manyviews_score.format.bundle import Bundle, bundle_id
+from manyviews_score.format.records import write_record
 
 
 @pytest.fixture

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from manyviews import ManyviewsError, Scorer
-from manyviews_score import devices
-from manyviews_score.engine import Engine, open_session
-from manyviews_score.tokens import Sequences
+from manyviews_score.format.tokens import Sequences
+from manyviews_score.runtime import devices
+from manyviews_score.runtime.engine import Engine, open_session
 
 no_gpu = pytest.mark.skipif(devices.gpu_present(), reason="needs a machine without a GPU")
 

@@ -21,15 +21,16 @@ from polars.testing import assert_frame_equal
 
 import manyviews
 from benchmarks.inputs import recombined
-from manyviews_score import folders, workers
+from manyviews_score import folders
 from manyviews_score.folders import workspace
-from manyviews_score.journal import Journal
-from manyviews_score.scorer import Scorer
-from manyviews_score.tables import Table
-from manyviews_score.windows import WindowPlan
+from manyviews_score.io.tables import Table
+from manyviews_score.jobs import workers
+from manyviews_score.jobs.journal import Journal
+from manyviews_score.runtime.scorer import Scorer
+from manyviews_score.runtime.windows import WindowPlan
 
 SMALL_WINDOWS = """
-from manyviews_score import windows
+from manyviews_score.runtime import windows
 windows._MOST_ROWS["core"] = 64
 from manyviews.cli import score_main
 score_main()

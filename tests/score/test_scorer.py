@@ -13,13 +13,13 @@ from polars.testing import assert_frame_equal
 
 import manyviews
 from manyviews import ManyviewsError, Scorer
-from manyviews_score import scorer as scorer_module
-from manyviews_score.aggregation import Verdicts
-from manyviews_score.bundle import Bundle
-from manyviews_score.manifest import LIMITS
-from manyviews_score.repeats import Repeats
-from manyviews_score.windows import WindowPlan
-from manyviews_train.decisions import neutral_decision
+from manyviews_score.format.aggregation import Verdicts
+from manyviews_score.format.bundle import Bundle
+from manyviews_score.format.manifest import LIMITS
+from manyviews_score.runtime import scorer as scorer_module
+from manyviews_score.runtime.repeats import Repeats
+from manyviews_score.runtime.windows import WindowPlan
+from manyviews_train.fit.decisions import neutral_decision
 
 ANY_TEXT = st.none() | st.text(st.characters(), max_size=40)
 

@@ -12,11 +12,11 @@ import pytest
 from moto.server import ThreadedMotoServer
 
 from manyviews import ManyviewsError
-from manyviews_score import delimited
+from manyviews_score.io.readers import base
+from manyviews_score.io.sources import find_source
+from manyviews_score.io.tables import Table, read_whole
 from manyviews_score.options import TableFormat
-from manyviews_score.sources import find_source
-from manyviews_score.streams import ordered_map
-from manyviews_score.tables import Table, read_whole
+from manyviews_score.threads import ordered_map
 
 CLEAN = 'id,text\n007,"Oh, ""great"""\n1234567890123456789,"two\nlines é"\n'
 ROWS = [("007", 'Oh, "great"'), ("1234567890123456789", "two\nlines é")]
@@ -82,7 +82,7 @@ def test_json_lines_keep_late_fields_big_ids_and_rows_with_lone_surrogates(tmp_p
 
 
 def test_an_endless_line_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "MAX_RECORD_CHARS", 1000)
+    monkeypatch.setattr(base, "MAX_RECORD_CHARS", 1000)
     with pytest.raises(ManyviewsError, match="limit"):
         read(tmp_path, "a.csv", "text\n" + "x" * 5000)
 

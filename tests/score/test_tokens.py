@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from tiny import KINDS
 from transformers import AutoTokenizer
 
-from manyviews_score.batches import plan_batches
-from manyviews_train.encoders import Encoder
+from manyviews_score.runtime.batches import plan_batches
+from manyviews_train.encoding.encoders import Encoder
+from manyviews_train.encoding.tokenizing import Markers, make_tokenizer
 
 TEXTS = st.text() | st.text(" \t\n\r\u00a0\u0301\u2581\x85\x1c'sab1.<>/🙃", max_size=30)
 
@@ -77,3 +78,10 @@ def test_batches_hold_every_row_once_within_the_budget(lengths, budget, step):
     for rows, width in batches:
         assert len(rows) == 1 or len(rows) * width <= budget
         assert ((width - step < lengths[rows]) & (lengths[rows] <= width)).all()
+
+
+def test_a_family_may_have_no_markers(pair):
+    own = pair[1].backend_tokenizer
+    bare = make_tokenizer(own, Markers([], [], [], []), pad_id=1, max_tokens=64, context_tokens=8)
+    text, context = (own.encode(part, add_special_tokens=False).ids for part in ("Oh, great.", "Rain"))
+    assert encode(bare, ["Oh, great.", ""], ["Rain", "Rain"]).to_lists() == [text + context, []]

@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from manyviews import ManyviewsError
-from manyviews_train.annotations import read_annotations
 from manyviews_train.config import given_settings, make_config
-from manyviews_train.labels import find_labels
-from manyviews_train.perspectives import NO_LABEL, Dataset, make_dataset
-from manyviews_train.splits import assign_folds, text_keys
+from manyviews_train.data.annotations import read_annotations
+from manyviews_train.data.labels import find_labels
+from manyviews_train.data.perspectives import NO_LABEL, Dataset, make_dataset
+from manyviews_train.data.splits import assign_folds, text_keys
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ from sklearn.metrics import f1_score, roc_auc_score
 from tiny import make_corpora
 
 import manyviews
-from manyviews_train import comparison
-from manyviews_train.annotations import read_annotations
+from manyviews_train.assess import comparison, trials
 from manyviews_train.config import EXAMPLE_DATA, make_config
+from manyviews_train.data.annotations import read_annotations
 
 
 def test_evaluate_agrees_with_the_scored_file(cli, bundle, scorer, annotations, posts):
@@ -75,7 +75,7 @@ def test_compare_continues_and_says_when_seeds_are_too_few(cli, encoder, tmp_pat
     assert {row["groups"] for row in first["rows"]} == {"real", "none", "shuffled"}
     assert any("cannot reject" in note for note in first["notes"])
     assert any(len(set(row["by_seed"])) == 2 for row in first["rows"])
-    monkeypatch.setattr(comparison, "fit_network", None)
+    monkeypatch.setattr(trials, "fit_network", None)
     assert json.loads(cli(*command, "--json").out)["rows"] == first["rows"]
     assert "over posts" in cli(*command).out
 

@@ -7,14 +7,14 @@ from sklearn import metrics as reference
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
 
-from manyviews_score.aggregation import Verdicts
 from manyviews_score.arrays import softmax
-from manyviews_train import metrics
+from manyviews_score.format.aggregation import Verdicts
 from manyviews_train.config import make_config
-from manyviews_train.decisions import HeldOut, fit_decision
-from manyviews_train.heads import LEARNERS
-from manyviews_train.heads.base import Problem
-from manyviews_train.perspectives import one_hot
+from manyviews_train.data.perspectives import one_hot
+from manyviews_train.fit import metrics
+from manyviews_train.fit.decisions import HeldOut, fit_decision
+from manyviews_train.fit.heads import LEARNERS
+from manyviews_train.fit.heads.base import Problem
 
 
 def config(**settings):

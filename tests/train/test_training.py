@@ -8,12 +8,14 @@ import transformers
 import manyviews
 from manyviews import ManyviewsError
 from manyviews_score.folders import files_in
-from manyviews_train import features, finetuning, search, training
-from manyviews_train.annotations import read_annotations
+from manyviews_train import training
 from manyviews_train.config import EXAMPLE_DATA, make_config
-from manyviews_train.encoders import Encoder
-from manyviews_train.perspectives import make_dataset
-from manyviews_train.run import Run
+from manyviews_train.data.annotations import read_annotations
+from manyviews_train.data.perspectives import make_dataset
+from manyviews_train.encoding import features
+from manyviews_train.encoding.encoders import Encoder
+from manyviews_train.fit import finetuning, fitting, search
+from manyviews_train.runs.run import Run
 
 SEARCH = {"layers": [1, 2, 4], "context_tokens": [0, 16], "pooling": [["reply"], ["reply", "context"]]}
 
@@ -102,11 +104,28 @@ def test_interrupted_fine_tuning_continues(trainer, monkeypatch, tmp_path):
     assert (len(started), started[2]) == (4, started[3])
 
 
-def test_a_shared_trunk_learns_and_never_sees_its_calibration_posts(trainer, posts):
+def test_a_shared_trunk_learns(trainer, posts):
     cued = posts.with_columns(label=pl.col("text").str.contains(r"\bthe\b"))
     run = trainer(cued, by=[], model="roberta-shared", epochs=8, learning_rate=2e-3)
     assert run.record.quality.posts == (~run.posts()["fitted"]).sum() > 60
     assert run.record.quality.auc > 0.8
+
+
+@pytest.mark.parametrize("planted_leak", [False, True])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"model": "roberta-shared", "epochs": 25, "patience": 25, "learning_rate": 3e-3},
+        {"model": "svm", "kernel": "rbf"},
+    ],
+)
+def test_a_model_never_sees_its_calibration_posts(trainer, posts, monkeypatch, settings, planted_leak):
+    """Only a leak can predict noise. The planted one shows that this model would use it."""
+    if planted_leak:
+        monkeypatch.setattr(fitting._Lessons, "targets_without", lambda self, mask: self.labels(True))
+    noise = posts.head(200).with_columns(label=np.random.default_rng(0).integers(2, size=200))
+    auc = trainer(noise, by=[], **settings).record.quality.auc
+    assert auc > 0.8 if planted_leak else auc < 0.7
 
 
 @pytest.mark.parametrize("teaching", [{}, {"model": "roberta-shared", "epochs": 1}])

@@ -3,15 +3,16 @@
 import tomllib
 from dataclasses import fields
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt, ValidationError
 
 from manyviews_score.errors import ManyviewsError
-from manyviews_score.manifest import Label, Record, describe_invalid
-from manyviews_score.options import Calibration, ModelName, Preset, Rule, TableFormat
+from manyviews_score.format.manifest import Label
+from manyviews_score.format.records import Record, describe_invalid
+from manyviews_score.options import Rule, TableFormat
+from manyviews_train.options import Calibration, ModelName, Preset, Span, TrainingDevice
 
-Span = Literal["reply", "context", "all", "first"]
 Share = Annotated[float, Field(gt=0, lt=1)]
 Depth = PositiveInt | Annotated[float, Field(gt=0, le=1)]
 
@@ -20,13 +21,6 @@ PLACEHOLDERS = (
     "", "-", "?", "#n/a", "n/a", "na", "nan", "null", "missing", "unknown", "not specified", "no answer",
     "data expired", "consent revoked", "prefer not to say", "prefer not to answer", "rather not say",
 )  # fmt: skip
-
-
-class Tap(NamedTuple):
-    """The mean of one layer's states over one span of tokens."""
-
-    layer: int
-    span: Span
 
 
 class DataConfig(Record):
@@ -57,17 +51,20 @@ class DataConfig(Record):
         return TableFormat(**{field.name: getattr(self, field.name) for field in fields(TableFormat)})
 
 
-class Config(DataConfig):
-    preset: Preset = "default"
-    model: ModelName = "logistic"
-    encoder: str = "FacebookAI/roberta-base"
-    seed: int = Field(0, ge=0, lt=2**31)
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-    cache: str | None = None
-    source: str | None = None
-    licence: str | None = None
+class ModelConfig(Record):
+    """What every stage of fitting may read."""
 
-    # Candidates for the search. An integer depth counts layers, and a float is a share of the encoder.
+    model: ModelName = "logistic"
+    seed: int = Field(0, ge=0, lt=2**31)
+    device: TrainingDevice = "auto"
+
+    @property
+    def fine_tunes(self) -> bool:
+        return self.model in ("roberta", "roberta-shared")
+
+
+class SearchConfig(ModelConfig):
+    # An integer depth counts layers, and a float is a share of the encoder.
     layers: list[Depth] = Field([0.17, 0.25, 0.34, 0.42, 0.5], min_length=1)
     context_tokens: list[Annotated[int, Field(ge=0)]] = Field([0, 32], min_length=1)
     pooling: list[Annotated[list[Span], Field(min_length=1)]] = Field([["reply", "context"]], min_length=1)
@@ -75,25 +72,42 @@ class Config(DataConfig):
     prefer_cheap: bool = True
     max_tokens: int = Field(256, ge=8, le=8192)
 
-    validation: Literal["folds", "holdout"] = "folds"
+
+class HeadConfig(ModelConfig):
     share_strength: bool = True
     kernel: Literal["auto", "linear", "rbf"] = "auto"
-    calibration: Calibration = "platt"
-    aggregation: Rule = "sum-confidence"
-    target_precision: Share | None = None
-    target_recall: Share | None = None
 
+
+class TuningConfig(ModelConfig):
     epochs: PositiveInt = 4
     patience: PositiveInt = 2
     batch_size: PositiveInt = 16
     learning_rate: float = Field(3e-5, gt=0)
 
+
+class NetworkConfig(SearchConfig, HeadConfig, TuningConfig):
+    """All that shapes a network, given its data and encoder."""
+
+    validation: Literal["folds", "holdout"] = "folds"
+
+
+class DecisionConfig(Record):
+    calibration: Calibration = "platt"
+    aggregation: Rule = "sum-confidence"
+    target_precision: Share | None = None
+    target_recall: Share | None = None
+
+
+class Config(DataConfig, NetworkConfig, DecisionConfig):
+    """Every key, flat as users write them. A stage takes only the part above that it reads."""
+
+    preset: Preset = "default"
+    encoder: str = "FacebookAI/roberta-base"
+    cache: str | None = None
+    source: str | None = None
+    licence: str | None = None
     teacher: str | None = None
     unlabelled: str | None = None
-
-    @property
-    def fine_tunes(self) -> bool:
-        return self.model in ("roberta", "roberta-shared")
 
     @property
     def published_split(self) -> str | None:
@@ -102,9 +116,8 @@ class Config(DataConfig):
         That split differs by group, so it is fair only to perspectives that are fitted apart.
         """
         apart = self.model != "roberta-shared" and not self.share_strength
-        wanted = (
-            self.preset == "paper" and self.validation == "holdout" and "seed" not in self.model_fields_set
-        )
+        unseeded = "seed" not in self.model_fields_set
+        wanted = self.preset == "paper" and self.validation == "holdout" and unseeded
         return "paper_split" if wanted and apart else None
 
 
@@ -122,12 +135,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "combine_layers": True,
         "prefer_cheap": False,
     },
-    "paper": {
-        **_FULL_PAIR,
-        "validation": "holdout",
-        "share_strength": False,
-        "calibration": "balanced",
-    },
+    "paper": {**_FULL_PAIR, "validation": "holdout", "share_strength": False, "calibration": "balanced"},
 }
 MODEL_DEFAULTS: dict[str, dict[str, Any]] = {
     "roberta": {
@@ -167,9 +175,8 @@ def make_config(settings: dict[str, Any]) -> Config:
         )
     if "data" not in settings:
         raise ManyviewsError("Name the annotations with --data, or with `data` in a --config file.")
-    defaults = PRESETS.get(str(settings.get("preset")), {}) | MODEL_DEFAULTS.get(
-        str(settings.get("model")), {}
-    )
+    preset, model = str(settings.get("preset")), str(settings.get("model"))
+    defaults = PRESETS.get(preset, {}) | MODEL_DEFAULTS.get(model, {})
     try:
         config = Config.model_validate(defaults | settings)
     except ValidationError as error:

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
 
-from manyviews_score.devices import usable_cores
+from manyviews_score.threads import usable_cores
 
 T = TypeVar("T")
 R = TypeVar("R")

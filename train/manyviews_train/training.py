@@ -1,41 +1,36 @@
 """`manyviews train`: annotations in, a run out."""
 
-import logging
 from importlib import metadata
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import polars as pl
 
-from manyviews_score.errors import ManyviewsError
+from manyviews_score.errors import ManyviewsError, log
 from manyviews_score.folders import checksum, digest, staged_folder
-from manyviews_score.manifest import Provenance
-from manyviews_score.options import DEFAULT_RUN
-from manyviews_score.text_tables import perspective_table
-from manyviews_train.annotations import read_annotations
+from manyviews_score.format.manifest import Provenance
+from manyviews_score.format.text_tables import perspective_table
 from manyviews_train.config import EXAMPLE_DATA, Config, given_settings, make_config
-from manyviews_train.decisions import cross_fitted_quality, fit_decision
-from manyviews_train.distillation import RunTeacher
-from manyviews_train.encoders import Encoder
-from manyviews_train.features import Embedder
-from manyviews_train.fitting import fit_network
-from manyviews_train.model import Model
-from manyviews_train.perspectives import make_dataset
-from manyviews_train.replacing import check_replaceable
-from manyviews_train.run import Run, save_run
-from manyviews_train.run_record import RUN_FILE, RunRecord
-from manyviews_train.splits import FOLDS, families
-
-log = logging.getLogger("manyviews")
+from manyviews_train.data.annotations import read_annotations
+from manyviews_train.data.perspectives import make_dataset
+from manyviews_train.data.splits import FOLDS, families
+from manyviews_train.encoding.encoders import Encoder
+from manyviews_train.encoding.features import Embedder
+from manyviews_train.fit.decisions import cross_fitted_quality, fit_decision
+from manyviews_train.fit.distillation import read_unlabelled
+from manyviews_train.fit.fitting import fit_network
+from manyviews_train.options import DEFAULT_RUN
+from manyviews_train.runs.model import Model
+from manyviews_train.runs.replacing import check_replaceable
+from manyviews_train.runs.run import Run, save_run
+from manyviews_train.runs.run_record import RUN_FILE, RunRecord
+from manyviews_train.runs.teacher import RunTeacher
 
 
 def _is_example(location: str) -> bool:
     path = Path(location)
-    return (
-        path.is_file()
-        and path.stat().st_size == EXAMPLE_DATA.stat().st_size
-        and checksum(path) == checksum(EXAMPLE_DATA)
-    )
+    alike = path.is_file() and path.stat().st_size == EXAMPLE_DATA.stat().st_size
+    return alike and checksum(path) == checksum(EXAMPLE_DATA)
 
 
 def train(
@@ -46,7 +41,21 @@ def train(
     overwrite: bool = False,
     **settings: Any,
 ) -> Run:
-    """Train on annotations and save the run. Settings are the config's keys, and unknown ones are refused."""
+    """Train a calibrated model for each group of annotators, and save it as a run.
+
+    Args:
+        data: Annotations, one row per judgement: a file, folder, glob, s3:// or hf:// location.
+        config: A TOML file of settings, which the other arguments override.
+        out: The run's folder.
+        overwrite: Replace a run that was trained on other data.
+        **settings: Any key of a config file, such as `by=["gender"]` or `preset="fast"`.
+
+    Returns:
+        The run, which `export` takes. Its held-out quality is `run.record.quality`.
+
+    Raises:
+        ManyviewsError: A setting is unknown or wrong, the data is unusable, or `out` may not be replaced.
+    """
     return train_with(make_config(given_settings(config, {"data": data, **settings})), Path(out), overwrite)
 
 
@@ -62,12 +71,13 @@ def train_with(config: Config, out: Path, overwrite: bool) -> Run:
     log.info("%s", perspective_table(dataset.perspectives, dataset.labels))
     log.info("Training on %s posts, on %s", f"{len(dataset.posts):,}", embedder.device)
     if dataset.validation is not None and dataset.validation.shape[1] > 1:
-        log.warning(
-            "The data's own split lets one group's held-out post train another: quality is optimistic"
-        )
+        log.warning("The data's split lets one group's held-out post train another: quality is optimistic")
 
     with staged_folder(out) as staged:
-        teacher = RunTeacher(config, dataset) if config.teacher else None
+        teacher = None
+        if config.teacher and config.unlabelled:
+            unlabelled = read_unlabelled(config.unlabelled, config, dataset.posts["text"])
+            teacher = RunTeacher(Run.open(config.teacher), unlabelled, dataset, config.device, config.cache)
         fit = fit_network(dataset, config, embedder, staged.with_name("fine-tuned"), teacher)
         network = fit.network
         provenance = Provenance(

@@ -3,7 +3,7 @@ from functools import cache
 import polars as pl
 import pytest
 from runtimes import MODELS
-from tiny import crowded_thresholds, make_encoder
+from tiny import make_encoder
 
 import manyviews
 from manyviews_train.config import EXAMPLE_DATA
@@ -41,7 +41,6 @@ def runs(tmp_path_factory):
 def bundles(runs):
     @cache
     def export(name):
-        with crowded_thresholds():
-            return manyviews.export(runs(name), out=runs(name).folder.with_name("bundle"))
+        return manyviews.export(runs(name), out=runs(name).folder.with_name("bundle"))
 
     return export

@@ -8,7 +8,7 @@ import onnx
 import pytest
 from runtimes import MODELS, ROOT
 
-from manyviews_score.manifest import LIMITS, Manifest
+from manyviews_score.format.manifest import LIMITS, Manifest
 
 SCHEMA = json.loads((ROOT / "docs/manifest.schema.json").read_bytes())
 SPECIFICATION = (ROOT / "docs/bundle.md").read_text("utf-8")

@@ -10,9 +10,10 @@ import polars as pl
 import pytest
 from runtimes import EXAMPLES, MODELS, ROOT, RUNTIMES, TOKENIZERS, call
 
-from manyviews_score.aggregation import Verdicts
-from manyviews_score.engine import Engine
-from manyviews_score.manifest import FORMAT_VERSION, LIMITS
+from manyviews_score.format.aggregation import Verdicts
+from manyviews_score.format.manifest import LIMITS
+from manyviews_score.format.records import FORMAT_VERSION
+from manyviews_score.runtime.engine import Engine
 
 PRECISIONS = ("fp32", "int8")
 KNOWN_FAILURES = {("OpenVINO", "int8"): "FakeQuantize"}

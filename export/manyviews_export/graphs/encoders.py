@@ -1,0 +1,152 @@
+"""An encoder's weights as a graph from token ids to pooled features, in any set of kernels."""
+
+from collections.abc import Callable, Iterator
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from manyviews_export.graphs.graph import Graph, Value
+from manyviews_export.graphs.kernels import MASKED, Linear, Norm, Portable, array_of
+from manyviews_score.format.manifest import Preprocessing
+from manyviews_train.encoding.families import FAMILIES, Bert, Family, ModernBert, Roberta, family_of
+from manyviews_train.encoding.setting import Setting
+
+KernelFactory = Callable[[Graph, int, int], Portable]
+
+
+class Tokens:
+    """What the ids say about each token, as float32 tensors shaped (posts, tokens)."""
+
+    def __init__(self, graph: Graph, spec: Preprocessing, reads_mask: bool) -> None:
+        op, along = graph.op, np.array(1, np.int64)
+        self.ids = graph.input("input_ids", np.int64, ["posts", "tokens"])
+        if reads_mask:
+            real = graph.input("attention_mask", np.int64, ["posts", "tokens"])
+        else:
+            real = op("Greater", self.ids, np.array(-1, np.int64))
+        self.mask = graph.cast(real, np.float32)
+        self.position = op("CumSum", self.mask, along, exclusive=1)
+        separator = graph.cast(op("Equal", self.ids, np.array(spec.end_ids[0], np.int64)), np.float32)
+        self.second = op("Min", op("CumSum", separator, along, exclusive=1), 1.0)
+        later = op("Mul", op("Min", self.position, 1.0), self.mask)
+        words = op("Sub", later, separator)
+        context = op("Mul", words, self.second)
+        reply = op("Sub", words, context)
+        self.spans = {"reply": reply, "all": self.mask, "first": op("Sub", self.mask, later)}
+        has_no_context = op("Sub", 1.0, op("Min", graph.sum(context, 1), 1.0))
+        self.spans["context"] = op("Add", context, op("Mul", reply, has_no_context))
+
+
+class Parameters:
+    def __init__(self, module: Any) -> None:
+        self.module = module
+
+    def table(self, name: str) -> Any:
+        return array_of(self.module.get_submodule(name).weight)
+
+    def linear(self, name: str) -> Linear:
+        bias = self.module.get_submodule(name).bias
+        return Linear(name, self.table(name).T, None if bias is None else array_of(bias))
+
+    def norm(self, name: str) -> Norm:
+        layer, scale = self.module.get_submodule(name), self.table(name)
+        return Norm(scale, np.zeros_like(scale) if layer.bias is None else array_of(layer.bias), layer.eps)
+
+
+def _bert(module: Any, tokens: Tokens, kernels: Portable, max_tokens: int) -> Iterator[Value]:
+    graph, given, config = kernels.graph, Parameters(module), module.config
+    family = family_of(config)
+    segments = given.table("embeddings.token_type_embeddings")[: 2 if family.has_segments else 1]
+    positions = given.table("embeddings.position_embeddings")[family.first_position :][:max_tokens]
+    place = tokens.position
+    if family.has_segments:
+        place = graph.op("Add", place, graph.op("Mul", tokens.second, float(len(positions))))
+    # One table holds every sum of a segment's and a position's embedding.
+    sums = (segments[:, None] + positions).reshape(-1, config.hidden_size)
+    placed = kernels.lookup(sums, graph.cast(place, np.int64))
+    states = graph.op("Add", kernels.lookup(given.table("embeddings.word_embeddings"), tokens.ids), placed)
+    states = kernels.enter(kernels.norm(states, given.norm("embeddings.LayerNorm")), tokens.mask)
+    for layer in (f"encoder.layer.{number}." for number in range(config.num_hidden_layers)):
+        own = f"{layer}attention.self."
+        query, key, value = (given.linear(own + part) for part in ("query", "key", "value"))
+        mixing = given.linear(layer + "attention.output.dense")
+        if not kernels.free_bias and mixing.bias is not None and value.bias is not None:
+            # Softmax cancels the keys' bias, and passes the values' bias through to the next layer.
+            mixing = mixing._replace(bias=mixing.bias + value.bias @ mixing.weights)
+            key, value = key._replace(bias=None), value._replace(bias=None)
+        mixed = kernels.attend(*kernels.project(states, [query, key, value]))
+        states = kernels.add_and_norm(mixed, mixing, states, given.norm(layer + "attention.output.LayerNorm"))
+        expansion, contraction = (given.linear(f"{layer}{part}.dense") for part in ("intermediate", "output"))
+        states = kernels.feed_forward(states, expansion, contraction, given.norm(layer + "output.LayerNorm"))
+        yield states
+
+
+def _parts(layer: Linear, count: int) -> list[Linear]:
+    biases = [None] * count if layer.bias is None else np.split(layer.bias, count)
+    weights = np.split(layer.weights, count, axis=1)
+    return [Linear(layer.name, *part) for part in zip(weights, biases, strict=True)]
+
+
+def _modernbert(module: Any, tokens: Tokens, kernels: Portable, max_tokens: int) -> Iterator[Value]:
+    graph, op, given, config = kernels.graph, kernels.graph.op, Parameters(module), module.config
+    states = kernels.lookup(given.table("embeddings.tok_embeddings"), tokens.ids)
+    states = kernels.enter(kernels.norm(states, given.norm("embeddings.norm")), tokens.mask)
+    queries, keys = graph.reshape(tokens.position, 0, 1, -1, 1), graph.reshape(tokens.position, 0, 1, 1, -1)
+    distance = op("Abs", op("Sub", queries, keys))
+    far = graph.cast(op("Greater", distance, float(config.local_attention // 2)), np.float32)
+    sliding_bias = op("Add", kernels.key_bias, op("Mul", far, MASKED))
+    biases = {"full_attention": kernels.key_bias, "sliding_attention": sliding_bias}
+    position, size = graph.cast(tokens.position, np.int64), kernels.width // kernels.heads
+    quarter_turn = np.kron([[0, 1], [-1, 0]], np.eye(size // 2)).astype(np.float32)
+
+    def rotate(states: Value, kind: str) -> Value:
+        frequencies = array_of(getattr(module.rotary_emb, f"{kind}_inv_freq"))
+        angles = np.tile(np.arange(max_tokens, dtype=np.float32)[:, None, None] * frequencies, 2)
+        cos, sin = (kernels.lookup(table, position) for table in (np.cos(angles), np.sin(angles)))
+        return op("Add", op("Mul", states, cos), op("Mul", op("MatMul", states, quarter_turn), sin))
+
+    for number, kind in enumerate(config.layer_types):
+        layer = f"layers.{number}."
+        normed = kernels.norm(states, given.norm(layer + "attn_norm")) if number else states
+        projected = kernels.project(normed, _parts(given.linear(layer + "attn.Wqkv"), 3))
+        query, key, value = map(kernels.split_heads, projected)
+        mixed = kernels.attend_by_head(rotate(query, kind), rotate(key, kind), value, biases[kind])
+        states = op("Add", states, kernels.project(mixed, [given.linear(layer + "attn.Wo")])[0])
+        normed = kernels.norm(states, given.norm(layer + "mlp_norm"))
+        expanded, gate = kernels.project(normed, _parts(given.linear(layer + "mlp.Wi"), 2))
+        gated = op("Mul", kernels.gelu(expanded), gate)
+        states = op("Add", states, kernels.project(gated, [given.linear(layer + "mlp.Wo")])[0])
+        yield states
+
+
+class Blueprint(NamedTuple):
+    layers: Callable[[Any, Tokens, Portable, int], Iterator[Value]]  # yields each layer's states
+    portable_only: bool = False  # whether the int8 and fp16 kernels lack its operations
+
+
+_BLUEPRINTS: dict[type[Family], Blueprint] = {
+    Bert: Blueprint(_bert),
+    Roberta: Blueprint(_bert),
+    ModernBert: Blueprint(_modernbert, portable_only=True),
+}
+
+
+def blueprint(config: Any) -> Blueprint:
+    return _BLUEPRINTS[FAMILIES[config.model_type]]
+
+
+def write_encoder(
+    graph: Graph, module: Any, setting: Setting, make_kernels: KernelFactory, output: str
+) -> None:
+    op, config, spec = graph.op, module.config, setting.tokenizer.preprocessing
+    kernels = make_kernels(graph, config.hidden_size, config.num_attention_heads)
+    tokens = Tokens(graph, spec, kernels.reads_mask)
+    states = list(blueprint(config).layers(module, tokens, kernels, spec.max_tokens))
+    pooled = []
+    for layer, taps in groupby(setting.taps, lambda tap: tap.layer):
+        spans = op("Concat", *(graph.reshape(tokens.spans[tap.span], 0, 1, -1) for tap in taps), axis=1)
+        weights = op("Div", spans, op("Max", graph.sum(spans, 2), 1.0))
+        pooled.append(graph.reshape(op("MatMul", weights, kernels.leave(states[layer - 1])), 0, -1))
+    features = kernels.finish(op("Concat", *pooled, axis=1))
+    graph.output(output, features, np.float32, ["posts", len(setting.taps) * config.hidden_size])

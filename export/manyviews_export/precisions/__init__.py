@@ -1,0 +1,1 @@
+"""The operators of the int8 and fp16 graphs."""

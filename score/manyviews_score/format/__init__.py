@@ -1,0 +1,1 @@
+"""What training and production must do identically: records, tokens and aggregation."""

@@ -1,0 +1,174 @@
+"""The bundle format: manifest.json and reference.json. docs/bundle.md is its specification."""
+
+from typing import Annotated, Literal, NamedTuple, Self
+
+from pydantic import Field, model_validator
+
+from manyviews_score.format.records import Record
+from manyviews_score.options import Precision, Rule
+
+MANIFEST_FILE = "manifest.json"
+TOKENIZER_FILE = "tokenizer.json"
+REFERENCE_FILE = "reference.json"
+MAX_PERSPECTIVES = 2000
+MAX_CLASSES = 100
+
+Label = bool | int | float | str
+Positive = Annotated[float, Field(gt=0)]
+
+
+class Limits(NamedTuple):
+    mean_error: float
+    worst_error: float
+    equal_labels: float
+    batch_error: float
+
+
+LIMITS: dict[Precision, Limits] = {
+    "fp32": Limits(1e-4, 1e-4, 1.0, 1e-5),
+    "fp16": Limits(0.002, 0.02, 0.995, 0.005),
+    "int8": Limits(0.01, 0.06, 0.98, 0.005),
+}
+
+
+class Preprocessing(Record):
+    """A sequence is start_ids, text, end_ids, then context_start_ids, context, context_end_ids."""
+
+    max_chars: int = Field(gt=0, le=1_000_000)
+    max_tokens: int = Field(gt=0, le=8192)
+    context_tokens: int = Field(ge=0, description="0 when the model does not read context")
+    start_ids: list[int]
+    end_ids: list[int]
+    context_start_ids: list[int]
+    context_end_ids: list[int]
+    pad_id: int
+    split_words: bool = Field(description="Whether tokenising word by word gives the same ids")
+
+    @property
+    def reads_context(self) -> bool:
+        return self.context_tokens > 0
+
+
+class Perspective(Record):
+    trait: str
+    value: str
+    annotators: int | None = Field(description="Null when the data did not identify annotators")
+    label_counts: list[int] = Field(description="Training posts per label")
+
+    @property
+    def name(self) -> str:
+        return f"{self.trait}_{self.value}"
+
+    @property
+    def posts(self) -> int:
+        return sum(self.label_counts)
+
+
+class Decision(Record):
+    """Everything that turns the perspectives' probabilities into one label."""
+
+    points: list[list[Positive]] = Field(description="Each perspective's decision point, per label")
+    confidence_scales: list[Positive]
+    slope: float = Field(description="Platt calibrator of the summed confidences")
+    bias: list[float]
+    point: list[Positive] = Field(description="Decision point of the calibrated sum")
+    stacking_weights: list[float]
+    stacking_bias: list[float]
+
+    @property
+    def threshold(self) -> float | None:
+        return self.point[1] if len(self.point) == 2 else None
+
+
+class Quality(Record):
+    posts: int
+    macro_f1: float
+    auc: float | None
+    brier: float
+    calibration_error: float
+
+
+class Errors(Record):
+    """A graph against the model that it was made from."""
+
+    posts: int
+    mean_error: float
+    worst_error: float
+    equal_labels: float
+    batch_error: float
+
+
+class Variant(Record):
+    """One precision's graphs."""
+
+    graph: str = Field(description="Token ids to probabilities and labels")
+    encoders: list[str]
+    heads: str
+    calibrators: str
+    weights: list[str]
+    decision: Decision
+    errors: Errors | None = Field(description="Null when the exporting machine could not run the graph")
+
+
+class Provenance(Record):
+    manyviews_version: str
+    model: str
+    encoder: str
+    layers: int
+    flops_per_token: int = Field(gt=0)
+    seed: int
+    source: str
+    licence: str | None
+    example: bool = Field(description="Whether the data was the bundled example")
+    source_id: str = Field(description="Digest of the training data's location")
+
+
+class Description(Record):
+    """What a run and its bundle both say about the model."""
+
+    format_version: int
+    labels: list[Label] = Field(min_length=2, max_length=MAX_CLASSES, description="Of two, positive last")
+    perspectives: list[Perspective] = Field(min_length=1, max_length=MAX_PERSPECTIVES)
+    preprocessing: Preprocessing
+    default_rule: Rule = "sum-confidence"
+    quality: Quality = Field(description="The default rule on posts held out of fitting")
+    provenance: Provenance
+    files: dict[str, str] = Field(description="SHA-256 of every other file, by relative path")
+
+
+class Manifest(Description):
+    kind: Literal["manyviews-bundle"] = "manyviews-bundle"
+    id: str = Field(description="Digest of the rest of the manifest")
+    run_id: str
+    rules: list[Rule]
+    precisions: dict[Precision, Variant] = Field(min_length=1)
+    left_out: dict[Precision, str] = Field(description="Why a precision has no graph")
+
+    @model_validator(mode="after")
+    def _shapes_agree(self) -> Self:
+        for precision, variant in self.precisions.items():
+            decision = variant.decision
+            by_perspective = (decision.points, decision.confidence_scales, decision.stacking_weights)
+            by_label = (*decision.points, decision.bias, decision.point, decision.stacking_bias)
+            if {len(part) for part in by_perspective} != {len(self.perspectives)} or {
+                len(part) for part in by_label
+            } != {len(self.labels)}:
+                raise ValueError(f"the {precision} decision does not fit the perspectives and labels")
+        return self
+
+
+class Expected(Record):
+    probabilities: list[list[float]] = Field(description="Per perspective and label")
+    probability: list[float] = Field(description="Per label")
+    label: int = Field(description="Index into the manifest's labels, under the default rule")
+
+
+class ReferenceCase(Record):
+    text: str
+    context: str | None
+    input_ids: list[int]
+    expected: dict[Precision, Expected]
+
+
+class Reference(Record):
+    cases: list[ReferenceCase] = Field(min_length=1)

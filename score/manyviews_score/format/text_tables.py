@@ -1,0 +1,32 @@
+"""Plain tables and figures for terminals and logs. Cells are never read as markup."""
+
+from collections.abc import Iterable, Sequence
+
+from manyviews_score.format.manifest import Label, Perspective, Quality
+
+
+def _printable(cell: object) -> str:
+    return "".join(character if character.isprintable() else " " for character in str(cell))
+
+
+def text_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    cells = [list(map(_printable, row)) for row in [header, *rows]]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def perspective_table(perspectives: Sequence[Perspective], labels: Sequence[Label]) -> str:
+    rows = []
+    for perspective in perspectives:
+        posts = perspective.posts
+        shares = [f"{count / posts:.0%}" for count in perspective.label_counts]
+        rows.append([perspective.name, f"{posts:,}", perspective.annotators or "unknown", *shares])
+    return text_table(["perspective", "posts", "annotators", *map(str, labels)], rows)
+
+
+def describe_quality(quality: Quality) -> str:
+    auc = "undefined" if quality.auc is None else f"{quality.auc:.3f}"
+    return (
+        f"macro-F1 {quality.macro_f1:.3f}, AUC {auc}, Brier {quality.brier:.3f}, "
+        f"calibration error {quality.calibration_error:.3f} ({quality.posts:,} posts)"
+    )

@@ -1,0 +1,53 @@
+"""Finding columns in tables as people name them."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from manyviews_score.errors import ManyviewsError, listing
+from manyviews_score.names import name_key
+from manyviews_score.options import PostColumns
+
+
+def find_column(columns: Sequence[str], name: str) -> str | None:
+    if name in columns:
+        return name
+    matches = [column for column in columns if name_key(column) == name_key(name)]
+    if len(matches) > 1:
+        raise ManyviewsError(f"{name!r} could mean any of the columns {listing(matches)}. Name one exactly.")
+    return matches[0] if matches else None
+
+
+def require_column(columns: Sequence[str], name: str, advice: str) -> str:
+    found = find_column(columns, name)
+    if found is None:
+        raise ManyviewsError(f"There is no column {name!r}; the columns are {listing(columns)}. {advice}")
+    return found
+
+
+def post_columns(columns: Sequence[str], wanted: PostColumns, reads_context: bool) -> list[str]:
+    """The text column, then the context column if it is to be read."""
+    text = require_column(columns, wanted.text, "Name the posts' column with --text-column.")
+    if not reads_context or wanted.no_context:
+        return [text]
+    advice = (
+        "This model reads the message that each post answers: name its column with --context-column, "
+        "or pass --no-context (no_context=True in Python) to score without it."
+    )
+    return [text, require_column(columns, wanted.context, advice)]
+
+
+def as_text(column: pl.Series) -> pl.Series:
+    if column.dtype.is_nested() or column.dtype == pl.Object:
+        raise ManyviewsError(f"Column {column.name!r} holds {column.dtype}, not text.")
+    try:
+        return (column.fill_nan(None) if column.dtype.is_float() else column).cast(pl.String)
+    except pl.exceptions.PolarsError as error:
+        raise ManyviewsError(f"Column {column.name!r} cannot be read as UTF-8 text: {error}") from error
+
+
+def check_no_clash(kept: Sequence[str], added: Sequence[str]) -> None:
+    if clashes := [name for name in added if name in kept]:
+        raise ManyviewsError(
+            f"The input already has the column(s) {listing(clashes)}. Pass --prefix to rename the scores."
+        )

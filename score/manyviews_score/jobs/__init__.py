@@ -1,0 +1,1 @@
+"""Scoring files, resumably, here or on Ray."""

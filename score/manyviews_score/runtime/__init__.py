@@ -1,0 +1,1 @@
+"""Running a bundle on this machine's devices."""

@@ -1,0 +1,73 @@
+"""Choosing the fastest graph that reproduces the bundle's reference cases on this machine."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from manyviews_score.errors import ManyviewsError, log
+from manyviews_score.format.bundle import Bundle
+from manyviews_score.format.manifest import LIMITS
+from manyviews_score.format.tokens import PostTokenizer
+from manyviews_score.options import Precision, PrecisionChoice
+from manyviews_score.runtime.devices import CPU
+from manyviews_score.runtime.engine import Engine
+
+
+class ReferenceMismatchError(ManyviewsError):
+    """A graph is intact but gives other scores here."""
+
+
+def fastest_first(device: str) -> list[Precision]:
+    return ["int8", "fp32"] if device == CPU else ["fp16", "fp32"]
+
+
+def replay(bundle: Bundle, tokenizer: PostTokenizer, engine: Engine, precision: Precision) -> float:
+    """Score the reference cases, and return the worst error if it is within the precision's limits."""
+    cases = bundle.reference().cases
+    contexts = pl.Series([case.context for case in cases], dtype=pl.String)
+    sequences = tokenizer.encode(pl.Series([case.text for case in cases]), contexts)
+    if sequences.to_lists() != [case.input_ids for case in cases]:
+        raise ManyviewsError("The installed tokenizers does not reproduce the bundle's reference token ids.")
+    expected = np.array([case.expected[precision].probabilities for case in cases])
+    errors = np.abs(engine.probabilities(sequences) - expected)
+    limits = LIMITS[precision]
+    if not (errors.max() <= limits.worst_error and errors.mean() <= limits.mean_error):
+        raise ReferenceMismatchError(
+            f"{precision} misses the reference cases on this machine: worst error {errors.max():.2g} "
+            f"(limit {limits.worst_error}), mean {errors.mean():.2g} (limit {limits.mean_error})"
+        )
+    return float(errors.max())
+
+
+def candidates(bundle: Bundle, device: str, choice: PrecisionChoice) -> list[Precision]:
+    manifest = bundle.manifest
+    if choice == "auto":
+        return [precision for precision in fastest_first(device) if precision in manifest.precisions]
+    if choice not in manifest.precisions:
+        reason = manifest.left_out.get(choice, "it was not exported")
+        raise ManyviewsError(f"The bundle has no {choice} graph: {reason}.")
+    if choice not in fastest_first(device):
+        raise ManyviewsError(f"{choice} does not run on {device}. Use {' or '.join(fastest_first(device))}.")
+    return [choice]
+
+
+def start_engine(
+    bundle: Bundle,
+    tokenizer: PostTokenizer,
+    devices: Sequence[str],
+    choice: PrecisionChoice,
+    cores: int | None,
+) -> tuple[Precision, Engine]:
+    fitting = candidates(bundle, devices[0], choice)
+    for precision in fitting:
+        engine = Engine(bundle.graph(precision), devices, tokenizer.preprocessing.pad_id, cores)
+        try:
+            replay(bundle, tokenizer, engine, precision)
+        except ReferenceMismatchError as error:
+            if precision == fitting[-1]:
+                raise
+            log.warning("%s", error)
+        else:
+            return precision, engine
+    raise ManyviewsError(f"The bundle has no graph that runs on {devices[0]}.")

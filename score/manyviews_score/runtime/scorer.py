@@ -1,0 +1,207 @@
+"""Posts in, score columns out."""
+
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from manyviews_score.arrays import Array
+from manyviews_score.errors import ManyviewsError, log
+from manyviews_score.format.aggregation import Verdicts, narrow, with_threshold
+from manyviews_score.format.bundle import Bundle
+from manyviews_score.format.naming import choose_perspectives, score_columns
+from manyviews_score.io.columns import as_text, check_no_clash, post_columns
+from manyviews_score.options import DEFAULT_BUNDLE, PostColumns, ScorerOptions
+from manyviews_score.runtime.devices import CPU, resolve_devices
+from manyviews_score.runtime.precisions import start_engine
+from manyviews_score.runtime.repeats import Repeats
+from manyviews_score.runtime.windows import window_plan
+from manyviews_score.threads import ordered_map
+
+DECIDER, NULL_CONTEXT = "decider", "null_context"  # for summaries; users never see these columns
+_STATUSES = pl.Series("status", ["ok", "truncated", "empty"])
+_EMPTY = 2
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def _series(name: str, values: Iterable[str | None]) -> pl.Series:
+    if isinstance(values, pl.Series):
+        return values.alias(name)
+    texts: list[str | None] = []
+    for value in [values] if isinstance(values, str) else values:
+        if value is None or value != value:  # pandas marks missing text with NaN
+            texts.append(None)
+        elif isinstance(value, str):
+            texts.append(_LONE_SURROGATE.sub("\ufffd", value))
+        else:
+            raise ManyviewsError(f"Each {name} must be a string or None, not {type(value).__name__}.")
+    return pl.Series(name, texts, dtype=pl.String)
+
+
+class Scorer:
+    """Loads a bundle once and scores any number of posts. Safe to call from several threads.
+
+    Args:
+        bundle: The bundle's folder, or what `export` returned.
+        cores: How many CPU cores to use. By default, all that the process may.
+        device: "auto" (the default), "cpu", "cuda" for every GPU, or a list like "cuda:0,cuda:1".
+        precision: "fp32", "fp16", "int8", or "auto" (the default) for the fastest that passes here.
+        aggregation: "sum-confidence", "max-confidence", "majority" or "stacking", in place of the bundle's.
+        perspectives: Use only the perspectives with these names, values or traits.
+        threshold: The cut on `probability`, in place of the bundle's.
+        deduplicate: Whether a repeated post is scored once. True by default.
+
+    Raises:
+        ManyviewsError: The bundle is missing or damaged, an option does not fit it, or the device cannot run.
+    """
+
+    def __init__(
+        self, bundle: Bundle | str | Path = DEFAULT_BUNDLE, *, cores: int | None = None, **options: Any
+    ) -> None:
+        wanted = ScorerOptions(**options)
+        self.bundle = bundle if isinstance(bundle, Bundle) else Bundle(bundle)
+        self.manifest = manifest = self.bundle.manifest
+        self.rule = wanted.aggregation or manifest.default_rule
+        self.chosen = choose_perspectives(manifest, wanted.perspectives)
+        self.perspectives = [manifest.perspectives[index].name for index in self.chosen]
+        if self.rule == "stacking" and len(self.chosen) < len(manifest.perspectives):
+            raise ManyviewsError("Stacking weighs all perspectives together, so it cannot use a subset.")
+        has_cut = len(manifest.labels) == 2 and self.rule == "sum-confidence"
+        if wanted.threshold is not None and not (0 < wanted.threshold < 1 and has_cut):
+            raise ManyviewsError("A threshold lies in (0, 1), and needs two classes and sum-confidence.")
+
+        self.devices, self.tokenizer = resolve_devices(wanted.device), self.bundle.tokenizer()
+        self.precision, self.engine = start_engine(
+            self.bundle, self.tokenizer, self.devices, wanted.precision, cores
+        )
+        self.decision = narrow(manifest.precisions[self.precision].decision, self.chosen)
+        if wanted.threshold is not None:
+            self.decision = with_threshold(self.decision, wanted.threshold)
+        self.columns = score_columns(manifest.labels, self.perspectives)
+        self._labels = pl.Series("prediction", manifest.labels)
+        self._deduplicate = wanted.deduplicate
+        shape = len(self.chosen), len(manifest.labels)
+        self._result = np.dtype([("probabilities", np.float32, shape), ("status", np.int32)])
+        self._may_spread = self.devices == [CPU]
+        if manifest.provenance.example:
+            log.warning("This bundle was trained on the bundled synthetic example. For real use, train one.")
+
+    def __repr__(self) -> str:
+        return f"Scorer({str(self.bundle.folder)!r}, {self.precision} on {','.join(self.devices)})"
+
+    @property
+    def threshold(self) -> float | None:
+        """The cut on `probability`, where the rule has one."""
+        return self.decision.threshold if self.rule == "sum-confidence" else None
+
+    def score(
+        self,
+        posts: pl.DataFrame | Iterable[str | None],
+        context: Iterable[str | None] | None = None,
+        *,
+        text_column: str = "text",
+        context_column: str = "context",
+        no_context: bool = False,
+        prefix: str = "",
+    ) -> pl.DataFrame:
+        """Score posts.
+
+        Args:
+            posts: Texts, or a Polars or pandas frame with a column of them.
+            context: The message that each post answers, unless the frame holds it.
+            text_column: The frame's column of posts.
+            context_column: The frame's column of contexts.
+            no_context: Score without context, although the model reads it.
+            prefix: Put before the name of each score column.
+
+        Returns:
+            A row per post, in order: its own columns, then those named in `self.columns`.
+
+        Raises:
+            ManyviewsError: A column is missing, is not text, or has the name of a score column.
+        """
+        if hasattr(posts, "columns") or isinstance(posts, dict):
+            frame = posts.collect() if isinstance(posts, pl.LazyFrame) else pl.DataFrame(posts)
+        else:
+            frame = _series(text_column, posts).to_frame()
+        if context is not None:
+            contexts = _series(context_column, context)
+            if len(contexts) != len(frame):
+                raise ManyviewsError(f"There are {len(frame)} posts but {len(contexts)} contexts.")
+            if context_column in frame.columns:
+                raise ManyviewsError("The context is given twice: as an argument and as a column.")
+            frame = frame.hstack([contexts])
+        wanted = PostColumns(text_column, context_column, no_context)
+        names = post_columns(frame.columns, wanted, self.manifest.preprocessing.reads_context)
+        given = pl.DataFrame([frame[name] for name in names])
+        check_no_clash(frame.columns, [prefix + name for name in self.columns])
+        if len(given) == 1:
+            self._spread_lone_posts()
+            scores = self.score_window(given)
+        else:
+            plan = window_plan(self.manifest, self.devices)
+            score = partial(self.score_window, repeats=self.repeats(len(given)))
+            if len(given) <= plan.rows:
+                scores = score(given)
+            else:
+                scores = pl.concat(ordered_map(score, given.iter_slices(plan.rows), plan.in_flight))
+        return frame.hstack([c.alias(prefix + c.name) for c in scores.get_columns()[: len(self.columns)]])
+
+    def _spread_lone_posts(self) -> None:
+        """Not at the start, because it loads the weights again and most callers send many posts."""
+        if self._may_spread:
+            self._may_spread = False
+            # A newer bundle may have replaced ours by now. The checksums tell, and we go on as we are.
+            with suppress(ManyviewsError, OSError):
+                self.engine.spread_lone_batches(self.bundle.graph(self.precision))
+
+    def repeats(self, most_posts: int | None = None) -> Repeats | None:
+        """What the windows of one job share, so that each post is scored once."""
+        return Repeats(self._result, most_posts) if self._deduplicate else None
+
+    def score_window(
+        self,
+        posts: pl.DataFrame,
+        repeats: Repeats | None = None,
+        progress: Callable[[int], None] = lambda rows: None,
+    ) -> pl.DataFrame:
+        """Score columns for a frame of texts and, as its second column if any, contexts."""
+        given = pl.DataFrame(dict(zip(("text", "context"), map(as_text, posts.get_columns()), strict=False)))
+        null_context = (
+            given["context"].is_null().to_numpy() if given.width > 1 else np.zeros(len(posts), bool)
+        )
+        inferred = 0
+
+        def infer(new: pl.DataFrame) -> Array:
+            nonlocal inferred
+            sequences = self.tokenizer.encode(*new.get_columns())
+            results, scored = np.empty(len(new), self._result), sequences.lengths > 0
+            results["probabilities"] = self.engine.probabilities(sequences, progress)[:, self.chosen]
+            results["status"], inferred = np.where(scored, sequences.truncated, _EMPTY), int(scored.sum())
+            if not np.isfinite(results["probabilities"][scored]).all():
+                raise ManyviewsError(
+                    f"The {self.precision} graph overflowed on this input. Use --precision fp32."
+                )
+            return results
+
+        results = repeats.results(given, infer) if repeats else infer(given)
+        progress(len(posts) - inferred)
+        return self._frame(np.ascontiguousarray(results["probabilities"]), results["status"], null_context)
+
+    def _frame(self, probabilities: Array, status: Array, null_context: Array) -> pl.DataFrame:
+        verdicts = Verdicts(probabilities, self.decision)
+        shown = np.concatenate([verdicts.probability[:, None], probabilities], axis=1)
+        shown = shown[..., 1] if shown.shape[-1] == 2 else shown.reshape(len(shown), len(self.columns) - 3)
+        prediction, decider = self._labels[verdicts.labels(self.rule)], pl.Series(DECIDER, verdicts.decider)
+        figures = np.column_stack([shown, verdicts.disagreement])
+        numbers = pl.from_numpy(figures, self.columns[1:-1], orient="row")
+        if len(empty := np.flatnonzero(status == _EMPTY)):
+            prediction, decider = prediction.scatter(empty, None), decider.scatter(empty, None)
+            numbers = numbers.fill_nan(None)
+        extra = [_STATUSES[status], decider, pl.Series(NULL_CONTEXT, null_context)]
+        return numbers.hstack(extra).insert_column(0, prediction)

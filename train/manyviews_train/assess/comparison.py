@@ -1,0 +1,121 @@
+"""`manyviews compare`: models x groupings x seeds, each fitted once and kept, so that it can continue."""
+
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from manyviews_score.errors import ManyviewsError, log
+from manyviews_score.folders import whole_file
+from manyviews_score.format.aggregation import RULES, Verdicts
+from manyviews_score.format.records import write_record
+from manyviews_score.options import check_choice
+from manyviews_train.assess.significance import Arm, Comparison, Outcomes, summarise
+from manyviews_train.assess.trials import TimedEmbedder, Trial, Trials
+from manyviews_train.config import DecisionConfig, given_settings, make_config
+from manyviews_train.data.annotations import Annotations, read_annotations
+from manyviews_train.data.perspectives import NO_LABEL, Dataset, majority, make_dataset
+from manyviews_train.data.splits import among
+from manyviews_train.encoding.encoders import Encoder
+from manyviews_train.fit.decisions import fit_decision
+from manyviews_train.fit.metrics import decision_shares
+from manyviews_train.options import DEFAULT_COMPARISON, Calibration
+
+CLASSICAL_MODELS = ("logistic", "svm", "forest", "xgboost")
+_WITHOUT_GROUPS: dict[str, Any] = {"by": [], "bins": {}, "traits": None, "annotator_column": None}
+
+
+def parse_seeds(text: str) -> list[int]:
+    ranges = [re.fullmatch(r"\s*(\d{1,9})(?:-(\d{1,9}))?\s*", part) for part in text.split(",")]
+    spans = [range(int(found[1]), int(found[2] or found[1]) + 1) for found in ranges if found]
+    if len(spans) < len(ranges) or not 0 < sum(map(len, spans)) <= 1000:
+        raise ManyviewsError("--seeds takes up to 1,000 seeds, as a range like 10-20 or a list like 1,2,3.")
+    return list(dict.fromkeys(seed for span in spans for seed in span))
+
+
+def shuffle_groups(annotations: Annotations, seed: int) -> Annotations:
+    """Random groups of the same sizes: annotators swap traits, or else a post's labels swap groups."""
+    random, judgements = np.random.default_rng(seed), annotations.judgements
+    if judgements["annotator"].null_count() or annotations.personal:
+        post = judgements["post"].to_numpy()
+        donors = np.empty(len(post), np.int64)
+        donors[np.argsort(post, kind="stable")] = np.lexsort((random.random(len(post)), post))
+    else:
+        annotators = judgements["annotator"].to_numpy()
+        _, first_row, who = np.unique(annotators, return_index=True, return_inverse=True)
+        donors = random.permutation(first_row)[who]
+    swapped = judgements.with_columns(pl.col("validation").gather(donors))
+    return replace(annotations, traits=annotations.traits[donors], judgements=swapped)
+
+
+def _record(
+    outcomes: Outcomes, arm: Arm, dataset: Dataset, trial: Trial, ways: Sequence[DecisionConfig]
+) -> None:
+    """Add one fit's labels under each calibration and rule."""
+    started = time.perf_counter()
+    for way in ways:
+        calibrators, decision = fit_decision(trial.held, way)
+        verdicts = Verdicts(calibrators.apply(trial.test_scores), decision)
+        for rule in RULES if len(dataset.perspectives) > 1 else [arm.rule]:
+            variation = arm._replace(calibration=way.calibration, rule=rule)
+            outcomes.labels[variation].append(verdicts.labels(rule))
+        if arm.groups == "real":
+            shares = zip((p.name for p in dataset.perspectives), decision_shares(verdicts), strict=True)
+            outcomes.shares[f"{arm.model}/{way.calibration}"].append(dict(shares))
+    calibrating = (time.perf_counter() - started) / len(ways)
+    outcomes.seconds[arm.model, arm.groups].append(trial.seconds | {"calibrating": calibrating})
+
+
+def compare(
+    test: str | Path,
+    *,
+    models: Sequence[str] | None = None,
+    calibrations: Sequence[str] | None = None,
+    seeds: Sequence[int] = range(10, 21),
+    reference: str | None = None,
+    control_data: str | Path | None = None,
+    controls: bool = True,
+    config: str | Path | None = None,
+    out: str | Path = DEFAULT_COMPARISON,
+    **settings: Any,
+) -> Comparison:
+    out, given = Path(out), given_settings(config, settings)
+    configs = {model: make_config(given | {"model": model}) for model in models or CLASSICAL_MODELS}
+    base = next(iter(configs.values()))
+    if base.teacher:
+        raise ManyviewsError("compare does not distil: remove `teacher` from the config.")
+    calibrations = list(dict.fromkeys(calibrations or ["none", base.calibration]))
+    for calibration in calibrations:
+        check_choice("calibration", calibration, Calibration)
+    anchor = Arm.parse(reference, list(configs), calibrations)
+    annotations = read_annotations(base)
+    plain = base.model_copy(update=_WITHOUT_GROUPS)
+    testing = plain.model_copy(update={"data": str(test), "split_column": None})
+    tested = read_annotations(testing, annotations.labels)
+    truth = majority(tested.label_counts())
+    posts, truth = tested.posts.filter(truth != NO_LABEL), truth[truth != NO_LABEL]
+    control = replace(annotations, traits=pl.DataFrame())
+    if control_data is not None:
+        control = read_annotations(plain.model_copy(update={"data": str(control_data)}), annotations.labels)
+    embedder = TimedEmbedder(Encoder(base.encoder), base.device, base.cache or out / "features")
+    trials, outcomes = Trials(embedder, posts, out / "fits"), Outcomes()
+    ways = [base.model_copy(update={"calibration": calibration}) for calibration in calibrations]
+
+    groupings = ["real", "none", "shuffled"] if controls and base.by else ["real"]
+    for model, grouping, seed in product(configs, groupings, seeds):
+        log.info("%s, groups: %s, seed %d", model, grouping, seed)
+        source = control if grouping == "none" else annotations
+        dataset = make_dataset(shuffle_groups(source, seed) if grouping == "shuffled" else source)
+        trial = trials.get(dataset, configs[model].model_copy(update={"seed": seed}))
+        _record(outcomes, anchor._replace(model=model, groups=grouping), dataset, trial, ways)
+
+    result = summarise(outcomes, truth, anchor, int(among(posts["text"], annotations.posts["text"]).sum()))
+    with whole_file(out / "results.json") as temporary:
+        write_record(result, temporary)
+    return result

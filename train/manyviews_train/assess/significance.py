@@ -1,0 +1,135 @@
+"""Intervals and tests for a comparison, over seeds and over test posts."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from manyviews_score.arrays import Array
+from manyviews_score.errors import ManyviewsError
+from manyviews_score.format.aggregation import RULES
+from manyviews_score.format.records import Record
+from manyviews_score.options import Rule
+from manyviews_train.fit.metrics import bootstrap_f1, interval, macro_f1
+
+ALPHA = 0.05
+
+
+class Arm(NamedTuple):
+    model: str
+    groups: str  # real, none or shuffled
+    calibration: str
+    rule: Rule
+
+    @classmethod
+    def parse(cls, text: str | None, models: Sequence[str], calibrations: Sequence[str]) -> "Arm":
+        given = text.split("/") if text else []
+        usual = [models[0], calibrations[-1], "sum-confidence"]
+        model, calibration, name, *extra = given + usual[len(given) :]
+        rule = next((rule for rule in RULES if rule == name), None)
+        if model not in models or calibration not in calibrations or rule is None or extra:
+            raise ManyviewsError(f"The reference {text!r} is not among the compared MODEL/CALIBRATION/RULE.")
+        return cls(model, "real", calibration, rule)
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """Each list has one entry per seed."""
+
+    labels: dict[Arm, list[Array]] = field(default_factory=lambda: defaultdict(list))
+    shares: dict[str, list[dict[str, float]]] = field(default_factory=lambda: defaultdict(list))
+    seconds: dict[tuple[str, str], list[dict[str, float]]] = field(default_factory=lambda: defaultdict(list))
+
+
+class Row(Record):
+    model: str
+    groups: str
+    calibration: str
+    rule: Rule
+    macro_f1: float
+    by_seed: list[float]
+    seed_interval: tuple[float, float] | None
+    post_interval: tuple[float, float]
+    gain: float
+    gain_interval: tuple[float, float] | None
+    p_value: float | None
+
+
+class Timing(Record):
+    model: str
+    groups: str
+    stages: dict[str, float]
+
+
+class Comparison(Record):
+    rows: list[Row]
+    seconds: list[Timing]
+    decision_share: dict[str, dict[str, float]]
+    notes: list[str]
+
+
+def _means(per_seed: Sequence[dict[str, float]]) -> dict[str, float]:
+    return {key: float(np.mean([each[key] for each in per_seed])) for key in per_seed[0]}
+
+
+def _seed_interval(scores: Array) -> tuple[float, float] | None:
+    if len(scores) < 2:
+        return None
+    half = stats.t.ppf(1 - ALPHA / 2, len(scores) - 1) * stats.sem(scores)
+    return float(scores.mean() - half), float(scores.mean() + half)
+
+
+def _signal_note(real: Arm, resampled: dict[Arm, Array]) -> str:
+    low, high = interval(resampled[real] - resampled[real._replace(groups="shuffled")])
+    finding = "beat" if low > 0 else "lose to" if high < 0 else "cannot be told from"
+    return (
+        f"{real.model}: on the majority label, the real groups {finding} shuffled ones "
+        f"({100 * low:+.1f} to {100 * high:+.1f} points)."
+    )
+
+
+def summarise(outcomes: Outcomes, truth: Array, reference: Arm, seen_in_training: int) -> Comparison:
+    by_seed = {arm: np.array([macro_f1(truth, r) for r in runs]) for arm, runs in outcomes.labels.items()}
+    resampled = {arm: bootstrap_f1(truth, np.stack(runs)) for arm, runs in outcomes.labels.items()}
+    # The family of tests: the other models under the reference's groups, calibration and rule, or the
+    # reference's model with one of those changed. Testing every pair would leave no power for any.
+    family = [arm for arm in by_seed if sum(map(str.__ne__, arm, reference)) == 1]
+    rows = []
+    for arm, scores in by_seed.items():
+        gains, p_value = scores - by_seed[reference], None
+        if arm in family:
+            p_value = min(1.0, len(family) * float(stats.wilcoxon(gains).pvalue)) if gains.any() else 1.0
+        row = Row(
+            **arm._asdict(),
+            macro_f1=float(scores.mean()),
+            by_seed=scores.tolist(),
+            seed_interval=_seed_interval(scores),
+            post_interval=interval(resampled[arm]),
+            gain=float(gains.mean()),
+            gain_interval=None if arm == reference else interval(resampled[arm] - resampled[reference]),
+            p_value=p_value,
+        )
+        rows.append(row)
+    seeds = len(by_seed[reference])
+    notes = [
+        f"Gains are against {reference.model}/{reference.calibration}/{reference.rule}, "
+        f"with 95% intervals from a paired bootstrap over the {len(truth):,} test posts. "
+        f"p is a Wilcoxon test over {seeds} seed(s), "
+        f"Bonferroni-corrected for the {len(family)} rows that differ from the reference in one respect."
+    ]
+    if len(family) * 2.0 ** (1 - seeds) > ALPHA:
+        needed = int(np.ceil(1 - np.log2(ALPHA / len(family))))
+        notes.append(f"With {seeds} seed(s) the test cannot reject anything at {ALPHA}; it needs {needed}.")
+    real = (arm for arm in by_seed if arm[1:] == reference[1:])
+    notes += [_signal_note(arm, resampled) for arm in real if arm._replace(groups="shuffled") in by_seed]
+    if seen_in_training:
+        notes.append(f"{seen_in_training:,} test posts have their text in the training data.")
+    return Comparison(
+        rows=rows,
+        seconds=[Timing(model=m, groups=g, stages=_means(each)) for (m, g), each in outcomes.seconds.items()],
+        decision_share={name: _means(each) for name, each in outcomes.shares.items()},
+        notes=notes,
+    )

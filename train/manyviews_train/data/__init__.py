@@ -1,0 +1,1 @@
+"""From a table of annotations to posts, perspectives and splits."""

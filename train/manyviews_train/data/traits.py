@@ -1,0 +1,101 @@
+"""Annotators' traits: joined from a second table, cleaned, binned and crossed."""
+
+import re
+from collections.abc import Mapping
+from itertools import chain
+
+import polars as pl
+
+from manyviews_score.errors import ManyviewsError, listing, log
+from manyviews_score.io.columns import as_text, find_column, require_column
+from manyviews_score.io.tables import read_whole
+from manyviews_score.names import name_key
+from manyviews_train.config import DataConfig
+from manyviews_train.data.labels import spellings
+
+_NAMES_A_PERSON = re.compile(r"(annotator|worker|user|rater|coder|participant|labell?er|judge) ?(id|name)?")
+
+
+def identifies_people(
+    columns: list[str], values: pl.Series, annotator_column: str | None, annotators: pl.Series
+) -> bool:
+    """Whether a trait's values name individuals, going by its columns' names or by who has each value."""
+    if any(
+        _NAMES_A_PERSON.fullmatch(key) or key == name_key(annotator_column or "")
+        for key in map(name_key, columns)
+    ):
+        return True
+    pairs = pl.DataFrame({"value": values, "annotator": annotators}).drop_nulls().unique()
+    return len(pairs) > 2 and bool(pairs["value"].is_unique().all())
+
+
+def _key(value: str) -> str:
+    return re.sub(r"^(-?\d+)\.0$", r"\1", name_key(value))  # whole numbers become floats beside a gap
+
+
+def unify(column: pl.Series, missing: list[str]) -> pl.Series:
+    """One spelling per value, and null for placeholders."""
+    texts = as_text(column)
+    spelled, absent = spellings(texts, _key), set(map(_key, missing))
+    distinct = texts.drop_nulls().unique().sort().to_list()
+    if dropped := [value for value in distinct if value.strip() and _key(value) in absent]:
+        log.info("%s: treating %s as missing", column.name, listing(dropped))
+    present = [value for value in distinct if _key(value) not in absent]
+    values = {value: spelled[_key(value)].removesuffix(".0") for value in present}
+    return texts.replace_strict(values, default=None, return_dtype=pl.String)
+
+
+def join_traits(table: pl.DataFrame, annotator: str | None, config: DataConfig) -> pl.DataFrame:
+    assert config.traits is not None
+    if annotator is None:
+        raise ManyviewsError("--traits joins on the annotator: name that column with --annotator-column.")
+    traits = read_whole(config.traits, config.form, annotator)
+    key = require_column(traits.columns, annotator, f"{config.traits} needs it to join on.")
+    traits = traits.drop(name for name in traits.columns if name != key and find_column(table.columns, name))
+
+    def keys(column: pl.Series) -> pl.Series:
+        texts = as_text(column)
+        return texts.replace({value: _key(value) for value in texts.drop_nulls().unique()})
+
+    traits = traits.with_columns(keys(traits[key])).drop_nulls(key).unique(maintain_order=True)
+    if len(repeated := traits[key].filter(traits[key].is_duplicated())):
+        raise ManyviewsError(
+            f"{config.traits} gives different traits for {listing(repeated.unique().sort(), 5)}."
+        )
+    wanted = keys(table[annotator]).rename(key).to_frame()
+    if len(absent := wanted.drop_nulls().unique().join(traits, on=key, how="anti")):
+        log.warning("%d annotator(s) are not in %s and have no traits", len(absent), config.traits)
+    return table.hstack(wanted.join(traits, on=key, how="left", maintain_order="left").drop(key))
+
+
+def _binned(values: pl.Series, starts: Mapping[str, float]) -> pl.Series:
+    numbers = values.cast(pl.Float64, strict=False).fill_nan(None)
+    if len(words := values.filter(numbers.is_null()).drop_nulls().unique().sort()):
+        log.warning("%s: %s are not numbers and fall in no bin", values.name, listing(words, 5))
+    binned = pl.lit(None, pl.String)
+    for name, start in sorted(starts.items(), key=lambda item: item[1]):
+        binned = pl.when(pl.lit(numbers) >= start).then(pl.lit(name)).otherwise(binned)
+    return pl.select(binned).to_series()
+
+
+def trait_parts(columns: list[str], trait: str) -> list[str]:
+    """The columns behind a trait: one, or several joined by + for their intersection."""
+    return [trait] if find_column(columns, trait) else [part.strip() for part in trait.split("+")]
+
+
+def find_traits(columns: list[str], config: DataConfig, may_be_absent: bool) -> dict[str, list[str]]:
+    parts = {trait: trait_parts(columns, trait) for trait in config.by}
+    if may_be_absent:
+        return {trait: names for trait, names in parts.items() if all(find_column(columns, n) for n in names)}
+    if unused := set(map(name_key, config.bins)) - set(map(name_key, chain(*parts.values()))):
+        raise ManyviewsError(f"There are bins for {listing(sorted(unused))}, which --by does not name.")
+    return parts
+
+
+def trait_values(table: pl.DataFrame, trait: str, config: DataConfig) -> pl.Series:
+    bins = {name_key(column): starts for column, starts in config.bins.items()}
+    parts = []
+    for part in trait_parts(table.columns, trait):
+        values = unify(table[require_column(table.columns, part, "Check --by.")], config.missing_traits)
+        parts.append(_binned(values, bins[name_key(part)]) if bins.get(name_key(part)) else values)
+    return pl.select(pl.concat_str(map(pl.lit, parts), separator="+").alias(trait)).to_series()

@@ -1,0 +1,150 @@
+"""Pretrained encoders in torch, cut to the layers that are used, and pooling of their states."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from manyviews_score.arrays import Array
+from manyviews_score.errors import ManyviewsError
+from manyviews_score.format.manifest import Preprocessing
+from manyviews_score.format.tokens import PostTokenizer, Sequences
+from manyviews_score.runtime.batches import plan_batches
+from manyviews_score.threads import usable_cores
+from manyviews_train.encoding.families import FAMILIES, family_of
+from manyviews_train.encoding.setting import Tap
+from manyviews_train.encoding.tokenizing import make_tokenizer
+from manyviews_train.progress import track
+
+_CPU_TOKEN_BUDGET, _GPU_TOKEN_BUDGET = 768, 16_384
+
+
+def torch_device(choice: str) -> torch.device:
+    if choice == "cuda" and not torch.cuda.is_available():
+        raise ManyviewsError("torch cannot use a GPU here. Install its CUDA build, or pass --device cpu.")
+    return torch.device("cuda" if choice != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+class Encoder:
+    """A hub name or folder. Weights are read only when they are needed."""
+
+    def __init__(self, source: str | Path) -> None:
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        self.source = str(source)
+        self.config = config = self._fetch(transformers.AutoConfig)
+        if config.model_type not in FAMILIES:
+            supported = ", ".join(FAMILIES)
+            raise ManyviewsError(
+                f"{source} is a {config.model_type} model; the supported types are {supported}."
+            )
+        self.family = family_of(config)
+        if problem := self.family.why_unexportable():
+            raise ManyviewsError(f"The encoder {source} cannot be exported: it {problem}.")
+
+    def _fetch(self, loader: Any, **options: Any) -> Any:
+        try:
+            return loader.from_pretrained(self.source, trust_remote_code=False, **options)
+        except (OSError, ValueError) as error:
+            raise ManyviewsError(
+                f"Cannot load the encoder {self.source}: {str(error).splitlines()[0]}"
+            ) from error
+
+    @property
+    def name(self) -> str:
+        """Without the folders above it, since it goes into bundles."""
+        return Path(self.source).resolve().name if Path(self.source).is_dir() else self.source
+
+    @cached_property
+    def identity(self) -> object:
+        """Changes when the weights do."""
+        if not Path(self.source).is_dir():
+            return self.source, getattr(self.config, "_commit_hash", None)
+        files = sorted(path for path in Path(self.source).resolve().iterdir() if path.is_file())
+        return [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
+
+    def depth(self, wanted: int | float) -> int:
+        total = self.config.num_hidden_layers
+        if isinstance(wanted, int) and wanted > total:
+            raise ManyviewsError(f"The encoder has {total} layers, so it has no layer {wanted}.")
+        return wanted if isinstance(wanted, int) else max(1, round(wanted * total))
+
+    def flops_per_token(self, layers: int) -> int:
+        width = self.config.hidden_size
+        return 2 * layers * width * (4 * width + 2 * self.config.intermediate_size)
+
+    @cached_property
+    def _own_tokenizer(self) -> Any:
+        tokenizer = self._fetch(transformers.AutoTokenizer)
+        if not hasattr(tokenizer, "backend_tokenizer") or len(tokenizer) <= len(tokenizer.all_special_ids):
+            raise ManyviewsError(
+                f"The encoder {self.source} has no tokenizer.json or vocabulary to make one from."
+            )
+        tokenizer.backend_tokenizer.no_padding()
+        tokenizer.backend_tokenizer.no_truncation()
+        return tokenizer.backend_tokenizer
+
+    def tokenizer(self, max_tokens: int, context_tokens: int) -> PostTokenizer:
+        own, pad_id = self._own_tokenizer, self.config.pad_token_id or 0
+        longest = min(max_tokens, self.config.max_position_embeddings - self.family.first_position)
+        return make_tokenizer(own, self.family.markers(own), pad_id, longest, context_tokens)
+
+    def load(self, layers: int) -> Any:
+        options = {"num_hidden_layers": layers, "dtype": torch.float32, "attn_implementation": "sdpa"}
+        options |= self.family.loading_options(layers)
+        module, report = self._fetch(transformers.AutoModel, output_loading_info=True, **options)
+        if missing := sorted(key for key in report["missing_keys"] if "final_norm" not in key):
+            raise ManyviewsError(f"The encoder {self.source} lacks weights such as {missing[0]}.")
+        self.family.adapt(module)
+        return module.eval()
+
+
+def pool(
+    module: Any, ids: torch.Tensor, mask: torch.Tensor, taps: Sequence[Tap], spec: Preprocessing
+) -> torch.Tensor:
+    """Features shaped (posts, taps, width)."""
+    separator = ids == spec.end_ids[0]
+    second = (separator.cumsum(1) - separator.long()) > 0
+    first = (mask.cumsum(1) == 1) & mask.bool()
+    words = mask.bool() & ~separator & ~first
+    reply, context = words & ~second, words & second
+    # Without a context the reply stands in, since zeros would be far from anything that the heads saw.
+    context = torch.where(context.any(1, keepdim=True), context, reply)
+    spans = {"reply": reply, "context": context, "all": mask.bool(), "first": first}
+    segments = {"token_type_ids": second.long()} if family_of(module.config).has_segments else {}
+    states = module(input_ids=ids, attention_mask=mask, output_hidden_states=True, **segments).hidden_states
+    weights = {span: (on / on.sum(1, keepdim=True).clamp(min=1))[:, None] for span, on in spans.items()}
+    with torch.autocast(ids.device.type, enabled=False):
+        return torch.cat([weights[tap.span] @ states[tap.layer].float() for tap in taps], dim=1)
+
+
+def embed(
+    module: Any, sequences: Sequences, taps: Sequence[Tap], spec: Preprocessing, device: torch.device
+) -> Array:
+    """pool() over any number of posts."""
+    features = np.zeros((len(sequences), len(taps), module.config.hidden_size), np.float32)
+    module.to(device)
+
+    def fill(batch: tuple[Array, int]) -> None:
+        ids, mask = (torch.from_numpy(part).to(device) for part in sequences.padded(*batch, spec.pad_id))
+        with torch.inference_mode():
+            features[batch[0]] = pool(module, ids, mask, taps, spec).cpu().numpy()
+
+    on_cpu = device.type == "cpu"
+    budget, length_step = (_CPU_TOKEN_BUDGET, 1) if on_cpu else (_GPU_TOKEN_BUDGET, 8)
+    batches = list(plan_batches(sequences.lengths, budget, length_step))
+    # A batch per core beats all cores on one batch, and gives the same bits on any number of cores.
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        list(map(fill, batches[:1]))  # transformers installs its hooks on the first call
+        with ThreadPoolExecutor(usable_cores() if on_cpu else 1) as workers:
+            list(track(workers.map(fill, batches[1:]), "Embedding", len(batches) - 1))
+    finally:
+        torch.set_num_threads(threads)
+    return features

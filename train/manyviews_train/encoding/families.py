@@ -1,0 +1,77 @@
+"""Encoder families: all that differs between architectures before export."""
+
+from typing import Any
+
+import torch
+from tokenizers import Tokenizer
+
+from manyviews_score.errors import ManyviewsError
+from manyviews_train.encoding.tokenizing import Markers
+
+
+class Family:
+    """A transformer whose posts start with one special token and end with another."""
+
+    first_position = 0
+    has_segments = False
+
+    def __init__(self, config: Any) -> None:
+        self.config = config
+
+    def why_unexportable(self) -> str | None:
+        activation = getattr(self.config, "hidden_activation", None) or self.config.hidden_act
+        if activation != "gelu" or getattr(self.config, "is_decoder", False):
+            return "is not a plain GELU encoder"
+        if getattr(self.config, "position_embedding_type", "absolute") != "absolute":
+            return "uses relative positions"
+        return None
+
+    def markers(self, tokenizer: Tokenizer) -> Markers:
+        alone, pair = tokenizer.encode("a"), tokenizer.encode("a", "a")
+        text = [at for at, sequence in enumerate(pair.sequence_ids) if sequence == 0]
+        context = [at for at, sequence in enumerate(pair.sequence_ids) if sequence == 1]
+        start, end = pair.ids[: text[0]], pair.ids[text[-1] + 1 : len(alone.ids)]
+        context_start, context_end = pair.ids[len(alone.ids) : context[0]], pair.ids[context[-1] + 1 :]
+        if len(start) != 1 or len(end) != 1 or set(context_start + context_end) != set(end):
+            raise ManyviewsError("The encoder's tokenizer does not mark pairs as BERT or RoBERTa does.")
+        return Markers(start, end, context_start, context_end)
+
+    def loading_options(self, layers: int) -> dict[str, Any]:
+        """What transformers needs, beside the count, to load only the first layers."""
+        return {"add_pooling_layer": False}
+
+    def adapt(self, module: Any) -> None:
+        """Called on each module that has been loaded."""
+
+
+class Bert(Family):
+    def __init__(self, config: Any) -> None:
+        super().__init__(config)
+        self.has_segments = config.type_vocab_size > 1
+
+
+class Roberta(Family):
+    def __init__(self, config: Any) -> None:
+        super().__init__(config)
+        self.first_position = config.pad_token_id + 1
+
+
+class ModernBert(Family):
+    def loading_options(self, layers: int) -> dict[str, Any]:
+        return {"layer_types": self.config.layer_types[:layers]}
+
+    def adapt(self, module: Any) -> None:
+        module.final_norm = torch.nn.Identity()  # so that a layer's states do not depend on where we cut
+
+
+FAMILIES: dict[str, type[Family]] = {
+    "roberta": Roberta,
+    "xlm-roberta": Roberta,
+    "camembert": Roberta,
+    "bert": Bert,
+    "modernbert": ModernBert,
+}
+
+
+def family_of(config: Any) -> Family:
+    return FAMILIES[config.model_type](config)

@@ -1,0 +1,66 @@
+"""Embedding each distinct post once, in memory and optionally on disk."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from safetensors.numpy import load_file, save_file
+
+from manyviews_score.arrays import Array
+from manyviews_score.folders import digest, whole_file
+from manyviews_score.format.tokens import PostTokenizer, Sequences
+from manyviews_train.encoding.encoders import Encoder, embed, torch_device
+from manyviews_train.encoding.setting import Tap
+
+_KEY_BYTES = 16
+
+
+def _keys(sequences: Sequences) -> list[bytes]:
+    return [hashlib.blake2b(row.tobytes(), digest_size=_KEY_BYTES).digest() for row in sequences.rows()]
+
+
+class Embedder:
+    """Features of a frozen encoder, remembered by the token ids that they came from."""
+
+    def __init__(self, encoder: Encoder, device: str = "auto", cache: str | Path | None = None) -> None:
+        self.encoder = encoder
+        self.device = torch_device(device)
+        self._folder = Path(cache) / digest(encoder.identity) if cache else None
+        self._known: dict[Tap, dict[bytes, Array]] = {}
+
+    def _store(self, tap: Tap) -> dict[bytes, Array]:
+        if tap not in self._known:
+            self._known[tap] = {}
+            for shard in sorted(self._folder.glob(f"{tap.layer}-{tap.span}-*")) if self._folder else []:
+                saved = load_file(shard)
+                self._known[tap].update(zip(map(bytes, saved["keys"]), saved["features"], strict=True))
+        return self._known[tap]
+
+    def _remember(self, tap: Tap, keys: list[bytes], features: Array) -> None:
+        self._known[tap].update(zip(keys, features, strict=True))
+        if self._folder:
+            joined = b"".join(keys)
+            packed = np.frombuffer(joined, np.uint8).reshape(-1, _KEY_BYTES)
+            with whole_file(self._folder / f"{tap.layer}-{tap.span}-{digest(joined.hex())}") as path:
+                save_file({"keys": packed, "features": np.ascontiguousarray(features)}, path)
+
+    def prepare(self, posts: pl.DataFrame, tokenizer: PostTokenizer, taps: Sequence[Tap]) -> list[bytes]:
+        """Compute whatever is missing for these taps in one pass."""
+        sequences = tokenizer.encode(posts["text"], posts["context"])
+        keys, stores = _keys(sequences), [self._store(tap) for tap in taps]
+        new = {key: row for row, key in enumerate(keys) if any(key not in store for store in stores)}
+        if new:
+            module = self.encoder.load(max(tap.layer for tap in taps))
+            rows = np.array(list(new.values()))
+            features = embed(module, sequences.take(rows), taps, tokenizer.preprocessing, self.device)
+            for place, tap in enumerate(taps):
+                self._remember(tap, list(new), features[:, place])
+        return keys
+
+    def lookup(self, keys: Sequence[bytes], taps: Sequence[Tap]) -> Array:
+        return np.hstack([np.stack([self._known[tap][key] for key in keys]) for tap in taps])
+
+    def features(self, posts: pl.DataFrame, tokenizer: PostTokenizer, taps: Sequence[Tap]) -> Array:
+        return self.lookup(self.prepare(posts, tokenizer, taps), taps)

@@ -1,0 +1,69 @@
+"""Turning an encoder's own tokenizer into the one that runs and bundles carry."""
+
+import json
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from tokenizers import Tokenizer
+
+from manyviews_score.format.manifest import Preprocessing
+from manyviews_score.format.tokens import PostTokenizer
+
+_CHARS_PER_TOKEN = 16
+_AWKWARD_TEXTS = [
+    "It's  two   spaces,\ta tab \t and\n\n breaks \r\n here\u00a0 and \u2003 there .",
+    "e\u0301 \u0301 \u200b \u200d x\x0b \x1c \x85 y \x00 \u2581 z\u2581 \ufeff a",
+    "a \u3000 日本語 です 🙃 👩\u200d🔬 's 'll",
+    "<s> </s><pad> [SEP] [CLS]x <mask> ΟΔΟΣ Σ İ 12 345 ... !!! a",
+]
+
+
+class Markers(NamedTuple):
+    """The special tokens around a text and around its context. A family may have none."""
+
+    start_ids: list[int]
+    end_ids: list[int]
+    context_start_ids: list[int]
+    context_end_ids: list[int]
+
+
+def _without_special_tokens(definition: dict[str, Any]) -> dict[str, Any]:
+    """Make a literal `</s>` or `[SEP]` in a post plain text, in every tokenizer library."""
+    model = definition["model"]
+    special = {token["content"] for token in definition["added_tokens"] if token["special"]}
+    if model["type"] == "Unigram":  # it would match them in its vocabulary; no piece that it sees has a space
+        known = {piece for piece, _ in model["vocab"]}
+        for entry in model["vocab"]:
+            entry[0] += " " if entry[0] in special else ""
+    else:
+        known = set(model["vocab"])
+    # One that is not in the vocabulary must stay, or the tokens after it would be renumbered.
+    added = [
+        token | {"content": f"\U0010ffff{token['id']}\U0010fffe"} if token["special"] else token
+        for token in definition["added_tokens"]
+        if not (token["special"] and token["content"] in known)
+    ]
+    return definition | {"added_tokens": added, "post_processor": None, "truncation": None, "padding": None}
+
+
+def make_tokenizer(
+    original: Tokenizer, markers: Markers, pad_id: int, max_tokens: int, context_tokens: int
+) -> PostTokenizer:
+    preprocessing = Preprocessing(
+        **markers._asdict(),
+        max_chars=_CHARS_PER_TOKEN * max_tokens,
+        max_tokens=max_tokens,
+        context_tokens=min(context_tokens, max_tokens),
+        pad_id=pad_id,
+        split_words=False,
+    )
+    definition = _without_special_tokens(json.loads(original.to_str()))
+    # An accent typed as two code points must score as the same text typed with one.
+    steps = [step for step in ({"type": "NFC"}, definition["normalizer"]) if step is not None]
+    definition["normalizer"] = {"type": "Sequence", "normalizers": steps}
+    result = PostTokenizer(json.dumps(definition, ensure_ascii=False), preprocessing)
+    whole, by_word = result.tokenise(_AWKWARD_TEXTS), result.tokenise_by_word(pl.Series(_AWKWARD_TEXTS))
+    agree = all(map(np.array_equal, whole, by_word))
+    result.preprocessing = preprocessing.model_copy(update={"split_words": agree})
+    return result

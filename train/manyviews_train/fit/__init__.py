@@ -1,0 +1,1 @@
+"""From features to heads, calibrators and decisions."""

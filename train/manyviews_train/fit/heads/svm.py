@@ -1,0 +1,78 @@
+"""Support vector machines. The perspectives label the same posts, so they share one kernel matrix."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from sklearn.svm import SVC
+
+from manyviews_score.arrays import Array
+from manyviews_train.fit.heads.base import Choices, Head, Learner, Problem, standardiser, with_negative_class
+from manyviews_train.fit.heads.linear import LinearHead
+
+MAX_POSTS = 10_000  # the kernel matrix grows with the square of this
+
+
+def _rbf(points: Array, support: Array) -> Array:
+    products = 2 * points @ support.T
+    return np.exp(products - np.square(points).sum(axis=1)[:, None] - np.square(support).sum(axis=1))
+
+
+@dataclass(frozen=True)
+class KernelHead(Head):
+    kind = "rbf"
+    centre: Array  # (features,)
+    scale: Array  # (features,), with the kernel's width folded in
+    support: Array  # (vectors, features), already centred and scaled
+    weights: Array  # (vectors, perspectives, labels)
+    bias: Array  # (perspectives, labels)
+
+    def scores(self, features: Array) -> Array:
+        kernel = _rbf((features - self.centre) / self.scale, self.support)
+        return np.tensordot(kernel, self.weights, axes=1) + self.bias
+
+
+def _sample(problem: Problem, seed: int) -> Problem:
+    """At most MAX_POSTS posts, favouring those that small groups labelled."""
+    if len(problem.features) <= MAX_POSTS:
+        return problem
+    known = problem.targets.any(axis=2)
+    chance = (known / np.maximum(known.sum(axis=0), 1)).max(axis=1)
+    rows = np.random.default_rng(seed).choice(len(chance), MAX_POSTS, replace=False, p=chance / chance.sum())
+    return Problem(problem.features[rows], problem.targets[rows])
+
+
+class Svm(Learner):
+    def grid(self) -> list[Choices]:
+        costs = {"linear": (0.3, 1.0, 3.0), "rbf": (0.5, 2.0)}
+        wanted = [kernel for kernel in costs if self.config.kernel in ("auto", kernel)]
+        return [{"kernel": kernel, "cost": cost} for kernel in wanted for cost in costs[kernel]]
+
+    def fit(self, problem: Problem, choices: Choices) -> Head:
+        problem = _sample(problem.labelled(), self.config.seed)
+        mean, scale = standardiser(problem.features, self.emphasis)
+        scale = scale * np.float32(np.sqrt(len(mean)))
+        points = (problem.features - mean) / scale
+        kernel = _rbf(points, points) if choices["kernel"] == "rbf" else points @ points.T
+        count, perspectives, classes = problem.targets.shape
+        positives = [1] if classes == 2 else range(classes)
+        dual = np.zeros((count, perspectives, len(positives)), np.float32)
+        bias = np.zeros(dual.shape[1:], np.float32)
+        for perspective, (rows, labels, weights) in enumerate(
+            problem.by_perspective(self.config.share_strength)
+        ):
+            own_kernel = kernel[np.ix_(rows, rows)].astype(np.float64)
+            for column, positive in enumerate(positives):
+                wanted = labels == positive
+                if wanted.all() or not wanted.any():
+                    bias[perspective, column] = 1 if wanted.any() else -1
+                    continue
+                # Unbalanced, the hinge loss gives up on a rare class and its scores stop ranking posts.
+                machine = SVC(C=choices["cost"], kernel="precomputed", class_weight="balanced")
+                machine.fit(own_kernel, wanted, sample_weight=weights)
+                dual[rows[machine.support_], perspective, column] = machine.dual_coef_[0]
+                bias[perspective, column] = machine.intercept_[0]
+        dual, bias = with_negative_class(dual), with_negative_class(bias)
+        if choices["kernel"] == "linear":
+            return LinearHead(mean, np.tensordot((points / scale).T, dual, axes=1), bias)
+        used = dual.any(axis=(1, 2)) | (np.arange(count) == 0)
+        return KernelHead(mean, scale, points[used], dual[used], bias)

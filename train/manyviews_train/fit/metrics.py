@@ -1,0 +1,87 @@
+"""Quality of labels and probabilities against reference labels."""
+
+import numpy as np
+from scipy.stats import rankdata
+
+from manyviews_score.arrays import Array
+from manyviews_score.format.aggregation import Verdicts
+from manyviews_score.format.manifest import Quality
+
+CALIBRATION_BINS = 10
+_RESAMPLES = 1000
+
+
+def f1_of_confusion(confusion: Array) -> Array:
+    """Macro-F1 of (..., true, predicted) counts, over the classes that occur on either side."""
+    totals = confusion.sum(axis=-1) + confusion.sum(axis=-2)
+    scores = 2 * np.einsum("...kk->...k", confusion) / np.maximum(totals, 1e-12)
+    return scores.sum(axis=-1) / np.maximum((totals > 0).sum(axis=-1), 1)
+
+
+def macro_f1(truth: Array, predicted: Array) -> float:
+    one_hot = np.eye(int(max(truth.max(), predicted.max())) + 1)
+    return float(f1_of_confusion(one_hot[truth].T @ one_hot[predicted]))
+
+
+def bootstrap_f1(truth: Array, predicted: Array) -> Array:
+    """Macro-F1 over resampled posts, averaged over the rows of `predicted` if it has several.
+
+    Every call draws the same resamples, so results can be paired.
+    """
+    predicted = np.atleast_2d(predicted)
+    classes = int(max(truth.max(), predicted.max())) + 1
+    cells = (np.arange(len(predicted))[:, None] * classes + truth) * classes + predicted
+    random, scores = np.random.default_rng(0), []
+    for _ in range(_RESAMPLES):
+        drawn = cells[:, random.integers(len(truth), size=len(truth))].ravel()
+        confusions = np.bincount(drawn, minlength=len(predicted) * classes**2).reshape(-1, classes, classes)
+        scores.append(f1_of_confusion(confusions).mean())
+    return np.array(scores)
+
+
+def interval(samples: Array) -> tuple[float, float]:
+    low, high = np.quantile(samples, [0.025, 0.975])
+    return float(low), float(high)
+
+
+def auc(truth: Array, probability: Array) -> float | None:
+    """One class against the rest, averaged. None when the posts have a single class."""
+    areas = []
+    for label in [1] if probability.shape[1] == 2 else range(probability.shape[1]):
+        positives = int((truth == label).sum())
+        if 0 < positives < len(truth):
+            rank_sum = rankdata(probability[:, label])[truth == label].sum()
+            pairs = positives * (len(truth) - positives)
+            areas.append((rank_sum - positives * (positives + 1) / 2) / pairs)
+    return float(np.mean(areas)) if areas else None
+
+
+def reliability(truth: Array, probability: Array) -> tuple[Array, Array, Array]:
+    """Posts, mean probability and observed rate per bin: for the positive class, or else the likeliest."""
+    label = np.ones(len(truth), np.int64) if probability.shape[1] == 2 else probability.argmax(axis=1)
+    claimed = probability[np.arange(len(truth)), label]
+    bins = np.minimum((claimed * CALIBRATION_BINS).astype(np.int64), CALIBRATION_BINS - 1)
+    posts, stated, observed = (np.bincount(bins, values) for values in (None, claimed, truth == label))
+    used = posts > 0
+    return posts[used], stated[used] / posts[used], observed[used] / posts[used]
+
+
+def quality(truth: Array, predicted: Array, probability: Array) -> Quality:
+    """Posts without a majority (negative truth) are left out."""
+    known = truth >= 0
+    truth, predicted, probability = truth[known], predicted[known], probability[known]
+    errors = np.square(probability - np.eye(probability.shape[1])[truth]).sum(axis=1)
+    posts, stated, observed = reliability(truth, probability)
+    return Quality(
+        posts=len(truth),
+        macro_f1=macro_f1(truth, predicted),
+        auc=auc(truth, probability),
+        brier=float(errors.mean()) / (2 if probability.shape[1] == 2 else 1),
+        calibration_error=float(np.average(np.abs(stated - observed), weights=posts)),
+    )
+
+
+def decision_shares(verdicts: Verdicts) -> list[float]:
+    """How often each perspective is the most confident."""
+    decided = np.bincount(verdicts.decider, minlength=verdicts.shifted.shape[1])
+    return (decided / decided.sum()).tolist()

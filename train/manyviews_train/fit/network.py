@@ -1,0 +1,26 @@
+"""What fitting produces: posts in, uncalibrated scores out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from manyviews_score.arrays import Array
+from manyviews_train.encoding.encoders import Encoder
+from manyviews_train.encoding.features import Embedder
+from manyviews_train.encoding.setting import Setting
+from manyviews_train.fit.heads.base import Head
+
+
+@dataclass(frozen=True)
+class Network:
+    """Encoders whose features, side by side, feed one head."""
+
+    encoders: Sequence[Encoder]
+    setting: Setting
+    head: Head
+
+    def features(self, posts: pl.DataFrame, device: str = "auto", cache: str | None = None) -> Array:
+        embedders = (Embedder(encoder, device, cache) for encoder in self.encoders)
+        return np.hstack([embedder.features(posts, *self.setting) for embedder in embedders])

@@ -1,0 +1,13 @@
+"""Training's choices, light enough for --help to import."""
+
+from pathlib import Path
+from typing import Literal
+
+Preset = Literal["default", "fast", "best", "paper"]
+ModelName = Literal["logistic", "svm", "forest", "xgboost", "roberta", "roberta-shared"]
+Calibration = Literal["platt", "balanced", "none"]
+TrainingDevice = Literal["auto", "cpu", "cuda"]
+Span = Literal["reply", "context", "all", "first"]
+
+DEFAULT_RUN = Path("artifacts/run")
+DEFAULT_COMPARISON = Path("artifacts/compare")

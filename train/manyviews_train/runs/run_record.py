@@ -1,0 +1,53 @@
+"""The run format's record and posts, readable without loading torch. A run is private."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import polars as pl
+
+from manyviews_score.errors import ManyviewsError
+from manyviews_score.folders import digest, verify_files
+from manyviews_score.format.manifest import Decision, Description
+from manyviews_score.format.records import read_record
+from manyviews_train.encoding.setting import Tap
+
+RUN_FILE, POSTS_FILE = "run.json", "posts.parquet"
+
+
+class RunRecord(Description):
+    kind: Literal["manyviews-run"] = "manyviews-run"
+    encoders: list[str]
+    taps: list[Tap]
+    head: str
+    choices: dict[str, Any]
+    decision: Decision
+    config: dict[str, Any]
+    pseudonyms: dict[str, str]
+
+
+@dataclass(frozen=True, repr=False)
+class RunFolder:
+    folder: Path
+    record: RunRecord
+
+    @classmethod
+    def open(cls, folder: str | Path) -> Self:
+        folder = Path(folder)
+        if not (folder / RUN_FILE).is_file():
+            raise ManyviewsError(
+                f"No run at {folder}: it has no {RUN_FILE}. Make one with `manyviews train`."
+            )
+        return cls(folder, read_record(RunRecord, folder / RUN_FILE))
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.folder)!r}, id={self.id!r})"
+
+    @property
+    def id(self) -> str:
+        return digest(self.record.files)
+
+    def posts(self) -> pl.DataFrame:
+        """Columns id, text, context, targets (one per perspective) and fitted."""
+        verify_files(self.folder, self.record.files, [POSTS_FILE])
+        return pl.read_parquet((self.folder / POSTS_FILE).read_bytes())
