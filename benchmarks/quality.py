@@ -60,7 +60,8 @@ def main(arguments=None):
     parser.add_argument("--cache", default="artifacts/features")
     args = parser.parse_args(arguments)
     settings = {"by": args.by, "cache": args.cache} | tomllib.loads("\n".join(args.set))
-    dataset = make_dataset(read_annotations(make_config(settings | {"data": str(args.data)})))
+    # From the raw posts, so that the folds are the same with and without cleaning.
+    dataset = make_dataset(read_annotations(make_config(settings | {"data": str(args.data), "clean": False})))
     folds, truth, names = (
         assign_folds(dataset, OUTER_SEED),
         dataset.overall,

@@ -1,12 +1,13 @@
 // What Node.js and the browser share: preprocessing, scoring, and replaying a bundle's reference cases.
 import { Tokenizer } from "@huggingface/tokenizers";
+import { decodeHTMLStrict } from "entities/decode";
 
-const FORMAT_VERSION = 1;
+const FORMAT_VERSION = 2;
 export const WORST_ERROR = { fp32: 1e-4, int8: 0.06 };
 
 // Counts code points, not UTF-16 units. trim() would keep U+0085 and take U+FEFF.
 function clip(text, chars) {
-  const kept = [...(text ?? "").toWellFormed().replace(/^\p{White_Space}+/u, "")].slice(0, chars);
+  const kept = [...text.replace(/^\p{White_Space}+/u, "")].slice(0, chars);
   return kept.slice(0, kept.findLastIndex((char) => /\P{White_Space}/u.test(char)) + 1).join("");
 }
 
@@ -26,7 +27,12 @@ export class Bundle {
   }
 
   #tokenise(text, chars) {
-    return this.tokenizer.encode(clip(text, chars), { add_special_tokens: false }).ids;
+    let cleaned = (text ?? "").toWellFormed();
+    // Format 1 has no cleaning.
+    for (const { pattern, replacement } of this.manifest.preprocessing.cleaning ?? []) {
+      cleaned = cleaned.replace(new RegExp(pattern, "gu"), replacement ?? ((entity) => decodeHTMLStrict(entity)));
+    }
+    return this.tokenizer.encode(clip(cleaned, chars), { add_special_tokens: false }).ids;
   }
 
   /** A post's token ids. A post without text has none, and gets no scores. */
@@ -42,31 +48,41 @@ export class Bundle {
     return extra.length ? [...ids, ...spec.context_start_ids, ...extra, ...spec.context_end_ids] : ids;
   }
 
-  /** One post's `probabilities` by perspective and label, `probability` by label, and `label` index. */
+  /** One post's `probabilities` by perspective and label, `probability` by label, `strangeness`, and `label`
+   * index, which is null if the post is unfamiliar. */
   async score(ids) {
     const row = (values) => new this.ort.Tensor("int64", BigInt64Array.from(values, BigInt), [1, ids.length]);
     const found = await this.session.run({ input_ids: row(ids), attention_mask: row(ids.map(() => 1)) });
-    const { labels, perspectives } = this.manifest;
+    const { labels, perspectives, strangeness_limit } = this.manifest;
+    const strangeness = found.strangeness?.data[0] ?? null;
     const flat = [...found.probabilities.data];
     return {
       probabilities: perspectives.map((_, at) => flat.slice(at * labels.length, (at + 1) * labels.length)),
       probability: [...found.probability.data],
-      label: Number(found.label.data[0]),
+      strangeness,
+      label: strangeness !== null && strangeness > strangeness_limit ? null : Number(found.label.data[0]),
     };
   }
 
   /** Scores the reference cases, and throws unless they are reproduced. */
   async replay() {
-    const { cases } = await this.read("reference.json");
+    const { cases, empty_texts = [] } = await this.read("reference.json");
+    if (empty_texts.some((text) => this.encode(text).length)) {
+      throw new Error("A post that is empty in the reference has token ids.");
+    }
     const numbers = ({ probabilities, probability }) => [...probabilities.flat(), ...probability];
     const [precision, limit] = [this.precision, WORST_ERROR[this.precision]];
     let worst = 0;
-    for (const { text, context, input_ids, expected } of cases) {
+    for (const { text, context, input_ids, strangeness = null, expected } of cases) {
       const ids = this.encode(text, context);
       if (String(ids) !== String(input_ids)) {
         throw new Error(`The token ids of ${JSON.stringify(text)} differ from the reference.`);
       }
-      const found = numbers(await this.score(ids));
+      const scored = await this.score(ids);
+      if (strangeness !== null && scored.strangeness !== strangeness) {
+        throw new Error(`The strangeness of ${JSON.stringify(text)} differs from the reference.`);
+      }
+      const found = numbers(scored);
       numbers(expected[precision]).forEach((value, at) => (worst = Math.max(worst, Math.abs(value - found[at]))));
     }
     const shown = worst.toExponential(1);

@@ -1,19 +1,26 @@
 """What the Python examples share: preprocessing, and replaying a bundle's reference cases."""
 
 import argparse
+import html.entities
 import json
+import re
 import sys
 from pathlib import Path
 
 import numpy as np
 from tokenizers import Tokenizer
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 WORST_ERROR = {"fp32": 1e-4, "int8": 0.06}
 # Unicode's White_Space. A bare str.strip() would also take U+001C to U+001F.
 WHITESPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
     map(chr, range(0x2000, 0x200B))
 )
+
+
+def decode_entity(match):
+    entity = match[0]
+    return html.unescape(entity) if entity[1] == "#" else html.entities.html5.get(entity[1:], entity)
 
 
 class Bundle:
@@ -35,7 +42,13 @@ class Bundle:
         return self.folder / self.manifest["precisions"][precision]["graph"]
 
     def _tokenise(self, text, chars):
-        clipped = (text or "").strip(WHITESPACE)[:chars].rstrip(WHITESPACE)
+        text = text or ""
+        for step in self.spec.get("cleaning", []):  # format 1 has none
+            new = step["replacement"]
+            text = re.sub(
+                step["pattern"], decode_entity if new is None else new.replace("$1", r"\g<1>"), text
+            )
+        clipped = text.strip(WHITESPACE)[:chars].rstrip(WHITESPACE)
         return self.tokenizer.encode(clipped, add_special_tokens=False).ids
 
     def encode(self, text, context=None):
@@ -59,14 +72,25 @@ class Bundle:
         ids[mask] = np.concatenate(rows)
         return {"input_ids": ids, "attention_mask": mask.astype(np.int64)}
 
+    def unfamiliar(self, found):
+        """Per row of the graph's outputs, whether the model cannot read the post. Ignore its label then."""
+        limit = self.manifest.get("strangeness_limit")
+        return np.zeros(len(found["label"]), bool) if limit is None else found["strangeness"] > limit
+
     def replay(self, run, precision):
         """Score the reference cases with `run`, and exit with status 1 unless they are reproduced."""
-        cases, limit = self.read("reference.json")["cases"], WORST_ERROR[precision]
+        reference, limit = self.read("reference.json"), WORST_ERROR[precision]
+        cases = reference["cases"]
+        if any(map(self.encode, reference.get("empty_texts", []))):
+            sys.exit("A post that is empty in the reference has token ids.")
         rows = [self.encode(case["text"], case["context"]) for case in cases]
         for row, case in zip(rows, cases, strict=True):
             if row != case["input_ids"]:
                 sys.exit(f"The token ids of {case['text']!r} differ from the reference.")
         found = run(self.batch(rows))
+        for row, case in enumerate(cases):
+            if case.get("strangeness") is not None and found["strangeness"][row] != case["strangeness"]:
+                sys.exit(f"The strangeness of {case['text']!r} differs from the reference.")
         errors = [
             np.abs(found[name] - [case["expected"][precision][name] for case in cases]).max()
             for name in ("probabilities", "probability")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from manyviews_score.format.text_tables import describe_quality
+from manyviews_score.format.text_tables import NO_BETTER_THAN_CHANCE, describe_languages, describe_quality
 from manyviews_score.options import Precision
 from manyviews_train.runs.run_record import RunRecord
 
@@ -17,15 +17,34 @@ def _plain(value: object) -> str:
 
 def _privacy(run: RunRecord) -> Iterator[str]:
     yield "The bundle holds no training text and no annotator ids."
+    if run.strangeness_limit is not None:
+        yield (
+            "Its check for unfamiliar posts is derived from the training words: for each token of the "
+            "encoder's vocabulary, it tells whether it was rare, seen in three posts or more, or frequent."
+        )
     if few := [_plain(p.name) for p in run.perspectives if p.annotators and p.annotators < FEW_ANNOTATORS]:
         yield f"With fewer than three annotators, these groups describe individuals: {', '.join(few)}."
     if run.head == "rbf":
         yield "Its RBF SVM stores embeddings of training posts, which can reveal part of their content."
 
 
+def _reading(run: RunRecord) -> Iterator[str]:
+    yield f"Languages of the training posts: {_plain(describe_languages(run.languages)) or 'not known'}."
+    if run.strangeness_limit is None:
+        yield "It does not check whether it can read a post."
+    else:
+        yield "Most posts in other languages get the status `unfamiliar`, and no prediction."
+    if run.preprocessing.cleaning:
+        yield "Links, the names in handles, spacing and HTML entities do not change a score."
+    else:
+        yield "Text is read as it is, so links, handles and spacing change scores."
+
+
 def _paragraphs(run: RunRecord, precisions: Iterable[Precision]) -> Iterator[str]:
     made = run.provenance
     yield f"# manyviews bundle: {_plain(made.source)}"
+    if run.beats_chance is False:
+        yield f"**{NO_BETTER_THAN_CHANCE}**"
     yield (
         f"Labels: {', '.join(map(_plain, run.labels))}. Model: {made.model} on {made.layers} layers of "
         f"{_plain(made.encoder)}, reading up to {run.preprocessing.context_tokens} tokens of context."
@@ -37,6 +56,7 @@ def _paragraphs(run: RunRecord, precisions: Iterable[Precision]) -> Iterator[str
     )
     if made.example:
         yield "It was trained on the bundled example: synthetic, model-labelled, with simulated groups."
+    yield from ("## What it reads", *_reading(run))
     yield "## Quality"
     yield f"On posts held out of fitting, with {run.default_rule}: {describe_quality(run.quality)}."
     yield f"Precisions: {', '.join(precisions)}."

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import get_args
 
 import numpy as np
-import polars as pl
 
 from manyviews_export import triton
 from manyviews_export.card import model_card
@@ -14,30 +13,27 @@ from manyviews_export.graphs.graph import Graph
 from manyviews_export.graphs.kernels import Portable
 from manyviews_export.graphs.variants import write_variant
 from manyviews_export.options import Target
-from manyviews_export.parity import Truth, breaches, measure
+from manyviews_export.parity import Truth, breaches, measure, truth_of
 from manyviews_export.precisions.activations import Observed, observe
 from manyviews_export.precisions.fused import Fused
 from manyviews_export.precisions.int8 import CautiousInt8, Int8
-from manyviews_export.samples import REFERENCE_POSTS, range_sample, recombine
+from manyviews_export.reference import make_reference
+from manyviews_export.samples import range_sample, recombine
 from manyviews_score.errors import ManyviewsError, log
 from manyviews_score.folders import checksums, remove, staged_folder
-from manyviews_score.format.aggregation import RULES, Verdicts
+from manyviews_score.format.aggregation import RULES
 from manyviews_score.format.bundle import Bundle, bundle_id
 from manyviews_score.format.manifest import (
     MANIFEST_FILE,
     REFERENCE_FILE,
     TOKENIZER_FILE,
     Description,
-    Expected,
     Manifest,
-    Reference,
-    ReferenceCase,
     Variant,
 )
 from manyviews_score.format.records import FORMAT_VERSION, write_record
 from manyviews_score.options import DEFAULT_BUNDLE, Precision, check_choice
 from manyviews_score.runtime.devices import CPU, cuda_problems, gpu_count
-from manyviews_score.runtime.engine import Engine
 from manyviews_train.options import DEFAULT_RUN
 from manyviews_train.runs.replacing import check_replaceable
 from manyviews_train.runs.run import Run
@@ -56,17 +52,12 @@ class Exporter:
         self.record, self.folder = run.record, folder
         self.model, self.posts = run.model(), run.posts()
         self.network, self.rule = self.model.network, run.record.default_rule
-        self.truth = self._truth(recombine(self.posts, CHECK_POSTS, run.record.provenance.seed))
+        self.truth = truth_of(
+            self.model, self.rule, recombine(self.posts, CHECK_POSTS, run.record.provenance.seed)
+        )
         # One encoder's at a time, since they take half a gigabyte.
         self._observed = lru_cache(maxsize=1)(self._observe)
         self._peaks: dict[int, float] = {}
-
-    def _truth(self, posts: pl.DataFrame) -> Truth:
-        tokenizer = self.network.setting.tokenizer
-        posts = posts.filter(tokenizer.encode(posts["text"]).lengths > 0)
-        verdicts = self.model.verdicts(self.network.features(posts))
-        sequences = tokenizer.encode(posts["text"], posts["context"])
-        return Truth(sequences, verdicts, self.rule, tokenizer.preprocessing.pad_id)
 
     def _observe(self, number: int) -> Observed:
         setting = self.network.setting
@@ -126,27 +117,6 @@ class Exporter:
         self._checked(twin, CPU, "fp32", self.truth.head(_TWIN_POSTS))
         return write_variant(folder, self.model, self._for_each_encoder(Fused), None)
 
-    def reference(self, variants: dict[Precision, Variant]) -> Reference:
-        truth = self._truth(REFERENCE_POSTS)
-        verdicts = dict.fromkeys(variants, truth.verdicts)
-        if "int8" in variants:  # its own scores, so that the cases test the machine and not the rounding
-            engine = Engine(self.folder / variants["int8"].graph, [CPU], truth.pad_id)
-            verdicts["int8"] = Verdicts(engine.probabilities(truth.sequences), self.model.decision)
-        cases = []
-        for row, (post, ids) in enumerate(
-            zip(REFERENCE_POSTS.iter_rows(named=True), truth.sequences.to_lists(), strict=True)
-        ):
-            expected = {
-                precision: Expected(
-                    probabilities=said.probabilities[row].tolist(),
-                    probability=said.probability[row].tolist(),
-                    label=int(said.labels(self.rule)[row]),
-                )
-                for precision, said in verdicts.items()
-            }
-            cases.append(ReferenceCase(**post, input_ids=ids, expected=expected))
-        return Reference(cases=cases)
-
 
 def export(
     run: Run | str | Path = DEFAULT_RUN,
@@ -203,7 +173,7 @@ def _write_bundle(run: Run, folder: Path) -> Manifest:
             remove(folder / precision)
     (folder / TOKENIZER_FILE).write_text(exporter.network.setting.tokenizer.definition, encoding="utf-8")
     (folder / "README.md").write_text(model_card(record, variants), encoding="utf-8")
-    write_record(exporter.reference(variants), folder / REFERENCE_FILE)
+    write_record(make_reference(exporter.model, exporter.rule, variants, folder), folder / REFERENCE_FILE)
     manifest = Manifest(
         **record.model_dump(include=set(Description.model_fields) - {"files", "format_version"}),
         format_version=FORMAT_VERSION,
@@ -214,5 +184,8 @@ def _write_bundle(run: Run, folder: Path) -> Manifest:
         precisions=variants,
         left_out=left_out,
     )
-    write_record(manifest.model_copy(update={"id": bundle_id(manifest)}), folder / MANIFEST_FILE)
+    write_record(
+        manifest.model_copy(update={"id": bundle_id(manifest.model_dump(mode="json"))}),
+        folder / MANIFEST_FILE,
+    )
     return manifest

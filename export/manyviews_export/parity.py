@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 
 from manyviews_score.arrays import Array
 from manyviews_score.format.aggregation import Verdicts
@@ -11,6 +12,7 @@ from manyviews_score.format.manifest import LIMITS, Errors
 from manyviews_score.format.tokens import Sequences
 from manyviews_score.options import Precision, Rule
 from manyviews_score.runtime.engine import Engine
+from manyviews_train.runs.model import Model
 
 _ALONE_POSTS = 24
 _TIE_TRIALS = 16
@@ -24,11 +26,13 @@ class Truth:
     verdicts: Verdicts
     rule: Rule
     pad_id: int
+    strangeness: Array | None
 
     def head(self, count: int) -> "Truth":
         rows = np.arange(min(count, len(self.sequences)))
         verdicts = Verdicts(self.verdicts.probabilities[rows], self.verdicts.decision)
-        return Truth(self.sequences.take(rows), verdicts, self.rule, self.pad_id)
+        strangeness = None if self.strangeness is None else self.strangeness[rows]
+        return Truth(self.sequences.take(rows), verdicts, self.rule, self.pad_id, strangeness)
 
     def ties(self) -> Array:
         """Posts whose label an error within the fp32 limit could change."""
@@ -37,6 +41,15 @@ class Truth:
         nudged = (Verdicts(np.maximum(probabilities + nudge, 0), self.verdicts.decision) for nudge in nudges)
         labels = self.verdicts.labels(self.rule)
         return np.any([verdicts.labels(self.rule) != labels for verdicts in nudged], axis=0)
+
+
+def truth_of(model: Model, rule: Rule, posts: pl.DataFrame) -> Truth:
+    """Of the posts that are not empty."""
+    tokenizer = model.network.setting.tokenizer
+    posts = posts.filter(tokenizer.encode(posts["text"]).lengths > 0)
+    sequences, verdicts = tokenizer.encode(*posts), model.verdicts(model.network.features(posts))
+    strangeness = model.familiarity.of(tokenizer, posts["text"]) if model.familiarity else None
+    return Truth(sequences, verdicts, rule, tokenizer.preprocessing.pad_id, strangeness)
 
 
 def measure(graph: Path, device: str, truth: Truth) -> Errors:
@@ -49,8 +62,10 @@ def measure(graph: Path, device: str, truth: Truth) -> Errors:
 
     alone = [truth.sequences.take(np.array([row])) for row in range(min(_ALONE_POSTS, len(labels)))]
     singly = np.concatenate([engine.probabilities(post) for post in alone])
+    few = truth.sequences.take(np.arange(len(alone)))
+    if truth.strangeness is not None:  # it decides whether there is a label at all
+        equal[: len(few)] &= engine.run(few, ["strangeness"])[0] == truth.strangeness[: len(few)]
     if "label" in engine.outputs:  # other runtimes rely on the graph's own aggregation
-        few = truth.sequences.take(np.arange(len(alone)))
         equal[: len(few)] &= (engine.run(few, ["label"])[0] == labels[: len(few)]) | ties[: len(few)]
     engine.close()
     return Errors(

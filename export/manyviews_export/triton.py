@@ -14,6 +14,9 @@ def write_config(model_folder: Path, manifest: Manifest) -> None:
     perspectives, labels = len(manifest.perspectives), len(manifest.labels)
     # Triton takes a model of several files as a folder that holds model.onnx.
     graph_folder = Path(manifest.precisions["fp32"].graph).parent.name
+    strangeness = ""
+    if manifest.strangeness_limit is not None:
+        strangeness = '\n  { name: "strangeness" data_type: TYPE_FP32 dims: [ 1 ] reshape { shape: [ ] } },'
     (model_folder / "config.pbtxt").write_text(
         f"""name: "{MODEL_NAME}"
 backend: "onnxruntime"
@@ -23,7 +26,7 @@ input [
   {{ name: "input_ids" data_type: TYPE_INT64 dims: [ -1 ] }},
   {{ name: "attention_mask" data_type: TYPE_INT64 dims: [ -1 ] }}
 ]
-output [
+output [{strangeness}
   {{ name: "probabilities" data_type: TYPE_FP32 dims: [ {perspectives}, {labels} ] }},
   {{ name: "probability" data_type: TYPE_FP32 dims: [ {labels} ] }},
   {{ name: "label" data_type: TYPE_INT64 dims: [ 1 ] reshape {{ shape: [ ] }} }}

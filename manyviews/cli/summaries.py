@@ -2,7 +2,13 @@
 
 from manyviews_score.format.bundle import Bundle
 from manyviews_score.format.manifest import Description
-from manyviews_score.format.text_tables import describe_quality, perspective_table, text_table
+from manyviews_score.format.text_tables import (
+    NO_BETTER_THAN_CHANCE,
+    describe_languages,
+    describe_quality,
+    perspective_table,
+    text_table,
+)
 from manyviews_score.jobs.summary import Summary
 
 
@@ -18,6 +24,14 @@ def describe_job(summary: Summary) -> str:
         lines.append(f"Null contexts: {summary.null_contexts:,}")
     if summary.rows_resumed:
         lines.append(f"Kept from an earlier run of this job: {summary.rows_resumed:,} rows")
+    drift = [
+        [
+            name.replace("_", " "),
+            *("" if value is None else f"{value:.1%}" for value in (each.job, each.held_out)),
+        ]
+        for name, each in summary.drift.items()
+    ]
+    lines.append(text_table(["", "this job", "held out in training"], drift))
     return "\n".join([*lines, f"Output: {summary.output}"])
 
 
@@ -29,7 +43,8 @@ def describe_model(model: Description, threshold: float | None) -> str:
     return (
         f"Model: {made.model} on {made.layers} layers of {made.encoder}, "
         f"{model.preprocessing.context_tokens} context tokens, {len(model.perspectives)} perspective(s)\n"
-        f"Labels: {labels}"
+        f"Labels: {labels}\nLanguages: {describe_languages(model.languages) or 'not known'}"
+        + (f"\n{NO_BETTER_THAN_CHANCE}" if model.beats_chance is False else "")
     )
 
 

@@ -1,15 +1,25 @@
 """Every encoder type, head type and rule, from training through export to scores."""
 
+import json
+import shutil
+from functools import partial
+
 import numpy as np
 import onnx
 import polars as pl
 import pytest
+import torch
+import transformers
 from tiny import KINDS
+from tokenizers.processors import TemplateProcessing
 
 import manyviews
+from manyviews_export.graphs.variants import write_variant
+from manyviews_export.precisions.fused import Fused
 from manyviews_score.format.aggregation import RULES
 from manyviews_score.format.manifest import LIMITS
 from manyviews_score.runtime.engine import Engine, open_session
+from manyviews_train.encoding.encoders import Encoder
 from manyviews_train.fit import search
 
 MODELS = {
@@ -38,7 +48,9 @@ def assert_scores_match(run, posts, device="cpu", precisions=("fp32", "int8")):
         errors = np.abs(scored.select("^p_.*$").to_numpy() - expected.reshape(len(posts), -1))
         assert errors.max() <= LIMITS[precision].worst_error
         labels = np.array(run.record.labels)[trained.labels(run.record.default_rule)]
-        assert (scored["prediction"].to_numpy() == labels).mean() >= LIMITS[precision].equal_labels
+        read = scored["status"].to_numpy() != "unfamiliar"
+        assert read.mean() >= 0.97
+        assert (scored["prediction"].to_numpy() == labels)[read].mean() >= LIMITS[precision].equal_labels
     assert np.ptp(expected) > 0.05
     return bundle
 
@@ -90,7 +102,8 @@ def test_the_composed_graph_gives_the_scorers_label(trainer, annotations, posts,
     scorer = manyviews.Scorer(bundle.folder, device="cpu", precision="fp32")
     sequences = scorer.tokenizer.encode(posts["text"], posts["context"])
     (labels,) = Engine(bundle.graph("fp32"), ["cpu"], 1).run(sequences, ["label"])
-    assert scorer.score(posts)["prediction"].to_list() == [run.record.labels[int(label)] for label in labels]
+    scored = scorer.score(posts).with_columns(graph=pl.Series(run.record.labels)[labels.astype(int)])
+    assert (scored["prediction"] == scored["graph"]).sum() == (scored["status"] != "unfamiliar").sum() > 350
     assert len(set(labels)) > 1
 
 
@@ -107,3 +120,56 @@ def test_separate_graphs_on_a_padded_batch_equal_the_composed_one(scorer, posts,
         values = {session.get_outputs()[0].name: session.run(None, values)[0]}
     composed = Engine(bundle.graph(precision), ["cpu"], 1).probabilities(sequences)
     assert np.abs(values["probabilities"] - composed).max() <= LIMITS[precision].batch_error
+
+
+def edited_copy(folder, into, name, change):
+    path = shutil.copytree(folder, into) / name
+    path.write_text(json.dumps(change(json.loads(path.read_text()))))
+    return into
+
+
+def test_modernberts_position_settings(trainer, encoders, posts, tmp_path):
+    def stretched(config):
+        yarn = {"rope_type": "yarn", "factor": 8.0, "original_max_position_embeddings": 16}
+        ropes = {kind: rope | yarn for kind, rope in config["rope_parameters"].items()}
+        return config | {"position_embedding_type": "sans_pos", "rope_parameters": ropes}
+
+    folder = edited_copy(encoders("modernbert"), tmp_path / "encoder", "config.json", stretched)
+    assert Encoder(folder).load(2).rotary_emb.full_attention_attention_scaling > 1.1
+    assert_scores_match(trainer(encoder=folder), posts, precisions=["fp32"])
+
+
+@pytest.mark.parametrize("context_type", [0, 1])
+def test_the_context_gets_the_token_type_that_its_tokenizer_gives(
+    trainer, encoders, posts, tmp_path, context_type
+):
+    folder = shutil.copytree(encoders("bert"), tmp_path / "encoder")
+    own = transformers.AutoTokenizer.from_pretrained(folder).backend_tokenizer
+    pair = f"[CLS] $A [SEP] $B:{context_type} [SEP]:{context_type}"
+    own.post_processor = TemplateProcessing("[CLS] $A [SEP]", pair, [("[CLS]", 0), ("[SEP]", 2)])
+    own.save(str(folder / "tokenizer.json"))
+    run = trainer(encoder=folder, pooling=[["all"]], clean=False)
+    encoded = own.encode("Oh, great.", "Rain")
+    given = {"input_ids": torch.tensor([encoded.ids]), "token_type_ids": torch.tensor([encoded.type_ids])}
+    expected = Encoder(folder).load(2)(**given).last_hidden_state.mean(1).detach()
+    found = run.model().network.features(pl.DataFrame({"text": "Oh, great.", "context": "Rain"}))
+    assert np.allclose(found, expected, atol=1e-5)
+    assert_scores_match(run, posts)
+
+
+@pytest.mark.parametrize("model", ["logistic", "rbf-svm", "forest", "xgboost"])
+def test_the_fp16_graph_gives_a_padded_row_nan(trainer, posts, tmp_path, model):
+    """In its float32 twin, which a CPU can run."""
+    trained = trainer(by=[], **MODELS[model]).model()
+    graph = write_variant(tmp_path / "fp16", trained, [partial(Fused, dtype=np.float32)], None).graph
+    session, start, pad = open_session(tmp_path / graph, "cpu"), 0, 1
+    (short,) = trained.network.setting.tokenizer.encode(pl.Series(["Oh, great"])).to_lists()
+    whole = [*short[:-1], *short[1:3], short[-1]]
+    padded = [
+        [*before, *short, *after]
+        for p in (pad, start)
+        for before, after in (([], [p, p]), ([p], [p]), ([p, p], []))
+    ]
+    (found,) = session.run(["probabilities"], {"input_ids": np.array([whole, *padded])})
+    assert np.isnan(found[1:]).all()
+    assert np.allclose(found[:1], session.run(["probabilities"], {"input_ids": np.array([whole])})[0])

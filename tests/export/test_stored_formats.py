@@ -23,3 +23,11 @@ def test_a_stored_run_and_bundle_still_give_their_scores(archive, tmp_path):
         scorer = manyviews.Scorer(folder, device="cpu", precision="fp32")
         scored = scorer.score([case["text"] for case in cases], [case["context"] for case in cases])
         assert np.allclose(scored["probability"], expected, atol=1e-4)
+
+
+def test_format_1_neither_cleans_nor_checks_text(tmp_path):
+    shutil.unpack_archive(ARCHIVES[0], tmp_path)
+    for folder in (tmp_path / "bundle", manyviews.export(tmp_path / "run", out=tmp_path / "again").folder):
+        texts = ["Oh", "Oh https://t.co/a", "[deleted]", "Поезд опять опаздывает, прекрасно"]
+        scored = manyviews.Scorer(folder, device="cpu").score(texts, no_context=True)
+        assert (scored["status"].to_list(), scored["probability"].n_unique()) == (["ok"] * 4, 4)

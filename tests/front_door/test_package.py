@@ -11,6 +11,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+import manyviews
 from manyviews_train.config import EXAMPLE_DATA
 
 pytestmark = pytest.mark.package
@@ -70,6 +71,12 @@ def test_a_git_install_runs_the_demo_and_the_readmes_commands(
     (tmp_path / "usage.py").write_text(re.search(r"```python\n(.*?)```", usage, re.DOTALL)[1])
     assert "prediction" in shell("python usage.py")
     assert (tmp_path / "posts.scored.parquet").exists()
+    texts = [
+        "The train is late again, and nobody says why",
+        "Der Zug fällt heute schon wieder aus, wunderbar",
+    ]
+    scored = manyviews.Scorer(tmp_path / "artifacts/bundle").score(texts, no_context=True)
+    assert scored["status"].to_list() == ["ok", "unfamiliar"]
     assert (tmp_path / "report.html").exists()
 
 

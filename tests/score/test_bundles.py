@@ -21,7 +21,10 @@ def resign(folder, manifest, **changes):
     """Make the manifest agree with edited files, as a bundle made elsewhere would."""
     files = {name: checksum(folder / name) for name in manifest.files}
     manifest = manifest.model_copy(update={"files": files} | changes)
-    write_record(manifest.model_copy(update={"id": bundle_id(manifest)}), folder / "manifest.json")
+    write_record(
+        manifest.model_copy(update={"id": bundle_id(manifest.model_dump(mode="json"))}),
+        folder / "manifest.json",
+    )
 
 
 @pytest.mark.parametrize(

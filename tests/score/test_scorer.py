@@ -60,7 +60,8 @@ def test_a_score_depends_on_neither_neighbours_nor_position(bundle, posts, preci
 def test_any_unicode_gets_a_score_or_a_reason(scorer, rows):
     scored = scorer.score([text for text, _ in rows], [context for _, context in rows])
     assert len(scored) == len(rows)
-    for name in ("prediction", "probability", "p_region_west", "disagreement"):
+    assert scored["prediction"].is_null().equals(scored["status"].is_in(["empty", "unfamiliar"]))
+    for name in ("probability", "p_region_west", "disagreement"):
         assert scored[name].is_null().equals(scored["status"] == "empty")
     assert scored["probability"].drop_nulls().is_between(0, 1).all()
 
@@ -79,9 +80,9 @@ def test_repeats_run_once(bundle, posts, window, monkeypatch):
     repeated, inferred, results = pl.concat([posts.head(10)] * 50), [], []
     for deduplicate in (True, False):
         scorer, seen = Scorer(bundle, device="cpu", deduplicate=deduplicate), []
-        run = scorer.engine.probabilities
-        scorer.engine.probabilities = lambda sequences, progress, run=run, seen=seen: (
-            seen.append(len(sequences)) or run(sequences)
+        run = scorer.engine.run
+        scorer.engine.run = lambda sequences, *rest, run=run, seen=seen: (
+            seen.append(len(sequences)) or run(sequences, *rest)
         )
         results.append(scorer.score(repeated))
         inferred.append(sum(seen))

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from tiny import KINDS
+from tokenizers import AddedToken
 from transformers import AutoTokenizer
 
 from manyviews_score.runtime.batches import plan_batches
@@ -82,6 +83,19 @@ def test_batches_hold_every_row_once_within_the_budget(lengths, budget, step):
 
 def test_a_family_may_have_no_markers(pair):
     own = pair[1].backend_tokenizer
-    bare = make_tokenizer(own, Markers([], [], [], []), pad_id=1, max_tokens=64, context_tokens=8)
+    bare = make_tokenizer(
+        own, Markers([], [], [], []), pad_id=1, max_tokens=64, context_tokens=8, cleaning=[]
+    )
     text, context = (own.encode(part, add_special_tokens=False).ids for part in ("Oh, great.", "Rain"))
     assert encode(bare, ["Oh, great.", ""], ["Rain", "Rain"]).to_lists() == [text + context, []]
+
+
+@pytest.mark.parametrize(
+    "added", [{"content": "New York"}, {"content": "<br>", "rstrip": True}, {"content": "<br>"}]
+)
+def test_added_tokens_give_one_post_and_many_the_same_ids(encoder, added):
+    own = AutoTokenizer.from_pretrained(encoder).backend_tokenizer
+    own.add_tokens([AddedToken(**added)])
+    tokenizer = make_tokenizer(own, Markers([0], [2], [2], [2]), 1, 64, 0, [])
+    text = f"to {added['content']} and back"
+    assert encode(tokenizer, [text] * 65).to_lists() == encode(tokenizer, [text]).to_lists() * 65

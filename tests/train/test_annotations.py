@@ -192,3 +192,24 @@ def test_the_full_epic_config_reads_a_stand_in(annotations, tmp_path, pytestconf
     found = make_dataset(read_annotations(config))
     assert found.labels == ["not", "iro"]
     assert names(found)[:6] == ["Sex_Female", "Sex_Male", "Age_Boomer", "Age_GenX", "Age_GenY", "Age_GenZ"]
+
+
+def test_copies_that_differ_only_in_noise_are_one_post(dataset, annotations):
+    noise = (
+        pl.int_range(pl.len())
+        .mod(4)
+        .replace_strict(dict(enumerate(["", " https://t.co/a", "\u200b", "&#32;"])))
+    )
+    noisy = annotations.with_columns(pl.col("text", "context").str.replace(" ", "  ") + noise)
+    assert np.array_equal(dataset(noisy, by=["region"]).targets, dataset(annotations, by=["region"]).targets)
+    assert len(dataset(noisy, clean=False).posts) > 360
+
+
+def test_an_id_with_different_texts_is_reported(dataset, annotations, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("manyviews"), "propagate", True)
+    dataset(annotations)
+    assert "different texts" not in caplog.text
+    dataset(pl.concat([annotations, annotations.head(1).with_columns(text=pl.lit("Another post"))]))
+    assert (
+        f"different texts or contexts, which count as separate posts: {annotations['id'][0]!r}" in caplog.text
+    )

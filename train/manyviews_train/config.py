@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PositiveInt, ValidationError
 
 from manyviews_score.errors import ManyviewsError
-from manyviews_score.format.manifest import Label
+from manyviews_score.format.cleaning import CLEANING
+from manyviews_score.format.manifest import CleaningStep, Label
 from manyviews_score.format.records import Record, describe_invalid
 from manyviews_score.options import Rule, TableFormat
 from manyviews_train.options import Calibration, ModelName, Preset, Span, TrainingDevice
@@ -35,6 +36,7 @@ class DataConfig(Record):
     annotator_column: str | None = None
     label_columns: list[str] = []  # noqa: RUF012
     no_context: bool = False
+    clean: bool = True
     positive: Label | None = None
     traits: str | None = None
     bins: dict[str, dict[str, float]] = {}  # noqa: RUF012
@@ -45,6 +47,10 @@ class DataConfig(Record):
     delimiter: str | None = None
     skip_rows: int = Field(0, ge=0)
     quoting: bool = True
+
+    @property
+    def cleaning(self) -> list[CleaningStep]:
+        return CLEANING if self.clean else []
 
     @property
     def form(self) -> TableFormat:
@@ -102,7 +108,7 @@ class Config(DataConfig, NetworkConfig, DecisionConfig):
     """Every key, flat as users write them. A stage takes only the part above that it reads."""
 
     preset: Preset = "default"
-    encoder: str = "FacebookAI/roberta-base"
+    encoder: str | None = None  # None takes the preset's, for the data's language
     cache: str | None = None
     source: str | None = None
     licence: str | None = None
@@ -121,21 +127,34 @@ class Config(DataConfig, NetworkConfig, DecisionConfig):
         return "paper_split" if wanted and apart else None
 
 
+ENCODERS: dict[Preset, tuple[str, str]] = {  # for English, and for any other language
+    "default": ("FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"),
+    "fast": (
+        "sentence-transformers/all-MiniLM-L6-v2",
+        "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    ),
+    "best": ("FacebookAI/roberta-large", "FacebookAI/xlm-roberta-large"),
+    "paper": ("FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"),
+}
 _FULL_PAIR: dict[str, Any] = {"layers": [1.0], "context_tokens": [200], "max_tokens": 200}
 PRESETS: dict[str, dict[str, Any]] = {
     "fast": {
-        "encoder": "sentence-transformers/all-MiniLM-L6-v2",
         "layers": [0.34, 0.5, 0.67],
         "context_tokens": [0],
     },
     "best": {
-        "encoder": "FacebookAI/roberta-large",
         "layers": [0.42, 0.5, 0.59, 0.67, 0.75],
         "context_tokens": [96],
         "combine_layers": True,
         "prefer_cheap": False,
     },
-    "paper": {**_FULL_PAIR, "validation": "holdout", "share_strength": False, "calibration": "balanced"},
+    "paper": {
+        **_FULL_PAIR,
+        "validation": "holdout",
+        "share_strength": False,
+        "calibration": "balanced",
+        "clean": False,
+    },
 }
 MODEL_DEFAULTS: dict[str, dict[str, Any]] = {
     "roberta": {

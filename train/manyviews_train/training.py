@@ -6,19 +6,23 @@ from typing import Any
 
 import polars as pl
 
+from manyviews_score.arrays import Array
 from manyviews_score.errors import ManyviewsError, log
 from manyviews_score.folders import checksum, digest, staged_folder
-from manyviews_score.format.manifest import Provenance
-from manyviews_score.format.text_tables import perspective_table
-from manyviews_train.config import EXAMPLE_DATA, Config, given_settings, make_config
+from manyviews_score.format.manifest import Baseline, Provenance
+from manyviews_score.format.text_tables import NO_BETTER_THAN_CHANCE, perspective_table
+from manyviews_train.config import EXAMPLE_DATA, Config, DecisionConfig, given_settings, make_config
 from manyviews_train.data.annotations import read_annotations
-from manyviews_train.data.perspectives import make_dataset
+from manyviews_train.data.languages import choose_encoder, find_languages
+from manyviews_train.data.perspectives import Dataset, make_dataset, one_hot
 from manyviews_train.data.splits import FOLDS, families
 from manyviews_train.encoding.encoders import Encoder
+from manyviews_train.encoding.familiarity import fit_familiarity
 from manyviews_train.encoding.features import Embedder
-from manyviews_train.fit.decisions import cross_fitted_quality, fit_decision
+from manyviews_train.fit.decisions import cross_fitted, fit_decision
 from manyviews_train.fit.distillation import read_unlabelled
-from manyviews_train.fit.fitting import fit_network
+from manyviews_train.fit.fitting import Fit, fit_network
+from manyviews_train.fit.metrics import beats_chance, quality
 from manyviews_train.options import DEFAULT_RUN
 from manyviews_train.runs.model import Model
 from manyviews_train.runs.replacing import check_replaceable
@@ -31,6 +35,25 @@ def _is_example(location: str) -> bool:
     path = Path(location)
     alike = path.is_file() and path.stat().st_size == EXAMPLE_DATA.stat().st_size
     return alike and checksum(path) == checksum(EXAMPLE_DATA)
+
+
+def _held_out_figures(
+    fit: Fit, dataset: Dataset, unfamiliar: Array, config: DecisionConfig
+) -> dict[str, Any]:
+    family, familiar = families(dataset.take(fit.held_rows)), ~unfamiliar[fit.held_rows]
+    labels, probability = cross_fitted(fit.held, family % FOLDS, config)
+    shares = {
+        rule: one_hot(said[familiar], len(dataset.labels)).mean(axis=0) for rule, said in labels.items()
+    }
+    return {
+        "quality": quality(fit.held.overall, labels[config.aggregation], probability),
+        "beats_chance": beats_chance(fit.held.overall, probability, family),
+        "baseline": Baseline(
+            unfamiliar_share=float(unfamiliar.mean()),
+            label_shares={rule: share.tolist() for rule, share in shares.items()},
+            mean_probability=probability[familiar].mean(axis=0).tolist(),
+        ),
+    }
 
 
 def train(
@@ -67,7 +90,9 @@ def train_with(config: Config, out: Path, overwrite: bool) -> Run:
     dataset = make_dataset(read_annotations(config, usual_split=config.published_split))
     if (config.target_precision or config.target_recall) and len(dataset.labels) > 2:
         raise ManyviewsError("A target precision or recall needs two classes.")
-    embedder = Embedder(Encoder(config.encoder), config.device, config.cache)
+    languages = find_languages(dataset.posts["text"])
+    encoder = choose_encoder(config.encoder, config.preset, languages)
+    embedder = Embedder(Encoder(encoder), config.device, config.cache)
     log.info("%s", perspective_table(dataset.perspectives, dataset.labels))
     log.info("Training on %s posts, on %s", f"{len(dataset.posts):,}", embedder.device)
     if dataset.validation is not None and dataset.validation.shape[1] > 1:
@@ -92,18 +117,22 @@ def train_with(config: Config, out: Path, overwrite: bool) -> Run:
             example=_is_example(config.data),
             source_id=source_id,
         )
+        familiarity, unfamiliar = fit_familiarity(network.setting.tokenizer, dataset.posts["text"])
         record = save_run(
             staged,
-            Model(network, *fit_decision(fit.held, config)),
+            Model(network, *fit_decision(fit.held, config), familiarity),
             dataset.posts.with_columns(targets=pl.Series(dataset.targets), fitted=pl.Series(fit.fitted)),
             labels=dataset.labels,
             perspectives=dataset.perspectives,
             default_rule=config.aggregation,
-            quality=cross_fitted_quality(fit.held, families(dataset.posts[fit.held_rows]) % FOLDS, config),
             provenance=provenance,
             choices=fit.choices,
-            config=config.model_dump(mode="json"),
+            config=config.model_dump(mode="json") | {"encoder": encoder},
+            languages=languages,
             pseudonyms=dataset.pseudonyms,
+            **_held_out_figures(fit, dataset, unfamiliar, config),
         )
         check_replaceable(out, RunRecord, RUN_FILE, source_id, overwrite)
+    if not record.beats_chance:
+        log.warning(NO_BETTER_THAN_CHANCE)
     return Run(out, record)

@@ -39,6 +39,7 @@ async function showScores(bundle) {
     ...perspectives.map(({ trait, value }, at) => row(`${trait}: ${value}`, probabilities[at])),
     row("Most annotators", probability),
   );
+  if (label === null) return byId("verdict").replaceChildren("No prediction: the model cannot read this post.");
   byId("verdict").replaceChildren("Prediction: ", element("strong", [labels[label]]));
 }
 

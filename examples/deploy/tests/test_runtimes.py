@@ -23,6 +23,14 @@ AWKWARD_POSTS = [
     ("\x85\u3000 white space of Unicode \xa0\u2003", "\u2028 only \x85"),
     ("\x1c not white space \ufeff", "\ufeff nor this \x1f"),
     ("tabs\tand\r\nbreaks, e\u0301 \u200b 日本語 👩\u200d🔬 İ it's", "   "),
+    (
+        "RT @a: RT @é_1, /u/b-c@d.org > it’s (HTTP://a.b/ü) ftp://c awww. x@y.z …",
+        "[a](www.b.c) &notit; &#146;&#0;&#xD800;",
+    ),
+    (
+        "&amp;amp;lt;3 &#x1F643;&#1;&#xFFFF; &NotEqualTilde; h\u200bttps://a 🙃\ufe0f\U000e0067 雨https://a。雨.",
+        "[removed]",
+    ),
     ("too many tokens " * 200, "no room for this"),
     ("clipped" + " " * 5000 + "here", "clipped" + " " * 300 + "too"),
     ("🙃" * 8 + " " * 2038 + "🙃 counted in code points", None),
@@ -72,8 +80,6 @@ def test_the_documented_table_is_what_ran(outcome):
 @pytest.mark.parametrize("model", ["Logistic", "RBF SVM", "Random forest"])
 def test_preprocessing_equals_the_scorers_on_awkward_posts(bundles, edited, model, runtime):
     bundle, posts = bundles(model), pl.DataFrame(AWKWARD_POSTS, schema=["text", "context"], orient="row")
-    if (model, runtime) == ("Random forest", "Node.js"):  # docs/deploy.md names this difference
-        posts = posts.filter(~pl.col("text").str.contains("\ufeff"))
     sequences = bundle.tokenizer().encode(*posts)
     engine = Engine(bundle.graph("fp32"), ["cpu"], bundle.manifest.preprocessing.pad_id)
     said = Verdicts(engine.probabilities(sequences), bundle.manifest.precisions["fp32"].decision)
@@ -101,6 +107,8 @@ def _other_score(reference):
     [
         ("reference.json", _other_ids, "token ids"),
         ("reference.json", _other_score, "over the fp32 limit"),
+        ("reference.json", lambda fields: fields["cases"][0].update(strangeness=99), "strangeness"),
+        ("reference.json", lambda fields: fields.update(empty_texts=["a word"]), "empty in the reference"),
         ("manifest.json", lambda fields: fields.update(format_version=FORMAT_VERSION + 1), "newer format"),
     ],
 )
@@ -108,6 +116,13 @@ def test_a_mismatch_fails(edited, runtime, name, change, message):
     ended = call(*RUNTIMES[runtime], edited("Logistic", name, change), "fp32")
     assert ended.returncode == 1
     assert message in ended.stderr
+
+
+@pytest.mark.parametrize("runtime", [*LANGUAGES, "Browser"])
+def test_a_bundle_of_format_1_is_still_read(tmp_path, runtime):
+    shutil.unpack_archive(ROOT / "tests/export/stored/format-1.zip", tmp_path)
+    ended = call(*RUNTIMES[runtime], tmp_path / "bundle", "fp32")
+    assert ended.returncode == 0, ended.stderr
 
 
 @pytest.mark.parametrize("module", ["bundle.py", "bundle.js"])

@@ -52,7 +52,7 @@ def test_the_repository_matches_its_config(runs, tmp_path, model):
     session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
     assert configured(config["input"]) == declared(session.get_inputs())
     assert configured(config["output"]).items() <= declared(session.get_outputs()).items()
-    assert set(configured(config["output"])) == {"probabilities", "probability", "label"}
+    assert set(configured(config["output"])) == {"probabilities", "probability", "label", "strangeness"}
 
     replayed = call(*RUNTIMES["onnxruntime"], folder / "1", "fp32")
     assert replayed.returncode == 0, replayed.stderr

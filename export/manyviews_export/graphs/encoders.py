@@ -8,6 +8,7 @@ import numpy as np
 
 from manyviews_export.graphs.graph import Graph, Value
 from manyviews_export.graphs.kernels import MASKED, Linear, Norm, Portable, array_of
+from manyviews_score.arrays import Array
 from manyviews_score.format.manifest import Preprocessing
 from manyviews_train.encoding.families import FAMILIES, Bert, Family, ModernBert, Roberta, family_of
 from manyviews_train.encoding.setting import Setting
@@ -54,13 +55,14 @@ class Parameters:
         return Norm(scale, np.zeros_like(scale) if layer.bias is None else array_of(layer.bias), layer.eps)
 
 
-def _bert(module: Any, tokens: Tokens, kernels: Portable, max_tokens: int) -> Iterator[Value]:
+def _bert(module: Any, tokens: Tokens, kernels: Portable, spec: Preprocessing) -> Iterator[Value]:
     graph, given, config = kernels.graph, Parameters(module), module.config
     family = family_of(config)
-    segments = given.table("embeddings.token_type_embeddings")[: 2 if family.has_segments else 1]
-    positions = given.table("embeddings.position_embeddings")[family.first_position :][:max_tokens]
+    has_segments = family.has_segments and spec.context_type_id
+    segments = given.table("embeddings.token_type_embeddings")[: 2 if has_segments else 1]
+    positions = given.table("embeddings.position_embeddings")[family.first_position :][: spec.max_tokens]
     place = tokens.position
-    if family.has_segments:
+    if has_segments:
         place = graph.op("Add", place, graph.op("Mul", tokens.second, float(len(positions))))
     # One table holds every sum of a segment's and a position's embedding.
     sums = (segments[:, None] + positions).reshape(-1, config.hidden_size)
@@ -88,7 +90,7 @@ def _parts(layer: Linear, count: int) -> list[Linear]:
     return [Linear(layer.name, *part) for part in zip(weights, biases, strict=True)]
 
 
-def _modernbert(module: Any, tokens: Tokens, kernels: Portable, max_tokens: int) -> Iterator[Value]:
+def _modernbert(module: Any, tokens: Tokens, kernels: Portable, spec: Preprocessing) -> Iterator[Value]:
     graph, op, given, config = kernels.graph, kernels.graph.op, Parameters(module), module.config
     states = kernels.lookup(given.table("embeddings.tok_embeddings"), tokens.ids)
     states = kernels.enter(kernels.norm(states, given.norm("embeddings.norm")), tokens.mask)
@@ -102,8 +104,9 @@ def _modernbert(module: Any, tokens: Tokens, kernels: Portable, max_tokens: int)
 
     def rotate(states: Value, kind: str) -> Value:
         frequencies = array_of(getattr(module.rotary_emb, f"{kind}_inv_freq"))
-        angles = np.tile(np.arange(max_tokens, dtype=np.float32)[:, None, None] * frequencies, 2)
-        cos, sin = (kernels.lookup(table, position) for table in (np.cos(angles), np.sin(angles)))
+        angles = np.tile(np.arange(spec.max_tokens, dtype=np.float32)[:, None, None] * frequencies, 2)
+        scaling = np.float32(getattr(module.rotary_emb, f"{kind}_attention_scaling"))
+        cos, sin = (kernels.lookup(scaling * table, position) for table in (np.cos(angles), np.sin(angles)))
         return op("Add", op("Mul", states, cos), op("Mul", op("MatMul", states, quarter_turn), sin))
 
     for number, kind in enumerate(config.layer_types):
@@ -121,7 +124,7 @@ def _modernbert(module: Any, tokens: Tokens, kernels: Portable, max_tokens: int)
 
 
 class Blueprint(NamedTuple):
-    layers: Callable[[Any, Tokens, Portable, int], Iterator[Value]]  # yields each layer's states
+    layers: Callable[[Any, Tokens, Portable, Preprocessing], Iterator[Value]]  # yields each layer's states
     portable_only: bool = False  # whether the int8 and fp16 kernels lack its operations
 
 
@@ -136,17 +139,40 @@ def blueprint(config: Any) -> Blueprint:
     return _BLUEPRINTS[FAMILIES[config.model_type]]
 
 
+def _nan_if_padded(graph: Graph, tokens: Tokens, spec: Preprocessing) -> Value:
+    """1 for a row that starts with one start marker and ends with an end marker, and otherwise NaN."""
+
+    def holds(place: int, marker: int) -> Value:
+        found = graph.op("Gather", tokens.ids, np.array([place], np.int64), axis=1)
+        return graph.cast(graph.op("Equal", found, np.array(marker, np.int64)), np.float32)
+
+    # Some encoders pad with their start marker.
+    starts_once = graph.op(
+        "Mul", holds(0, spec.start_ids[0]), graph.op("Sub", 1.0, holds(1, spec.start_ids[0]))
+    )
+    whole = graph.op("Mul", starts_once, holds(-1, spec.end_ids[0]))
+    return graph.op("Div", whole, whole)
+
+
 def write_encoder(
     graph: Graph, module: Any, setting: Setting, make_kernels: KernelFactory, output: str
 ) -> None:
     op, config, spec = graph.op, module.config, setting.tokenizer.preprocessing
     kernels = make_kernels(graph, config.hidden_size, config.num_attention_heads)
     tokens = Tokens(graph, spec, kernels.reads_mask)
-    states = list(blueprint(config).layers(module, tokens, kernels, spec.max_tokens))
+    states = list(blueprint(config).layers(module, tokens, kernels, spec))
     pooled = []
     for layer, taps in groupby(setting.taps, lambda tap: tap.layer):
         spans = op("Concat", *(graph.reshape(tokens.spans[tap.span], 0, 1, -1) for tap in taps), axis=1)
         weights = op("Div", spans, op("Max", graph.sum(spans, 2), 1.0))
         pooled.append(graph.reshape(op("MatMul", weights, kernels.leave(states[layer - 1])), 0, -1))
     features = kernels.finish(op("Concat", *pooled, axis=1))
+    if not kernels.reads_mask:
+        features = op("Mul", features, _nan_if_padded(graph, tokens, spec))
     graph.output(output, features, np.float32, ["posts", len(setting.taps) * config.hidden_size])
+
+
+def write_strangeness(graph: Graph, table: Array, spec: Preprocessing, reads_mask: bool) -> None:
+    tokens = Tokens(graph, spec, reads_mask)
+    each = graph.op("Mul", graph.op("Gather", table, tokens.ids), tokens.spans["reply"])
+    graph.output("strangeness", graph.sum(each, 1, keep=False), np.float32, ["posts"])

@@ -54,7 +54,9 @@ def _boosted(head: BoostedHead, graph: Graph, features: Value) -> Value:
     perspectives, classes = head.bias.shape
     leaves = head.leaves.reshape(perspectives, -1, classes).swapaxes(1, 2)
     sums = op("MatMul", leaves, graph.reshape(reach, perspectives, leaves.shape[2], -1))
-    return op("Add", op("Transpose", sums, perm=[2, 0, 1]), head.bias)
+    # Clip may turn NaN into a number, and the NaN that marks a padded row must reach the scores.
+    zero_or_nan = graph.reshape(op("Mul", graph.sum(features, 1), 0.0), 0, 1, 1)
+    return op("Add", op("Add", op("Transpose", sums, perm=[2, 0, 1]), head.bias), zero_or_nan)
 
 
 @write_head.register

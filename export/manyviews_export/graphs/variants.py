@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from manyviews_export.graphs.encoders import KernelFactory, write_encoder
+from manyviews_export.graphs.encoders import KernelFactory, write_encoder, write_strangeness
 from manyviews_export.graphs.graph import WEIGHTS_FILE, Graph, Weights, compose
 from manyviews_export.graphs.heads import write_calibrators, write_head
 from manyviews_export.graphs.rules import write_rule
@@ -13,7 +13,7 @@ from manyviews_score.format.manifest import Variant
 from manyviews_score.options import Rule
 from manyviews_train.runs.model import Model
 
-OUTPUTS = ("probabilities", "probability", "label", "scores")
+OUTPUTS = ("probabilities", "probability", "label", "scores", "strangeness")
 
 
 def write_variant(folder: Path, model: Model, kernels: Sequence[KernelFactory], rule: Rule | None) -> Variant:
@@ -32,11 +32,16 @@ def write_variant(folder: Path, model: Model, kernels: Sequence[KernelFactory], 
     if rule is not None:
         write_rule(aggregation, model.decision, rule)
 
+    familiarity, spec = Graph("familiarity", weights), network.setting.tokenizer.preprocessing
+    if model.familiarity:
+        reads_mask = "attention_mask" in encoders[0].inputs
+        write_strangeness(familiarity, model.familiarity.strangeness, spec, reads_mask)
+
     def save(graph: Graph) -> str:
         return graph.save(f"{graph.name}.onnx").relative_to(folder.parent).as_posix()
 
     return Variant(
-        graph=save(compose("model", [*encoders, heads, calibrators, aggregation], OUTPUTS)),
+        graph=save(compose("model", [*encoders, heads, calibrators, aggregation, familiarity], OUTPUTS)),
         encoders=[save(graph) for graph in encoders],
         heads=save(heads),
         calibrators=save(calibrators),

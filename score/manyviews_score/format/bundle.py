@@ -1,6 +1,8 @@
 """Opening a bundle: nothing is used before its checksum matches."""
 
+import json
 from pathlib import Path
+from typing import Any
 
 from manyviews_score.errors import ManyviewsError
 from manyviews_score.folders import digest, verify_files
@@ -10,9 +12,10 @@ from manyviews_score.format.tokens import PostTokenizer
 from manyviews_score.options import Precision
 
 
-def bundle_id(manifest: Manifest) -> str:
-    # Defaults stay out, so that a field added by a later release leaves stored ids valid.
-    return digest(manifest.model_dump(mode="json", exclude={"id"}, exclude_defaults=True))
+def bundle_id(stored: dict[str, Any]) -> str:
+    """From the manifest's JSON, so that a migration leaves it valid."""
+    unsaid = [("kind", "manyviews-bundle"), ("default_rule", "sum-confidence")]
+    return digest({key: value for key, value in stored.items() if key != "id" and (key, value) not in unsaid})
 
 
 class Bundle:
@@ -29,7 +32,7 @@ class Bundle:
             if path.is_symlink() and not path.resolve().is_relative_to(self.folder.resolve()):
                 raise ManyviewsError(f"{folder} is refused: {path.name} is a link to outside the folder.")
         self.manifest = read_record(Manifest, self.folder / MANIFEST_FILE)
-        if self.manifest.id != bundle_id(self.manifest):
+        if self.manifest.id != bundle_id(json.loads((self.folder / MANIFEST_FILE).read_bytes())):
             raise ManyviewsError(f"{folder} is damaged: {MANIFEST_FILE} was changed after export.")
 
     def _verified(self, name: str, *companions: str) -> Path:

@@ -1,6 +1,6 @@
 """The bundle format: manifest.json and reference.json. docs/bundle.md is its specification."""
 
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
@@ -31,9 +31,15 @@ LIMITS: dict[Precision, Limits] = {
 }
 
 
+class CleaningStep(Record):
+    pattern: str
+    replacement: str | None = Field(description="$1 is the first group. Null decodes an HTML entity")
+
+
 class Preprocessing(Record):
     """A sequence is start_ids, text, end_ids, then context_start_ids, context, context_end_ids."""
 
+    cleaning: list[CleaningStep] = Field(description="Applied in order, to the text and to the context")
     max_chars: int = Field(gt=0, le=1_000_000)
     max_tokens: int = Field(gt=0, le=8192)
     context_tokens: int = Field(ge=0, description="0 when the model does not read context")
@@ -41,6 +47,7 @@ class Preprocessing(Record):
     end_ids: list[int]
     context_start_ids: list[int]
     context_end_ids: list[int]
+    context_type_id: Literal[0, 1] = Field(description="The token type that the graphs give the context")
     pad_id: int
     split_words: bool = Field(description="Whether tokenising word by word gives the same ids")
 
@@ -88,6 +95,14 @@ class Quality(Record):
     calibration_error: float
 
 
+class Baseline(Record):
+    """What the model said of held-out training posts, for a job to compare itself with."""
+
+    unfamiliar_share: float
+    label_shares: dict[Rule, list[float]] = Field(description="Per label, of the familiar posts")
+    mean_probability: list[float] = Field(description="Per label, of the familiar posts")
+
+
 class Errors(Record):
     """A graph against the model that it was made from."""
 
@@ -123,6 +138,18 @@ class Provenance(Record):
     source_id: str = Field(description="Digest of the training data's location")
 
 
+def from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
+    """A run or bundle of format 1 neither cleans text nor checks it, and keeps its version number."""
+    preprocessing = {"cleaning": [], "context_type_id": 1} | fields.get("preprocessing", {})
+    absent: dict[str, Any] = {
+        "beats_chance": None,
+        "languages": {},
+        "strangeness_limit": None,
+        "baseline": None,
+    }
+    return absent | fields | {"preprocessing": preprocessing}
+
+
 class Description(Record):
     """What a run and its bundle both say about the model."""
 
@@ -132,8 +159,21 @@ class Description(Record):
     preprocessing: Preprocessing
     default_rule: Rule = "sum-confidence"
     quality: Quality = Field(description="The default rule on posts held out of fitting")
+    beats_chance: bool | None = Field(description="Whether that quality is more than luck; null if untested")
+    languages: dict[str, float] = Field(description="Each main language's share of the training posts")
+    strangeness_limit: float | None = Field(description="Above it a post is unfamiliar; null if unchecked")
+    baseline: Baseline | None
     provenance: Provenance
     files: dict[str, str] = Field(description="SHA-256 of every other file, by relative path")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _in_todays_format(cls, fields: Any) -> Any:
+        return (
+            from_format_1(fields)
+            if isinstance(fields, dict) and fields.get("format_version") == 1
+            else fields
+        )
 
 
 class Manifest(Description):
@@ -167,8 +207,10 @@ class ReferenceCase(Record):
     text: str
     context: str | None
     input_ids: list[int]
+    strangeness: float | None = None
     expected: dict[Precision, Expected]
 
 
 class Reference(Record):
     cases: list[ReferenceCase] = Field(min_length=1)
+    empty_texts: list[str] = []  # noqa: RUF012

@@ -7,8 +7,13 @@ from manyviews_score.format.manifest import Description
 from manyviews_score.names import name_key
 
 
+def label_suffixes(labels: Sequence[object]) -> dict[int, str]:
+    """The labels that get a column, by index, and how its name ends. Of two, only the positive one does."""
+    return {1: ""} if len(labels) == 2 else {index: f"_{label}" for index, label in enumerate(labels)}
+
+
 def score_columns(labels: Sequence[object], perspectives: Sequence[str]) -> list[str]:
-    suffixes = [""] if len(labels) == 2 else [f"_{label}" for label in labels]
+    suffixes = label_suffixes(labels).values()
     stems = ["probability", *(f"p_{name}" for name in perspectives)]
     return ["prediction", *(stem + suffix for stem in stems for suffix in suffixes), "disagreement", "status"]
 

@@ -1,8 +1,15 @@
 """Plain tables and figures for terminals and logs. Cells are never read as markup."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from manyviews_score.format.manifest import Label, Perspective, Quality
+
+NO_BETTER_THAN_CHANCE = "This model is no better than chance on held-out posts. Do not rely on its scores."
+_LANGUAGES = {
+    "ar": "Arabic", "bn": "Bengali", "de": "German", "en": "English", "es": "Spanish", "fr": "French",
+    "hi": "Hindi", "id": "Indonesian", "it": "Italian", "ja": "Japanese", "ko": "Korean", "nl": "Dutch",
+    "pl": "Polish", "pt": "Portuguese", "ru": "Russian", "tr": "Turkish", "uk": "Ukrainian", "zh": "Chinese",
+}  # fmt: skip
 
 
 def _printable(cell: object) -> str:
@@ -30,3 +37,7 @@ def describe_quality(quality: Quality) -> str:
         f"macro-F1 {quality.macro_f1:.3f}, AUC {auc}, Brier {quality.brier:.3f}, "
         f"calibration error {quality.calibration_error:.3f} ({quality.posts:,} posts)"
     )
+
+
+def describe_languages(languages: Mapping[str, float]) -> str:
+    return ", ".join(f"{_LANGUAGES.get(code, code)} {share:.0%}" for code, share in languages.items())

@@ -12,6 +12,7 @@ from tokenizers import Tokenizer
 
 from manyviews_score.arrays import Array, gather_runs, starts_of
 from manyviews_score.errors import ManyviewsError
+from manyviews_score.format.cleaning import clean
 from manyviews_score.format.manifest import Preprocessing
 
 # A cut falls only between a visible character and a space, where no tokenizer that we accept joins.
@@ -94,6 +95,7 @@ class PostTokenizer:
         if spec.reads_context and contexts is not None:
             limits.append(spec.max_chars * min(spec.context_tokens, spec.max_tokens) // spec.max_tokens)
             given["context"] = contexts
+        given = {name: clean(column, spec.cleaning) for name, column in given.items()}
         # One query, because each costs as much as tokenising a short post.
         cut = pl.DataFrame(given).select_seq(_clipping(*limits))
         pieces = cut["text"].append(cut["context"]) if "context" in given else cut["text"]

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import polars as pl
 
+from manyviews_score.arrays import Array
 from manyviews_score.errors import ManyviewsError, listing
 from manyviews_score.names import name_key
 from manyviews_score.options import PostColumns
@@ -51,3 +53,10 @@ def check_no_clash(kept: Sequence[str], added: Sequence[str]) -> None:
         raise ManyviewsError(
             f"The input already has the column(s) {listing(clashes)}. Pass --prefix to rename the scores."
         )
+
+
+def distinct_rows(posts: pl.DataFrame) -> tuple[Array, Array]:
+    """The first row of each distinct post, and each row's place among those."""
+    first_row = posts.with_row_index().select(pl.col("index").first().over(posts.columns)).to_series()
+    first, copies = np.unique(first_row.to_numpy(), return_inverse=True)
+    return first, copies

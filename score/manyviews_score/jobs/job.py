@@ -21,7 +21,7 @@ from manyviews_score.io.tables import Table
 from manyviews_score.io.writers import WRITERS
 from manyviews_score.jobs.destinations import check_replaceable, plan_destination
 from manyviews_score.jobs.journal import Journal, Receipt, Setup, stamps
-from manyviews_score.jobs.summary import Counts, Summary
+from manyviews_score.jobs.summary import Counts, Summary, measure_drift
 from manyviews_score.jobs.workers import LocalWorkers, Scored, Task, Workers
 from manyviews_score.options import JobOptions
 from manyviews_score.runtime.scorer import DECIDER, NULL_CONTEXT
@@ -148,7 +148,7 @@ class Job:
                 else:
                     journal.save(task.number, number, scores)
                     self._rows_scored += len(scores)
-                counts += Counts.of(scores)
+                counts += Counts.of(scores, self.bundle.manifest.labels)
                 with task.table.blamed():
                     joined = _beside_input(task.table, window, scores, self.options)
                 writer.write(joined)
@@ -169,6 +169,7 @@ class Job:
             rows_per_second=round(self._rows_scored / seconds, 1),
             bundle_id=self.bundle.manifest.id,
             aggregation=self.rule,
+            drift=measure_drift(counts, self.bundle.manifest, self.rule, self.options.scorer),
             decision_share={
                 name: counts.decisions.get(i, 0) / decided for i, name in enumerate(self.perspectives)
             },

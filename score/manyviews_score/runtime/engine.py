@@ -86,10 +86,8 @@ class Engine:
         if self._lane_count > 1 and size <= _MOST_BYTES_LOADED_TWICE:
             self._spread = open_session(graph, CPU, min(self._lane_count, _MOST_THREADS_PER_BATCH))
 
-    def probabilities(
-        self, sequences: Sequences, progress: Callable[[int], None] = lambda rows: None
-    ) -> Array:
-        return self.run(sequences, ["probabilities"], progress)[0]
+    def probabilities(self, sequences: Sequences) -> Array:
+        return self.run(sequences, ["probabilities"])[0]
 
     def run(
         self, sequences: Sequences, outputs: list[str], progress: Callable[[int], None] = lambda rows: None

@@ -8,16 +8,10 @@ import numpy as np
 import polars as pl
 
 from manyviews_score.arrays import Array
+from manyviews_score.io.columns import distinct_rows
 
 _TABLE_BYTES = 32 * 2**20
 _SLOTS_PER_POST = 16  # enough that posts seldom meet in a slot
-
-
-def _distinct(posts: pl.DataFrame) -> tuple[Array, Array]:
-    """The first row of each distinct post, and each row's place among those."""
-    first_row = posts.with_row_index().select(pl.col("index").first().over(posts.columns)).to_series()
-    first, copies = np.unique(first_row.to_numpy(), return_inverse=True)
-    return first, copies
 
 
 class Repeats:
@@ -35,7 +29,7 @@ class Repeats:
 
     def results(self, posts: pl.DataFrame, compute: Callable[[pl.DataFrame], Array]) -> Array:
         """compute(posts), which is called only with the distinct posts that are not in the table."""
-        first, copies = _distinct(posts)
+        first, copies = distinct_rows(posts)
         posts = posts[first]
         keys = np.stack([posts.hash_rows(seed).to_numpy() for seed in self._seeds], axis=1)
         keys[:, 1] |= np.uint64(1)  # an empty slot is all zeros

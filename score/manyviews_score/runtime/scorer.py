@@ -15,6 +15,8 @@ from manyviews_score.errors import ManyviewsError, log
 from manyviews_score.format.aggregation import Verdicts, narrow, with_threshold
 from manyviews_score.format.bundle import Bundle
 from manyviews_score.format.naming import choose_perspectives, score_columns
+from manyviews_score.format.text_tables import NO_BETTER_THAN_CHANCE
+from manyviews_score.format.tokens import Sequences
 from manyviews_score.io.columns import as_text, check_no_clash, post_columns
 from manyviews_score.options import DEFAULT_BUNDLE, PostColumns, ScorerOptions
 from manyviews_score.runtime.devices import CPU, resolve_devices
@@ -24,8 +26,8 @@ from manyviews_score.runtime.windows import window_plan
 from manyviews_score.threads import ordered_map
 
 DECIDER, NULL_CONTEXT = "decider", "null_context"  # for summaries; users never see these columns
-_STATUSES = pl.Series("status", ["ok", "truncated", "empty"])
-_EMPTY = 2
+_STATUSES = pl.Series("status", ["ok", "truncated", "empty", "unfamiliar"])
+_EMPTY, _UNFAMILIAR = 2, 3
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -90,6 +92,8 @@ class Scorer:
         self._may_spread = self.devices == [CPU]
         if manifest.provenance.example:
             log.warning("This bundle was trained on the bundled synthetic example. For real use, train one.")
+        if manifest.beats_chance is False:
+            log.warning(NO_BETTER_THAN_CHANCE)
 
     def __repr__(self) -> str:
         return f"Scorer({str(self.bundle.folder)!r}, {self.precision} on {','.join(self.devices)})"
@@ -164,6 +168,15 @@ class Scorer:
         """What the windows of one job share, so that each post is scored once."""
         return Repeats(self._result, most_posts) if self._deduplicate else None
 
+    def run(
+        self, sequences: Sequences, outputs: list[str], progress: Callable[[int], None] = lambda rows: None
+    ) -> list[Array]:
+        """Which posts are unfamiliar, then these outputs of the graph."""
+        if self.manifest.strangeness_limit is None:
+            return [np.zeros(len(sequences), bool), *self.engine.run(sequences, outputs, progress)]
+        strangeness, *found = self.engine.run(sequences, ["strangeness", *outputs], progress)
+        return [strangeness > self.manifest.strangeness_limit, *found]
+
     def score_window(
         self,
         posts: pl.DataFrame,
@@ -181,8 +194,11 @@ class Scorer:
             nonlocal inferred
             sequences = self.tokenizer.encode(*new.get_columns())
             results, scored = np.empty(len(new), self._result), sequences.lengths > 0
-            results["probabilities"] = self.engine.probabilities(sequences, progress)[:, self.chosen]
-            results["status"], inferred = np.where(scored, sequences.truncated, _EMPTY), int(scored.sum())
+            unfamiliar, probabilities = self.run(sequences, ["probabilities"], progress)
+            results["probabilities"], inferred = probabilities[:, self.chosen], int(scored.sum())
+            results["status"] = np.where(
+                unfamiliar, _UNFAMILIAR, np.where(scored, sequences.truncated, _EMPTY)
+            )
             if not np.isfinite(results["probabilities"][scored]).all():
                 raise ManyviewsError(
                     f"The {self.precision} graph overflowed on this input. Use --precision fp32."
@@ -200,8 +216,8 @@ class Scorer:
         prediction, decider = self._labels[verdicts.labels(self.rule)], pl.Series(DECIDER, verdicts.decider)
         figures = np.column_stack([shown, verdicts.disagreement])
         numbers = pl.from_numpy(figures, self.columns[1:-1], orient="row")
-        if len(empty := np.flatnonzero(status == _EMPTY)):
-            prediction, decider = prediction.scatter(empty, None), decider.scatter(empty, None)
+        if len(unread := np.flatnonzero((status == _EMPTY) | (status == _UNFAMILIAR))):
+            prediction, decider = prediction.scatter(unread, None), decider.scatter(unread, None)
             numbers = numbers.fill_nan(None)
         extra = [_STATUSES[status], decider, pl.Series(NULL_CONTEXT, null_context)]
         return numbers.hstack(extra).insert_column(0, prediction)

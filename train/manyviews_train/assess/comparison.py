@@ -20,6 +20,7 @@ from manyviews_train.assess.significance import Arm, Comparison, Outcomes, summa
 from manyviews_train.assess.trials import TimedEmbedder, Trial, Trials
 from manyviews_train.config import DecisionConfig, given_settings, make_config
 from manyviews_train.data.annotations import Annotations, read_annotations
+from manyviews_train.data.languages import choose_encoder, find_languages
 from manyviews_train.data.perspectives import NO_LABEL, Dataset, majority, make_dataset
 from manyviews_train.data.splits import among
 from manyviews_train.encoding.encoders import Encoder
@@ -103,7 +104,8 @@ def compare(
     control = replace(annotations, traits=pl.DataFrame())
     if control_data is not None:
         control = read_annotations(plain.model_copy(update={"data": str(control_data)}), annotations.labels)
-    embedder = TimedEmbedder(Encoder(base.encoder), base.device, base.cache or out / "features")
+    encoder = choose_encoder(base.encoder, base.preset, find_languages(annotations.posts["text"]))
+    embedder = TimedEmbedder(Encoder(encoder), base.device, base.cache or out / "features")
     trials, outcomes = Trials(embedder, posts, out / "fits"), Outcomes()
     ways = [base.model_copy(update={"calibration": calibration}) for calibration in calibrations]
 

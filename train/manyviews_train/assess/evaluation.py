@@ -70,16 +70,16 @@ def _per_perspective(
     return results
 
 
-def _verdicts(scorer: Scorer, posts: pl.DataFrame) -> tuple[Verdicts, Verdicts]:
-    """After calibration, and before it."""
+def _verdicts(scorer: Scorer, posts: pl.DataFrame) -> tuple[Verdicts, Verdicts, Array]:
+    """After calibration and before it, and which posts are unfamiliar."""
     sequences = scorer.tokenizer.encode(posts["text"], posts["context"])
-    probabilities, scores = scorer.engine.run(sequences, ["probabilities", "scores"])
+    unfamiliar, probabilities, scores = scorer.run(sequences, ["probabilities", "scores"])
     if not sequences.lengths.all():
         raise ManyviewsError(
             f"A post has no text that the model can read: {posts['text'][int(sequences.lengths.argmin())]!r}."
         )
     calibrated, raw = probabilities[:, scorer.chosen], softmax(scores[:, scorer.chosen])
-    return Verdicts(calibrated, scorer.decision), Verdicts(raw, neutral_decision(*raw.shape[1:]))
+    return Verdicts(calibrated, scorer.decision), Verdicts(raw, neutral_decision(*raw.shape[1:])), unfamiliar
 
 
 def evaluate(
@@ -114,14 +114,14 @@ def evaluate(
     inherited = {key: found.record.config[key] for key in _READ_AS_IN_TRAINING} if found else {}
     traits = {"by": list(dict.fromkeys(p.trait for p in manifest.perspectives)), "split_column": None}
     reading = make_config(inherited | given_settings(config, {"data": data, **settings}) | traits)
-    annotations = read_annotations(reading, manifest.labels, manifest.preprocessing.reads_context)
+    annotations = read_annotations(reading, manifest.labels, manifest.preprocessing)
     counts = annotations.label_counts()
     truth = majority(counts)
     known = truth != NO_LABEL
     if not known.any():
         raise ManyviewsError(f"No post in {data} has a majority label.")
 
-    verdicts, uncalibrated = _verdicts(scorer, annotations.posts)
+    verdicts, uncalibrated, unfamiliar = _verdicts(scorer, annotations.posts)
     predicted, names = verdicts.labels(scorer.rule), scorer.perspectives
     whole = len(names) == len(manifest.perspectives)
     result = Evaluation(
@@ -130,6 +130,7 @@ def evaluate(
         aggregation=scorer.rule,
         precision=scorer.precision,
         threshold=scorer.threshold,
+        unfamiliar_posts=int(unfamiliar[known].sum()),
         tied_posts=int((~known).sum()),
         seen_in_training=int(among(annotations.posts["text"], found.posts()["text"])[known].sum())
         if found

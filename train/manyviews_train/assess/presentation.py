@@ -11,6 +11,8 @@ def evaluation_notes(result: Evaluation) -> list[str]:
     notes = [] if result.threshold is None else [f"Threshold: {result.threshold:.3f}"]
     if result.tied_posts:
         notes.append(f"Left out for having no majority: {result.tied_posts:,} posts")
+    if result.unfamiliar_posts:
+        notes.append(f"Unfamiliar to the model, and counted all the same: {result.unfamiliar_posts:,} posts")
     if result.seen_in_training is not None:
         notes.append(f"Seen in training: {result.seen_in_training:,} of {result.posts:,} posts")
     if result.soft_distance is not None:

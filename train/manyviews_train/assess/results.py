@@ -21,6 +21,7 @@ class Evaluation(Quality):
     precision: Precision
     threshold: float | None
     tied_posts: int
+    unfamiliar_posts: int
     seen_in_training: int | None
     soft_distance: float | None
     rules: dict[Rule, float]

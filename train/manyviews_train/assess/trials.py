@@ -57,7 +57,7 @@ class Trials:
 
     def get(self, dataset: Dataset, config: NetworkConfig) -> Trial:
         arrays = [a for a in (dataset.targets, dataset.counts, dataset.validation) if a is not None]
-        content = [dataset.posts.rows(), self._test.rows(), *map(array_digest, arrays)]
+        content = [dataset.posts.rows(), self._test.rows(), dataset.cleaning, *map(array_digest, arrays)]
         method = config.model_dump(include=NetworkConfig.model_fields.keys() - {"device"})
         made_with = [self._embedder.encoder.identity, metadata.version("manyviews")]
         work = self._folder / digest([content, method, made_with])

@@ -10,8 +10,9 @@ import polars as pl
 
 from manyviews_score.arrays import Array
 from manyviews_score.errors import ManyviewsError, listing, log
-from manyviews_score.format.manifest import Label
-from manyviews_score.io.columns import as_text, find_column, post_columns, require_column
+from manyviews_score.format.cleaning import clean
+from manyviews_score.format.manifest import CleaningStep, Label, Preprocessing
+from manyviews_score.io.columns import as_text, distinct_rows, find_column, post_columns, require_column
 from manyviews_score.io.tables import read_whole
 from manyviews_score.options import PostColumns
 from manyviews_train.config import DataConfig
@@ -26,6 +27,7 @@ class Annotations:
     judgements: pl.DataFrame  # post, label, annotator, validation
     traits: pl.DataFrame  # one column per trait, one row per judgement
     personal: frozenset[str]  # the traits whose values name individual annotators
+    cleaning: Sequence[CleaningStep]
 
     def label_counts(self) -> Array:
         counts = np.zeros((len(self.posts), len(self.labels)), np.int64)
@@ -98,34 +100,48 @@ def _usable_rows(texts: pl.Series, labels: pl.Series, source: str) -> pl.Series:
     return usable
 
 
-def _find_posts(table: pl.DataFrame, columns: _Columns) -> tuple[pl.DataFrame, pl.Series]:
-    """The distinct posts, and each row's place among them."""
+def _cleaned(texts: pl.Series, cleaning: Sequence[CleaningStep]) -> pl.Series:
+    return clean(texts, cleaning).replace("", None)
+
+
+def _find_posts(
+    table: pl.DataFrame, columns: _Columns, cleaning: Sequence[CleaningStep]
+) -> tuple[pl.DataFrame, pl.Series]:
+    """The first copy of each post, and each row's place among those. Copies are equal once cleaned."""
     roles = {"id": columns.id, "text": columns.text, "context": columns.context}
     rows = pl.DataFrame({role: _stripped(table, name) for role, name in roles.items()})
-    posts = rows.unique(maintain_order=True)
-    which = rows.join(posts.with_row_index("post"), on=rows.columns, nulls_equal=True, maintain_order="left")
-    return posts, which["post"]
+    keys = rows.with_columns(_cleaned(rows[role], cleaning) for role in ("text", "context"))
+    first, post = distinct_rows(keys)
+    ids = keys[first]["id"].drop_nulls()
+    if len(shared := ids.filter(ids.is_duplicated()).unique(maintain_order=True)):
+        log.warning(
+            "%d id(s) have several different texts or contexts, which count as separate posts: %s",
+            len(shared),
+            listing(shared, 5),
+        )
+    return rows[first], pl.Series(post, dtype=pl.UInt32)
 
 
 def read_annotations(
     config: DataConfig,
     labels: Sequence[Label] | None = None,
-    needs_context: bool = False,
+    preprocessing: Preprocessing | None = None,
     usual_split: str | None = None,
 ) -> Annotations:
-    """Pass a model's labels to read the table in that model's terms. Its traits may then be absent.
+    """Pass a model's labels and preprocessing to read the table in its terms. Traits may then be absent.
 
     `usual_split` names a column to split by if the table has it and the config names none.
     """
+    cleaning = preprocessing.cleaning if preprocessing else config.cleaning
     table = read_whole(config.data, config.form, config.text_column)
     table = _lengthen(table, config) if config.label_columns else table
-    columns = _find_columns(table.columns, config, needs_context)
+    columns = _find_columns(table.columns, config, bool(preprocessing and preprocessing.reads_context))
     table = join_traits(table, columns.annotator, config) if config.traits else table
     parts = find_traits(table.columns, config, may_be_absent=labels is not None)
 
     labels = list(labels or find_labels(table[columns.label], config.positive, config.missing_labels))
     indices = label_indices(table[columns.label], labels, config.missing_labels)
-    usable = _usable_rows(_stripped(table, columns.text), indices, config.data)
+    usable = _usable_rows(_cleaned(_stripped(table, columns.text), cleaning), indices, config.data)
     table, indices = table.filter(usable), indices.filter(usable)
     if (
         columns.id
@@ -135,11 +151,11 @@ def read_annotations(
     ):
         columns = columns._replace(id=None)  # it numbers the judgements, not the posts
 
-    posts, post = _find_posts(table, columns)
+    posts, post = _find_posts(table, columns, cleaning)
     annotators = unify(_stripped(table, columns.annotator), [])
     split = config.split_column or (find_column(table.columns, usual_split) if usual_split else None)
     judgements = pl.DataFrame({"post": post, "label": indices, "annotator": annotators})
     judgements = judgements.with_columns(validation=pl.lit(_validation_rows(table, split)))
     traits = pl.DataFrame([trait_values(table, trait, config) for trait in parts])
     personal = (t for t in parts if identifies_people(parts[t], traits[t], columns.annotator, annotators))
-    return Annotations(labels, posts, judgements, traits, frozenset(personal))
+    return Annotations(labels, posts, judgements, traits, frozenset(personal), cleaning)

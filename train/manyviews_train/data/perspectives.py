@@ -1,7 +1,7 @@
 """Groups of annotators, and what each group's majority says about each post."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,7 +10,7 @@ import polars as pl
 from manyviews_score.arrays import Array
 from manyviews_score.errors import ManyviewsError, listing, log
 from manyviews_score.folders import digest
-from manyviews_score.format.manifest import MAX_PERSPECTIVES, Label, Perspective
+from manyviews_score.format.manifest import MAX_PERSPECTIVES, CleaningStep, Label, Perspective
 from manyviews_score.format.naming import score_columns
 from manyviews_train.data.annotations import Annotations
 
@@ -30,6 +30,7 @@ class Dataset:
     counts: Array  # (posts, labels): everyone's judgements
     validation: Array | None = None  # (posts, perspectives): a split that came with the data
     pseudonyms: dict[str, str] = field(default_factory=dict)
+    cleaning: Sequence[CleaningStep] = ()
 
     @property
     def overall(self) -> Array:
@@ -130,5 +131,6 @@ def make_dataset(annotations: Annotations) -> Dataset:
         targets=np.stack(all_targets, axis=1).astype(np.int8),
         counts=annotations.label_counts(),
         validation=np.stack(all_held, axis=1) if has_split else None,
+        cleaning=annotations.cleaning,
         pseudonyms={f"{trait}_{name}": value for (trait, value), name in pseudonyms.items()},
     )

@@ -1,5 +1,7 @@
 """Splitting posts so that no text is on both sides."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import polars as pl
 from scipy.sparse import coo_array
@@ -7,13 +9,17 @@ from scipy.sparse.csgraph import connected_components
 
 from manyviews_score.arrays import Array
 from manyviews_score.errors import ManyviewsError
+from manyviews_score.format.cleaning import CLEANING, clean
+from manyviews_score.format.manifest import CleaningStep
 from manyviews_train.data.perspectives import Dataset
 
 FOLDS = 5
 
 
-def text_keys(texts: pl.Series) -> pl.Series:
-    """Equal for texts that differ only in case, spacing or Unicode form."""
+def text_keys(texts: pl.Series, cleaning: Sequence[CleaningStep] = CLEANING) -> pl.Series:
+    """Equal for texts that differ only in case, spacing, Unicode form or what cleaning removes."""
+    cleaned = clean(texts, cleaning)
+    texts = cleaned.zip_with(cleaned != "", texts)  # where links are the signal, two bare links differ
     return texts.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ").str.strip_chars()
 
 
@@ -21,10 +27,10 @@ def among(texts: pl.Series, others: pl.Series) -> Array:
     return text_keys(texts).is_in(text_keys(others).implode()).to_numpy()
 
 
-def families(posts: pl.DataFrame) -> Array:
+def families(dataset: Dataset) -> Array:
     """A number per post, shared by posts that have the same text or the same id."""
-    count = len(posts)
-    keyed = posts.select("id", text=text_keys(posts["text"])).with_row_index()
+    posts, count = dataset.posts, len(dataset.posts)
+    keyed = posts.select("id", text=text_keys(posts["text"], dataset.cleaning)).with_row_index()
     by_text = keyed.select(pl.col("index").first().over("text")).to_series()
     first_with_id = pl.col("index").first().over("id")
     by_id = keyed.select(pl.when(pl.col("id").is_null()).then("index").otherwise(first_with_id))
@@ -35,7 +41,7 @@ def families(posts: pl.DataFrame) -> Array:
 
 def assign_folds(dataset: Dataset, seed: int) -> Array:
     """A fold per post. Families are dealt out by label, largest first, to the fold with the fewest of it."""
-    family = families(dataset.posts)
+    family = families(dataset)
     sizes = np.bincount(family)
     if len(sizes) < 2 * FOLDS:
         raise ManyviewsError(

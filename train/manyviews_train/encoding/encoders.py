@@ -12,7 +12,7 @@ import transformers
 
 from manyviews_score.arrays import Array
 from manyviews_score.errors import ManyviewsError
-from manyviews_score.format.manifest import Preprocessing
+from manyviews_score.format.manifest import CleaningStep, Preprocessing
 from manyviews_score.format.tokens import PostTokenizer, Sequences
 from manyviews_score.runtime.batches import plan_batches
 from manyviews_score.threads import usable_cores
@@ -89,10 +89,12 @@ class Encoder:
         tokenizer.backend_tokenizer.no_truncation()
         return tokenizer.backend_tokenizer
 
-    def tokenizer(self, max_tokens: int, context_tokens: int) -> PostTokenizer:
+    def tokenizer(
+        self, max_tokens: int, context_tokens: int, cleaning: Sequence[CleaningStep] = ()
+    ) -> PostTokenizer:
         own, pad_id = self._own_tokenizer, self.config.pad_token_id or 0
         longest = min(max_tokens, self.config.max_position_embeddings - self.family.first_position)
-        return make_tokenizer(own, self.family.markers(own), pad_id, longest, context_tokens)
+        return make_tokenizer(own, self.family.markers(own), pad_id, longest, context_tokens, cleaning)
 
     def load(self, layers: int) -> Any:
         options = {"num_hidden_layers": layers, "dtype": torch.float32, "attn_implementation": "sdpa"}
@@ -116,7 +118,11 @@ def pool(
     # Without a context the reply stands in, since zeros would be far from anything that the heads saw.
     context = torch.where(context.any(1, keepdim=True), context, reply)
     spans = {"reply": reply, "context": context, "all": mask.bool(), "first": first}
-    segments = {"token_type_ids": second.long()} if family_of(module.config).has_segments else {}
+    segments = (
+        {"token_type_ids": second.long() * spec.context_type_id}
+        if family_of(module.config).has_segments
+        else {}
+    )
     states = module(input_ids=ids, attention_mask=mask, output_hidden_states=True, **segments).hidden_states
     weights = {span: (on / on.sum(1, keepdim=True).clamp(min=1))[:, None] for span, on in spans.items()}
     with torch.autocast(ids.device.type, enabled=False):

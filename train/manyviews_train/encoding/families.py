@@ -14,6 +14,7 @@ class Family:
 
     first_position = 0
     has_segments = False
+    learns_positions = True
 
     def __init__(self, config: Any) -> None:
         self.config = config
@@ -22,9 +23,8 @@ class Family:
         activation = getattr(self.config, "hidden_activation", None) or self.config.hidden_act
         if activation != "gelu" or getattr(self.config, "is_decoder", False):
             return "is not a plain GELU encoder"
-        if getattr(self.config, "position_embedding_type", "absolute") != "absolute":
-            return "uses relative positions"
-        return None
+        positions = getattr(self.config, "position_embedding_type", "absolute")
+        return "uses relative positions" if self.learns_positions and positions != "absolute" else None
 
     def markers(self, tokenizer: Tokenizer) -> Markers:
         alone, pair = tokenizer.encode("a"), tokenizer.encode("a", "a")
@@ -34,7 +34,9 @@ class Family:
         context_start, context_end = pair.ids[len(alone.ids) : context[0]], pair.ids[context[-1] + 1 :]
         if len(start) != 1 or len(end) != 1 or set(context_start + context_end) != set(end):
             raise ManyviewsError("The encoder's tokenizer does not mark pairs as BERT or RoBERTa does.")
-        return Markers(start, end, context_start, context_end)
+        return Markers(
+            start, end, context_start, context_end, 1 if self.has_segments and pair.type_ids[-1] else 0
+        )
 
     def loading_options(self, layers: int) -> dict[str, Any]:
         """What transformers needs, beside the count, to load only the first layers."""
@@ -57,6 +59,8 @@ class Roberta(Family):
 
 
 class ModernBert(Family):
+    learns_positions = False  # they are rotary, whatever its config calls them
+
     def loading_options(self, layers: int) -> dict[str, Any]:
         return {"layer_types": self.config.layer_types[:layers]}
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +18,9 @@ from manyviews_train.encoding.setting import Tap
 _KEY_BYTES = 16
 
 
-def _keys(sequences: Sequences) -> list[bytes]:
-    return [hashlib.blake2b(row.tobytes(), digest_size=_KEY_BYTES).digest() for row in sequences.rows()]
+def _keys(sequences: Sequences, context_type_id: int) -> list[bytes]:
+    hashed = partial(hashlib.blake2b, digest_size=_KEY_BYTES, salt=bytes([context_type_id]))
+    return [hashed(row.tobytes()).digest() for row in sequences.rows()]
 
 
 class Embedder:
@@ -49,7 +51,8 @@ class Embedder:
     def prepare(self, posts: pl.DataFrame, tokenizer: PostTokenizer, taps: Sequence[Tap]) -> list[bytes]:
         """Compute whatever is missing for these taps in one pass."""
         sequences = tokenizer.encode(posts["text"], posts["context"])
-        keys, stores = _keys(sequences), [self._store(tap) for tap in taps]
+        keys = _keys(sequences, tokenizer.preprocessing.context_type_id)
+        stores = [self._store(tap) for tap in taps]
         new = {key: row for row, key in enumerate(keys) if any(key not in store for store in stores)}
         if new:
             module = self.encoder.load(max(tap.layer for tap in taps))

@@ -1,13 +1,14 @@
 """Turning an encoder's own tokenizer into the one that runs and bundles carry."""
 
 import json
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import polars as pl
 from tokenizers import Tokenizer
 
-from manyviews_score.format.manifest import Preprocessing
+from manyviews_score.format.manifest import CleaningStep, Preprocessing
 from manyviews_score.format.tokens import PostTokenizer
 
 _CHARS_PER_TOKEN = 16
@@ -26,6 +27,7 @@ class Markers(NamedTuple):
     end_ids: list[int]
     context_start_ids: list[int]
     context_end_ids: list[int]
+    context_type_id: Literal[0, 1] = 0
 
 
 def _without_special_tokens(definition: dict[str, Any]) -> dict[str, Any]:
@@ -48,10 +50,16 @@ def _without_special_tokens(definition: dict[str, Any]) -> dict[str, Any]:
 
 
 def make_tokenizer(
-    original: Tokenizer, markers: Markers, pad_id: int, max_tokens: int, context_tokens: int
+    original: Tokenizer,
+    markers: Markers,
+    pad_id: int,
+    max_tokens: int,
+    context_tokens: int,
+    cleaning: Sequence[CleaningStep],
 ) -> PostTokenizer:
     preprocessing = Preprocessing(
         **markers._asdict(),
+        cleaning=list(cleaning),
         max_chars=_CHARS_PER_TOKEN * max_tokens,
         max_tokens=max_tokens,
         context_tokens=min(context_tokens, max_tokens),
@@ -63,7 +71,10 @@ def make_tokenizer(
     steps = [step for step in ({"type": "NFC"}, definition["normalizer"]) if step is not None]
     definition["normalizer"] = {"type": "Sequence", "normalizers": steps}
     result = PostTokenizer(json.dumps(definition, ensure_ascii=False), preprocessing)
-    whole, by_word = result.tokenise(_AWKWARD_TEXTS), result.tokenise_by_word(pl.Series(_AWKWARD_TEXTS))
+    # An added token may hold a space, or swallow the one beside it.
+    added = [token["content"] for token in definition["added_tokens"]]
+    probes = _AWKWARD_TEXTS + [f"a {token} b{token}c {token}{token}  d" for token in added]
+    whole, by_word = result.tokenise(probes), result.tokenise_by_word(pl.Series(probes))
     agree = all(map(np.array_equal, whole, by_word))
     result.preprocessing = preprocessing.model_copy(update={"split_words": agree})
     return result

@@ -7,12 +7,13 @@ from scipy.optimize import minimize
 
 from manyviews_score.arrays import Array, softmax
 from manyviews_score.errors import ManyviewsError
-from manyviews_score.format.aggregation import TINY, Verdicts, decide, with_threshold
-from manyviews_score.format.manifest import Decision, Quality
+from manyviews_score.format.aggregation import RULES, TINY, Verdicts, decide, with_threshold
+from manyviews_score.format.manifest import Decision
+from manyviews_score.options import Rule
 from manyviews_train.config import DecisionConfig
 from manyviews_train.data.perspectives import NO_LABEL, one_hot
 from manyviews_train.fit.calibration import Calibrators, balanced, fit_platt, identity
-from manyviews_train.fit.metrics import f1_of_confusion, quality
+from manyviews_train.fit.metrics import f1_of_confusion
 
 _EQUALISING_STEPS = 200
 _EQUALISING_POSTS = 5000
@@ -137,9 +138,9 @@ def fit_decision(held: HeldOut, config: DecisionConfig) -> tuple[Calibrators, De
     return calibrators, decision
 
 
-def cross_fitted_quality(held: HeldOut, folds: Array, config: DecisionConfig) -> Quality:
-    """Quality with each fold's calibrators and threshold fitted on the other folds."""
-    predicted = np.zeros(len(folds), np.int64)
+def cross_fitted(held: HeldOut, folds: Array, config: DecisionConfig) -> tuple[dict[Rule, Array], Array]:
+    """Labels by rule, and `probability`, with each fold's calibrators and threshold fitted on the others."""
+    labels = {rule: np.zeros(len(folds), np.int64) for rule in RULES}
     probability = np.zeros((len(folds), held.scores.shape[-1]))
     for fold in np.unique(folds):
         inside = folds == fold
@@ -149,5 +150,7 @@ def cross_fitted_quality(held: HeldOut, folds: Array, config: DecisionConfig) ->
             untargeted = config.model_copy(update={"target_precision": None})
             calibrators, decision = fit_decision(held.take(~inside), untargeted)
         verdicts = Verdicts(calibrators.apply(held.scores[inside]), decision)
-        predicted[inside], probability[inside] = verdicts.labels(config.aggregation), verdicts.probability
-    return quality(held.overall, predicted, probability)
+        probability[inside] = verdicts.probability
+        for rule in RULES:
+            labels[rule][inside] = verdicts.labels(rule)
+    return labels, probability

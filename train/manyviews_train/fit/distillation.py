@@ -6,6 +6,7 @@ import polars as pl
 
 from manyviews_score.arrays import Array
 from manyviews_score.errors import ManyviewsError
+from manyviews_score.format.cleaning import clean
 from manyviews_score.io.columns import as_text, find_column, post_columns
 from manyviews_score.io.tables import read_whole
 from manyviews_score.options import PostColumns
@@ -35,7 +36,7 @@ def read_unlabelled(location: str, config: DataConfig, labelled: pl.Series) -> p
         text=as_text(table[text]).str.strip_chars(),
         context=as_text(table[context]) if context else pl.lit(None, pl.String),
     )
-    posts = posts.filter(pl.col("text") != "").unique(maintain_order=True)
+    posts = posts.filter(clean(posts["text"], config.cleaning) != "").unique(maintain_order=True)
     posts = posts.filter(~among(posts["text"], labelled))
     if posts.is_empty():
         raise ManyviewsError(f"{location} has no posts beyond the labelled ones.")

@@ -9,6 +9,7 @@ from manyviews_score.format.manifest import Quality
 
 CALIBRATION_BINS = 10
 _RESAMPLES = 1000
+_STANDARD_ERRORS_PAST_LUCK = 2.5
 
 
 def f1_of_confusion(confusion: Array) -> Array:
@@ -54,6 +55,18 @@ def auc(truth: Array, probability: Array) -> float | None:
             pairs = positives * (len(truth) - positives)
             areas.append((rank_sum - positives * (positives + 1) / 2) / pairs)
     return float(np.mean(areas)) if areas else None
+
+
+def beats_chance(truth: Array, probability: Array, families: Array) -> bool:
+    """Whether the AUC is further above a half than luck, helped by the choice of settings, would put it."""
+    known = truth >= 0
+    area, counts = auc(truth[known], probability[known]), np.bincount(truth[known])
+    if area is None:
+        return False
+    posts, counts = known.sum(), counts[counts > 0]
+    copies = np.square(np.bincount(families[known])).sum() / posts  # a repeated text is no new evidence
+    standard_error = np.sqrt(copies * (posts + 1) / (12 * counts * (posts - counts))).mean()
+    return bool(area - 0.5 > _STANDARD_ERRORS_PAST_LUCK * standard_error)
 
 
 def reliability(truth: Array, probability: Array) -> tuple[Array, Array, Array]:

@@ -30,7 +30,7 @@ def candidates(dataset: Dataset, config: SearchConfig, encoder: Encoder) -> list
     has_context = dataset.posts["context"].is_not_null().any()
     settings = []
     for context_tokens in sorted(set(config.context_tokens)) if has_context else [0]:
-        tokenizer = encoder.tokenizer(config.max_tokens, context_tokens)
+        tokenizer = encoder.tokenizer(config.max_tokens, context_tokens, dataset.cleaning)
         poolings = [tuple(s for s in spans if context_tokens or s != "context") for spans in config.pooling]
         settings += [
             Setting(tokenizer, tuple(Tap(layer, span) for layer in stack for span in spans or ("reply",)))

@@ -13,6 +13,7 @@ from manyviews_score.format.manifest import TOKENIZER_FILE
 from manyviews_score.format.records import FORMAT_VERSION, write_record
 from manyviews_score.format.tokens import PostTokenizer
 from manyviews_train.encoding.encoders import Encoder
+from manyviews_train.encoding.familiarity import Familiarity
 from manyviews_train.encoding.setting import Setting
 from manyviews_train.fit.calibration import Calibrators
 from manyviews_train.fit.heads import HEAD_TYPES
@@ -21,6 +22,7 @@ from manyviews_train.runs.model import Model
 from manyviews_train.runs.run_record import POSTS_FILE, RUN_FILE, RunFolder, RunRecord
 
 _HEAD_FILE, _CALIBRATORS_FILE = "head.safetensors", "calibrators.safetensors"
+_STRANGENESS_FILE = "strangeness.safetensors"
 
 
 class Run(RunFolder):
@@ -32,6 +34,7 @@ class Run(RunFolder):
         # transformers reads whatever is in an encoder's folder, so all of it must be accounted for.
         present = [name for name in files_in(folder) if name.startswith(tuple(record.encoders))]
         needed = {TOKENIZER_FILE, _HEAD_FILE, _CALIBRATORS_FILE, *configs, *record.files}
+        needed |= set() if record.strangeness_limit is None else {_STRANGENESS_FILE}
         verify_files(folder, record.files, sorted(needed | {n for n in present if "/." not in n}))
         if record.head not in HEAD_TYPES:
             raise ManyviewsError(f"{folder} has {record.head} heads, which this manyviews lacks. Upgrade it.")
@@ -39,7 +42,11 @@ class Run(RunFolder):
         encoders = [Encoder(folder / name) for name in record.encoders]
         head = HEAD_TYPES[record.head](**load_file(folder / _HEAD_FILE))
         network = Network(encoders, Setting(tokenizer, tuple(record.taps)), head)
-        return Model(network, Calibrators(**load_file(folder / _CALIBRATORS_FILE)), record.decision)
+        familiarity = None
+        if record.strangeness_limit is not None:
+            familiarity = Familiarity(**load_file(folder / _STRANGENESS_FILE), limit=record.strangeness_limit)
+        calibrators = Calibrators(**load_file(folder / _CALIBRATORS_FILE))
+        return Model(network, calibrators, record.decision, familiarity)
 
 
 def _save_arrays(holder: Any, path: Path) -> None:
@@ -54,6 +61,8 @@ def save_run(folder: Path, model: Model, posts: pl.DataFrame, **described: Any) 
     (folder / TOKENIZER_FILE).write_text(network.setting.tokenizer.definition, encoding="utf-8")
     _save_arrays(network.head, folder / _HEAD_FILE)
     _save_arrays(model.calibrators, folder / _CALIBRATORS_FILE)
+    if model.familiarity:
+        save_file({"strangeness": model.familiarity.strangeness}, folder / _STRANGENESS_FILE)
     posts.write_parquet(folder / POSTS_FILE)
     record = RunRecord(
         format_version=FORMAT_VERSION,
@@ -61,6 +70,7 @@ def save_run(folder: Path, model: Model, posts: pl.DataFrame, **described: Any) 
         taps=list(network.setting.taps),
         head=network.head.kind,
         decision=model.decision,
+        strangeness_limit=model.familiarity.limit if model.familiarity else None,
         preprocessing=network.setting.tokenizer.preprocessing,
         files=checksums(folder),
         **described,

@@ -1,0 +1,107 @@
+"""Other languages, and models that have learnt nothing."""
+
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+from tiny import KINDS
+
+from manyviews_export.card import model_card
+from manyviews_score.format.cleaning import CLEANING
+from manyviews_train.data import languages
+from manyviews_train.encoding.encoders import Encoder
+from manyviews_train.encoding.familiarity import fit_familiarity
+from manyviews_train.fit.metrics import beats_chance
+from manyviews_train.runs.run import Run
+
+GERMAN = "Der Zug fällt heute schon wieder aus, und niemand hält es für nötig, uns Bescheid zu geben"
+# A tiny vocabulary spells out most words, so it tells only scripts apart. The package test has a real one.
+FOREIGN = {
+    "el": "Το τρένο άργησε πάλι σήμερα και κανείς δεν μας είπε γιατί",
+    "zh": "今天火车又晚点了，而且没有人告诉我们原因",
+    "ru": "Поезд опять опаздывает, и никто даже не подумал предупредить пассажиров",
+    "ar": "تأخر القطار مرة أخرى اليوم ولم يكلف أحد نفسه عناء إخبار الركاب",
+}
+
+
+def test_an_unfamiliar_post_keeps_its_probabilities_and_has_no_prediction(scorer):
+    english = "The train is late again, and nobody has told us why"
+    scored = scorer.score([*FOREIGN.values(), english], [english] * 4 + [FOREIGN["ru"]])
+    assert scored["status"].to_list() == ["unfamiliar"] * 4 + ["ok"]
+    assert scored["prediction"].is_null().to_list() == [True] * 4 + [False]
+    assert scored.select("probability", "^p_.*$", "disagreement").null_count().sum_horizontal().item() == 0
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_what_is_familiar_follows_the_training_posts(encoders, posts, kind):
+    tokenizer, texts = Encoder(encoders(kind)).tokenizer(128, 0, CLEANING), posts["text"]
+    familiarity, left_out = fit_familiarity(tokenizer, texts.head(240))
+    assert left_out.mean() <= 0.02
+    assert (familiarity.of(tokenizer, texts.tail(120)) > familiarity.limit).mean() <= 0.05
+    russian = pl.Series([f"{FOREIGN['ru']} " * 3])
+    assert familiarity.of(tokenizer, russian)[0] > familiarity.limit
+    bilingual, _ = fit_familiarity(tokenizer, pl.concat([texts, *[russian] * 40]))
+    assert bilingual.of(tokenizer, russian)[0] <= bilingual.limit
+
+
+def test_the_strangeness_table_does_not_tell_what_one_post_said(encoder, posts):
+    tokenizer = Encoder(encoder).tokenizer(128, 0)
+    ids = tokenizer.encode(posts["text"]).rows()
+    posts_with = np.bincount(np.concatenate([np.unique(row) for row in ids]), minlength=900)
+    table = fit_familiarity(tokenizer, posts["text"])[0].strangeness[:900]
+    assert set(table[(posts_with == 1) | (posts_with == 2)]) <= set(table[posts_with == 0])
+
+
+def test_a_jobs_figures_stand_beside_trainings(cli, bundle, scorer, posts):
+    foreign = pl.DataFrame({"text": [*FOREIGN.values()] * 10 + [""], "context": "Rain"})
+    pl.concat([posts.drop("id"), foreign]).write_parquet("posts.parquet")
+    command = ["score", "--input", "posts.parquet", "--bundle", bundle, "--overwrite"]
+    drift, scored = json.loads(cli(*command, "--json").out)["drift"], pl.read_parquet("posts.scored.parquet")
+    read = scored.drop_nulls("prediction")
+    assert {name: figure["job"] for name, figure in drift.items()} == pytest.approx(
+        {
+            "unfamiliar_share": (scored["status"] == "unfamiliar").sum() / 400,
+            "flagged_rate": (read["prediction"] == "ironic").mean(),
+            "mean_probability": read["probability"].mean(),
+        }
+    )
+    assert drift["unfamiliar_share"]["held_out"] <= 0.02 < 0.1 <= drift["unfamiliar_share"]["job"]
+    assert drift["mean_probability"]["held_out"] == pytest.approx(read["probability"].mean(), abs=0.03)
+    assert "held out in training" in cli(*command).out
+    other_cut = json.loads(cli(*command, "--json", "--threshold", 0.9).out)["drift"]
+    assert other_cut["flagged_rate"]["held_out"] is None
+
+
+@pytest.mark.parametrize(("foreign_posts", "multilingual"), [(0, False), (10, False), (200, True)])
+def test_training_takes_an_encoder_that_reads_the_data(
+    cli, annotations, encoders, monkeypatch, foreign_posts, multilingual
+):
+    choices = str(encoders("roberta")), str(encoders("xlm-roberta"))
+    monkeypatch.setitem(languages.ENCODERS, "default", choices)
+    extra = [(f"{GERMAN} {n}", ["ironic", "not ironic"][n % 2]) for n in range(foreign_posts)]
+    table = annotations.select("text", "label")
+    pl.concat([table, pl.DataFrame(extra, table.schema, orient="row")]).write_csv("a.csv")
+    result = cli("train", "--data", "a.csv")
+    record = Run.open("artifacts/run").record
+    assert record.config["encoder"] == choices[multilingual]
+    assert ("multilingual encoder" in result.err) == multilingual
+    assert "English" in model_card(record, [])
+    assert ("German" in model_card(record, [])) >= multilingual
+
+
+@pytest.mark.parametrize("learnable", [False, True])
+def test_a_model_no_better_than_chance_says_so(cli, posts, encoder, learnable):
+    noise = np.random.default_rng(0).integers(2, size=len(posts))
+    cue = pl.Series(np.where(noise, "great great ", "no no ")) if learnable else ""
+    posts.with_columns(text=cue + pl.col("text"), label=noise).write_csv("a.csv")
+    said = cli("train", "--data", "a.csv", "--encoder", encoder).out
+    card = model_card(Run.open("artifacts/run").record, [])
+    assert ["no better than chance" in text for text in (said, card)] == [not learnable] * 2
+
+
+@pytest.mark.parametrize(("classes", "copies"), [(2, 1), (2, 6), (4, 1)])
+def test_luck_seldom_beats_chance(classes, copies):
+    random, family = np.random.default_rng(0), np.repeat(np.arange(150), copies)
+    draws = ((random.integers(classes, size=150), random.dirichlet([1] * classes, 150)) for _ in range(300))
+    assert np.mean([beats_chance(truth[family], said[family], family) for truth, said in draws]) < 0.02

@@ -1,0 +1,47 @@
+"""Which languages the training posts are in, and so which encoder can read them."""
+
+from collections import Counter
+from functools import cache
+
+import polars as pl
+from py3langid.langid import MODEL_FILE, LanguageIdentifier
+
+from manyviews_score.errors import log
+from manyviews_score.format.cleaning import CLEANING, clean
+from manyviews_score.format.text_tables import describe_languages
+from manyviews_train.config import ENCODERS
+from manyviews_train.options import Preset
+
+_SAMPLE_POSTS, _SAMPLE_CHARS = 2000, 500
+_SURE = 0.8  # short posts fall under this, and say nothing either way
+_FEWEST_SURE_POSTS = 5
+_SMALLEST_SHARE = 0.02
+_ENGLISH_ENOUGH = 0.85
+
+
+@cache
+def _identifier() -> LanguageIdentifier:
+    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
+
+
+def find_languages(texts: pl.Series) -> dict[str, float]:
+    """The main languages' ISO 639 codes and shares, largest first. Empty when the posts do not tell."""
+    sample = clean(texts.sample(min(len(texts), _SAMPLE_POSTS), seed=0).str.head(_SAMPLE_CHARS), CLEANING)
+    guesses = map(_identifier().classify, sample.str.replace_all("@user", ""))
+    counts = Counter(str(language) for language, confidence in guesses if confidence > _SURE)
+    if counts.total() < _FEWEST_SURE_POSTS:
+        return {}
+    shares = {language: count / counts.total() for language, count in counts.most_common()}
+    return {language: round(share, 2) for language, share in shares.items() if share >= _SMALLEST_SHARE}
+
+
+def choose_encoder(named: str | None, preset: Preset, languages: dict[str, float]) -> str:
+    english, multilingual = ENCODERS[preset]
+    if not languages or languages.get("en", 0) >= _ENGLISH_ENOUGH:
+        return named or english
+    found = f"The posts are not English alone ({describe_languages(languages)})"
+    if named is None:
+        log.warning("%s, so training takes the multilingual encoder %s", found, multilingual)
+    else:
+        log.info("%s: %s must be able to read them", found, named)
+    return named or multilingual
