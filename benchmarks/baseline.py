@@ -10,8 +10,9 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks.quality import OUTER_SEED
 from manyviews_train.config import make_config
 from manyviews_train.data.annotations import read_annotations
-from manyviews_train.data.perspectives import NO_LABEL, make_dataset
+from manyviews_train.data.perspectives import make_dataset
 from manyviews_train.data.splits import FOLDS, assign_folds
+from manyviews_train.data.votes import NO_LABEL
 from manyviews_train.encoding.encoders import Encoder
 from manyviews_train.encoding.features import Embedder
 from manyviews_train.encoding.setting import Tap
@@ -23,9 +24,12 @@ def main(arguments=None):
     parser.add_argument("data")
     parser.add_argument("--encoder", default="FacebookAI/roberta-base")
     args = parser.parse_args(arguments)
-    dataset = make_dataset(read_annotations(make_config({"data": args.data})))
+    config = make_config({"data": args.data})
+    dataset = make_dataset(read_annotations(config), config)
     embedder, known = Embedder(Encoder(args.encoder)), dataset.overall != NO_LABEL
-    features = embedder.features(dataset.posts, embedder.encoder.tokenizer(256, 0), [Tap(6, "reply")])[known]
+    features = embedder.features(
+        dataset.posts, embedder.encoder.tokenizer(256, 0, config.cleaning), [Tap(6, "reply")]
+    )[known]
     truth, folds = dataset.overall[known], assign_folds(dataset, OUTER_SEED)[known]
     probability = np.zeros((len(truth), len(dataset.labels)))
     for fold in range(FOLDS):

@@ -10,7 +10,8 @@ from manyviews_score.format.aggregation import Verdicts
 from manyviews_score.format.text_tables import text_table
 from manyviews_train.config import make_config
 from manyviews_train.data.annotations import read_annotations
-from manyviews_train.data.perspectives import NO_LABEL, make_dataset
+from manyviews_train.data.perspectives import make_dataset
+from manyviews_train.data.votes import NO_LABEL, consensus
 from manyviews_train.encoding.encoders import Encoder
 from manyviews_train.encoding.features import Embedder
 from manyviews_train.fit.decisions import fit_decision
@@ -25,7 +26,7 @@ def main(arguments=None):
     parser.add_argument("--encoder", default="FacebookAI/roberta-base")
     parser.add_argument("--cache", default="artifacts/features")
     config = make_config(vars(parser.parse_args(arguments)))
-    dataset = make_dataset(read_annotations(config))
+    dataset = make_dataset(read_annotations(config), config)
     embedder, arms = Embedder(Encoder(config.encoder), config.device, config.cache), []
     for shared in (False, True):
         with tempfile.TemporaryDirectory() as work:
@@ -33,10 +34,10 @@ def main(arguments=None):
             held = fit_network(dataset, settings, embedder, Path(work)).held
         calibrators, decision = fit_decision(held, config)
         arms.append(Verdicts(calibrators.apply(held.scores), decision))
-    rows = []
-    for place in np.argsort((held.targets != NO_LABEL).sum(axis=0), kind="stable"):
-        own = held.targets[:, place] != NO_LABEL
-        truth = held.targets[own, place]
+    rows, targets = [], consensus(held.targets, dataset.ordinal)
+    for place in np.argsort((targets != NO_LABEL).sum(axis=0), kind="stable"):
+        own = targets[:, place] != NO_LABEL
+        truth = targets[own, place]
         alone, pooled = (arm.votes[own, place] for arm in arms)
         gain = interval(bootstrap_f1(truth, pooled) - bootstrap_f1(truth, alone))
         rows.append(

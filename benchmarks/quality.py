@@ -14,8 +14,9 @@ import manyviews
 from manyviews_score.format.aggregation import RULES
 from manyviews_train.config import make_config
 from manyviews_train.data.annotations import read_annotations
-from manyviews_train.data.perspectives import NO_LABEL, make_dataset
+from manyviews_train.data.perspectives import make_dataset
 from manyviews_train.data.splits import FOLDS, among, assign_folds
+from manyviews_train.data.votes import NO_LABEL
 from manyviews_train.encoding.encoders import Encoder
 from manyviews_train.fit.metrics import macro_f1, quality
 
@@ -61,7 +62,8 @@ def main(arguments=None):
     args = parser.parse_args(arguments)
     settings = {"by": args.by, "cache": args.cache} | tomllib.loads("\n".join(args.set))
     # From the raw posts, so that the folds are the same with and without cleaning.
-    dataset = make_dataset(read_annotations(make_config(settings | {"data": str(args.data), "clean": False})))
+    raw = make_config(settings | {"data": str(args.data), "clean": False})
+    dataset = make_dataset(read_annotations(raw), raw)
     folds, truth, names = (
         assign_folds(dataset, OUTER_SEED),
         dataset.overall,

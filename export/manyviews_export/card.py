@@ -23,7 +23,7 @@ def _privacy(run: RunRecord) -> Iterator[str]:
             "encoder's vocabulary, it tells whether it was rare, seen in three posts or more, or frequent."
         )
     if few := [_plain(p.name) for p in run.perspectives if p.annotators and p.annotators < FEW_ANNOTATORS]:
-        yield f"With fewer than three annotators, these groups describe individuals: {', '.join(few)}."
+        yield f"With fewer than three annotators, these perspectives describe individuals: {', '.join(few)}."
     if run.head == "rbf":
         yield "Its RBF SVM stores embeddings of training posts, which can reveal part of their content."
 
@@ -49,6 +49,8 @@ def _paragraphs(run: RunRecord, precisions: Iterable[Precision]) -> Iterator[str
         f"Labels: {', '.join(map(_plain, run.labels))}. Model: {made.model} on {made.layers} layers of "
         f"{_plain(made.encoder)}, reading up to {run.preprocessing.context_tokens} tokens of context."
     )
+    if run.merged_labels:
+        yield f"The label 1 stands for {', '.join(map(_plain, run.merged_labels[1]))} in the data."
     yield f"Data: {_plain(made.source)}. Licence of the data: {_plain(made.licence or 'not stated')}."
     yield (
         "The scores model how these annotators labelled these posts. They do not say what a whole "

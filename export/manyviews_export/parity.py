@@ -37,7 +37,10 @@ class Truth:
     def ties(self) -> Array:
         """Posts whose label an error within the fp32 limit could change."""
         probabilities, random = self.verdicts.probabilities, np.random.default_rng(0)
-        nudges = random.choice([-1, 1], (_TIE_TRIALS, *probabilities.shape)) * LIMITS["fp32"].worst_error
+        nudges = (
+            random.choice([-1, 1], probabilities.shape) * LIMITS["fp32"].worst_error
+            for _ in range(_TIE_TRIALS)
+        )
         nudged = (Verdicts(np.maximum(probabilities + nudge, 0), self.verdicts.decision) for nudge in nudges)
         labels = self.verdicts.labels(self.rule)
         return np.any([verdicts.labels(self.rule) != labels for verdicts in nudged], axis=0)

@@ -11,7 +11,7 @@ from typer import Option
 
 from manyviews_score.errors import ManyviewsError
 from manyviews_score.options import PrecisionChoice, Rule
-from manyviews_train.options import Preset, TrainingDevice
+from manyviews_train.options import Preset, Scale, TrainingDevice
 
 Command = Callable[..., None]
 Group = dict[str, Any]  # each option's annotation, under the name that the library knows it by
@@ -59,7 +59,8 @@ ANNOTATIONS: Group = {
 FITTING: Group = {
     "data": option(str, "Annotations, one row per judgement: a file, folder, glob, s3:// or hf://."),
     "by": option(list[str], "A trait column, or a+b for an intersection. Repeatable."),
-    "positive": option(str, "The positive class, where the labels do not make it plain."),
+    "positive": option(str, "The positive class where it is not plain, or a list like 3,4,5 to merge."),
+    "scale": option(Scale, "Whether numeric labels are ordered ratings. [default: auto, what predicts best]"),
     "preset": option(Preset, "[default: default]"),
     "encoder": EncoderOption,
     "epochs": option(int, "The most epochs of fine-tuning."),

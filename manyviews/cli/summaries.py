@@ -38,6 +38,10 @@ def describe_job(summary: Summary) -> str:
 def describe_model(model: Description, threshold: float | None) -> str:
     made = model.provenance
     labels = ", ".join(map(str, model.labels))
+    if model.merged_labels:
+        labels += f", where 1 stands for {', '.join(map(str, model.merged_labels[1]))}"
+    if model.quality.absolute_error is not None:
+        labels += " (ordered ratings)"
     if threshold is not None:
         labels += f" (positive: {model.labels[1]}, at probability {threshold:.3f} or more)"
     return (

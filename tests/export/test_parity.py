@@ -24,6 +24,9 @@ from manyviews_train.fit import search
 
 MODELS = {
     "logistic": {},
+    "by-majority": {"learn_from": "majority"},
+    "by-annotator": {"by": ["annotator", "region"]},
+    "forest-apart": {"model": "forest", "validation": "holdout", "share_strength": False},
     "linear-svm": {"model": "svm", "kernel": "linear"},
     "rbf-svm": {"model": "svm", "kernel": "rbf"},
     "forest": {"model": "forest", "validation": "holdout"},
@@ -74,7 +77,7 @@ def test_encoder_types_with_a_pair_of_layers(trainer, encoders, posts, kind, mon
 @pytest.mark.parametrize("model", MODELS)
 def test_head_types(trainer, annotations, posts, model, classes):
     run = trainer(
-        annotations if classes == 2 else three_classes(annotations), by=["generation"], **MODELS[model]
+        annotations if classes == 2 else three_classes(annotations), **{"by": ["generation"]} | MODELS[model]
     )
     bundle = assert_scores_match(run, posts)
     assert len(bundle.manifest.precisions["fp32"].encoders) == (2 if model == "roberta" else 1)
@@ -84,7 +87,7 @@ def test_head_types(trainer, annotations, posts, model, classes):
 @pytest.mark.gpu
 @pytest.mark.parametrize("model", MODELS)
 def test_head_types_on_cuda(trainer, posts, model):
-    run = trainer(by=["generation"], **MODELS[model])
+    run = trainer(**{"by": ["generation"]} | MODELS[model])
     assert assert_scores_match(run, posts, "cuda", ("fp32", "fp16")).manifest.precisions["fp16"].errors
 
 
@@ -173,3 +176,13 @@ def test_the_fp16_graph_gives_a_padded_row_nan(trainer, posts, tmp_path, model):
     (found,) = session.run(["probabilities"], {"input_ids": np.array([whole, *padded])})
     assert np.isnan(found[1:]).all()
     assert np.allclose(found[:1], session.run(["probabilities"], {"input_ids": np.array([whole])})[0])
+
+
+@pytest.mark.parametrize("learn_from", ["judgements", "majority"])
+def test_ratings(trainer, annotations, posts, learn_from):
+    stars = (pl.col("text").str.len_chars() // 25).clip(0, 3) * 2 + 2 * (pl.col("label") == "ironic")
+    run = trainer(annotations.with_columns(label=stars), scale="ordinal", learn_from=learn_from)
+    scored = manyviews.Scorer(assert_scores_match(run, posts), device="cpu").score(posts).drop_nulls()
+    reached = scored.select("^probability_.*$").to_numpy().cumsum(axis=1) >= 0.5
+    assert scored["prediction"].to_list() == [run.record.labels[index] for index in reached.argmax(axis=1)]
+    assert scored["prediction"].n_unique() > 1

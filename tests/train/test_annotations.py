@@ -1,6 +1,7 @@
 """From users' exports to perspectives."""
 
 import logging
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -9,28 +10,37 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from manyviews import ManyviewsError
+from manyviews_score.format.cleaning import CLEANING
 from manyviews_train.config import given_settings, make_config
 from manyviews_train.data.annotations import read_annotations
-from manyviews_train.data.labels import find_labels
-from manyviews_train.data.perspectives import NO_LABEL, Dataset, make_dataset
+from manyviews_train.data.labels import find_labels, label_indices
+from manyviews_train.data.perspectives import make_dataset, warn_if_anonymous
 from manyviews_train.data.splits import assign_folds, text_keys
+from manyviews_train.data.votes import NO_LABEL, consensus
 
 
 @pytest.fixture
 def dataset(tmp_path):
     def read(table, **settings):
         table.write_csv(tmp_path / "a.csv")
-        return make_dataset(read_annotations(make_config({"data": str(tmp_path / "a.csv")} | settings)))
+        config = make_config({"data": str(tmp_path / "a.csv")} | settings)
+        return make_dataset(read_annotations(config), config)
 
     return read
+
+
+@pytest.fixture
+def said(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("manyviews"), "propagate", True)
+    return caplog
 
 
 def names(dataset):
     return [perspective.name for perspective in dataset.perspectives]
 
 
-def test_a_group_says_what_its_majority_says_and_ties_are_dropped(dataset, annotations):
-    found = dataset(annotations, by=["generation"])
+def test_by_majority_a_group_says_what_its_majority_says_and_ties_are_dropped(dataset, annotations):
+    found = dataset(annotations, by=["generation"], learn_from="majority")
     shares = annotations.filter(generation="older").group_by("id").agg((pl.col("label") == "ironic").mean())
     share = (
         found.posts.join(shares, on="id", how="left", maintain_order="left")["label"]
@@ -38,7 +48,9 @@ def test_a_group_says_what_its_majority_says_and_ties_are_dropped(dataset, annot
         .to_numpy()
     )
     assert found.labels == ["not ironic", "ironic"]
-    assert np.array_equal(found.targets[:, 0], np.where(share == 0.5, NO_LABEL, share > 0.5))
+    assert np.array_equal(
+        consensus(found.own_targets()[:, 0], False), np.where(share == 0.5, NO_LABEL, share > 0.5)
+    )
     assert found.perspectives[0].annotators == 9
 
 
@@ -55,15 +67,30 @@ def test_a_group_says_what_its_majority_says_and_ties_are_dropped(dataset, annot
     ],
 )
 def test_labels(values, expected):
-    found = find_labels(pl.Series(values * 3), None, ["na"])
+    found = find_labels(pl.Series(values * 3), None, ["na"]).names
     assert (found, list(map(type, found))) == (expected, list(map(type, expected)))
 
 
-@pytest.mark.parametrize("values", [["cat", "dog"], [1, 2], [-1, 1], ["not", "no"]])
+@pytest.mark.parametrize(
+    "values",
+    [
+        ["cat", "dog"],
+        [1, 2],
+        [-1, 1],
+        ["not", "no"],
+        ["safe", "unsafe"],
+        ["civil", "uncivil"],
+        ["ok", "not ok"],
+        ["acceptable", "non-acceptable"],
+        ["negative", "neutral"],
+        ["no", "maybe"],
+        ["0", "none"],
+    ],
+)
 def test_an_ambiguous_positive_class_is_never_guessed(values):
     with pytest.raises(ManyviewsError, match="--positive"):
         find_labels(pl.Series(values * 3), None, [])
-    assert find_labels(pl.Series(values * 3), str(values[0]).upper(), []) == values[::-1]
+    assert find_labels(pl.Series(values * 3), str(values[0]).upper(), []).names == values[::-1]
 
 
 def test_a_typo_is_not_a_class():
@@ -108,7 +135,7 @@ def test_a_second_table_bins_and_intersections(dataset, annotations, tmp_path):
         dataset(annotations, by=["region+generation"]),
     )
     assert names(joined)[0] == "region+age_north+older"
-    assert np.array_equal(joined.targets, direct.targets)
+    assert np.array_equal(joined.own_targets(), direct.own_targets())
 
 
 def test_the_wide_layout_equals_the_long_one(dataset, annotations):
@@ -128,22 +155,108 @@ def test_the_wide_layout_equals_the_long_one(dataset, annotations):
 )
 def test_posts_are_found_without_post_ids(dataset, annotations, change):
     assert np.array_equal(
-        dataset(change(annotations), by=["region"]).targets, dataset(annotations, by=["region"]).targets
+        dataset(change(annotations), by=["region"]).own_targets(),
+        dataset(annotations, by=["region"]).own_targets(),
     )
 
 
-def test_small_and_one_class_groups_are_left_out_by_name(dataset, annotations, caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("manyviews"), "propagate", True)
+def test_small_and_one_class_groups_are_left_out_by_name(dataset, annotations, said):
     tiny, flat = annotations.head(5), annotations.filter(label="ironic").head(90)
-    extra = [part.with_columns(region=pl.lit(name)) for part, name in ((tiny, "tiny"), (flat, "flat"))]
+    pair = annotations.filter(pl.col("annotator").is_in(annotations["annotator"].head(2).implode()))
+    parts = {"tiny": tiny, "flat": flat, "pair": pair}
+    extra = [
+        part.with_columns(region=pl.lit(n), annotator=n + pl.col("annotator")) for n, part in parts.items()
+    ]
     assert len(dataset(pl.concat([annotations, *extra]), by=["region"]).perspectives) == 3
-    assert "region=tiny (fewer than" in caplog.text
-    assert "region=flat (only one label" in caplog.text
+    assert "region=tiny (fewer than 10" in said.text
+    assert "region=flat (only one label" in said.text
+    assert "region=pair (fewer than three annotators" in said.text
+
+
+@pytest.mark.parametrize("column", ["user_id", "WorkerId", None])
+def test_without_annotators_it_says_what_it_could_not_check(dataset, annotations, said, column):
+    warn_if_anonymous(dataset(annotations, by=["region"]))
+    assert not said.text
+    renamed = annotations.rename({"annotator": column}) if column else annotations.drop("annotator")
+    warn_if_anonymous(dataset(renamed, by=["region"]))
+    assert "could not be checked" in said.text
+    assert (f"--annotator-column {column!r}" in said.text) == bool(column)
+
+
+@given(st.integers(1, 9), st.sampled_from(["judgements", "majority"]))
+def test_an_annotator_has_one_vote_however_often_they_judged(tmp_path_factory, times, learn_from):
+    rows = [
+        (f"post {n}", who, label)
+        for n in range(12)
+        for who, label in [("a", n % 2)] * times + [("b", 1 - n % 2), ("c", 1 - n % 2)]
+    ]
+    path = tmp_path_factory.mktemp("votes") / "a.csv"
+    pl.DataFrame(rows, ["text", "annotator", "label"], orient="row").write_csv(path)
+    config = make_config({"data": str(path), "learn_from": learn_from})
+    found = make_dataset(read_annotations(config), config)
+    assert found.counts.tolist() == [[1, 2], [2, 1]] * 6
+    assert found.own_targets()[:, 0].argmax(axis=1).tolist() == [1, 0] * 6
+
+
+@pytest.mark.parametrize(
+    ("votes", "expected"), [("1112334455", 3), ("15", 3), ("1255", 3), ("11155", 1), ("22", 2)]
+)
+def test_a_posts_rating_is_its_median(votes, expected):
+    assert consensus(np.bincount(list(map(int, votes)), minlength=6), ordinal=True) == expected
+
+
+@pytest.mark.parametrize("positive", ["3,4,5", " 5, 3,4", [3, 4, 5]])
+def test_a_scale_can_be_cut_in_two(positive):
+    ratings = pl.Series(["1", "2", "3.0", "4", "5"] * 3)
+    labels = find_labels(ratings, positive, [])
+    assert labels == ([0, 1], [[1, 2], [3, 4, 5]])
+    assert label_indices(ratings, labels, []).to_list() == [0, 0, 1, 1, 1] * 3
+    for mistaken in ("3,6", "1,2,3,4,5"):
+        with pytest.raises(ManyviewsError, match="positive"):
+            find_labels(ratings, mistaken, [])
+
+
+@pytest.mark.parametrize(
+    "both",
+    [
+        '{"choices": ["rude", "ironic"]}',
+        "['rude', 'ironic']",
+        "rude,ironic",
+        "ironic; rude",
+        "rude|ironic",
+        ["rude", "ironic"],
+    ],
+)
+def test_multi_label_cells_are_refused_by_name(both):
+    single = [["rude"], ["ironic"]] if isinstance(both, list) else ["rude", "ironic"]
+    with pytest.raises(ManyviewsError, match="multi-label"):
+        find_labels(pl.Series([*single, both] * 3), None, [])
+
+
+@pytest.mark.parametrize(
+    "labels", [["yes", "no", "yes, strongly", "no, hardly"], ["1", "5", "1,5"], ["a", "b+", "b"]]
+)
+def test_a_label_may_hold_a_comma(labels):
+    assert len(find_labels(pl.Series(labels * 3), None, []).names) == len(labels)
+
+
+def test_a_column_per_class_is_not_taken_for_a_column_per_annotator(dataset, posts):
+    draws = np.random.default_rng(0).multinomial(3, [0.4, 0.3, 0.3], len(posts))
+    agreeing = np.random.default_rng(0).integers(2, size=(len(posts), 1)) | (draws > 2)
+    for names, cells in ((["toxic", "is_insult", "threat"], agreeing), (["red", "green", "blue"], draws)):
+        with pytest.raises(ManyviewsError, match="multi-label"):
+            dataset(posts.hstack(pl.DataFrame(cells, names)), label_columns=names)
+    people = ["ana", "bo", "cy"]
+    assert len(dataset(posts.hstack(pl.DataFrame(agreeing, people)), label_columns=people).posts) == 360
+
+
+def test_row_numbers_are_not_posts_even_without_groups(dataset, annotations):
+    assert len(dataset(annotations.select("text", "context", "label").with_row_index("id")).posts) == 360
 
 
 def test_too_many_perspectives_are_refused(dataset, annotations):
-    with pytest.raises(ManyviewsError, match="limit is 2,000"):
-        dataset(pl.concat([annotations] * 2).with_row_index("row"), by=["row"])
+    with pytest.raises(ManyviewsError, match="limit is 5,000"):
+        dataset(pl.concat([annotations] * 3).with_row_index("row"), by=["row"])
 
 
 @given(
@@ -154,10 +267,9 @@ def test_no_text_or_id_is_on_both_sides_of_a_split(rows, seed):
     rows = rows + [(n, n, False) for n in range(1000, 1010)]
     texts = [f"POST  {text} " if loud else f"post {text}" for _, text, loud in rows]
     posts = pl.DataFrame({"id": [str(row[0]) for row in rows], "text": texts})
-    counts = np.eye(2)[[row[1] % 2 for row in rows]]
-    folds = posts.with_columns(
-        text=text_keys(posts["text"]), fold=assign_folds(Dataset([0, 1], posts, [], counts, counts), seed)
-    )
+    overall, annotations = np.array([row[1] % 2 for row in rows]), SimpleNamespace(cleaning=CLEANING)
+    stand_in = SimpleNamespace(posts=posts, labels=[0, 1], overall=overall, annotations=annotations)
+    folds = posts.with_columns(text=text_keys(posts["text"]), fold=assign_folds(stand_in, seed))
     assert folds["fold"].n_unique() == 5
     for key in ("id", "text"):
         assert folds.group_by(key).agg(pl.col("fold").n_unique())["fold"].max() == 1
@@ -183,13 +295,15 @@ def test_the_full_epic_config_reads_a_stand_in(annotations, tmp_path, pytestconf
         id_original="id",
         parent_text="context",
         Sex=(person % 2).replace_strict({0: "Male", 1: "Female"}),
-        Age=pl.when(person == 1).then(pl.lit("DATA_EXPIRED")).otherwise((15 + 3 * person).cast(pl.String)),
+        Age=pl.when(person == 1)
+        .then(pl.lit("DATA_EXPIRED"))
+        .otherwise(pl.when(person > 14).then(60).otherwise(12 + 3 * person).cast(pl.String)),
         Nationality="region",
     ).write_csv(tmp_path / "EPICorpus.csv")
     config = make_config(
         given_settings(pytestconfig.rootpath / "examples/epic.toml", {"data": tmp_path / "EPICorpus.csv"})
     )
-    found = make_dataset(read_annotations(config))
+    found = make_dataset(read_annotations(config), config)
     assert found.labels == ["not", "iro"]
     assert names(found)[:6] == ["Sex_Female", "Sex_Male", "Age_Boomer", "Age_GenX", "Age_GenY", "Age_GenZ"]
 
@@ -201,15 +315,16 @@ def test_copies_that_differ_only_in_noise_are_one_post(dataset, annotations):
         .replace_strict(dict(enumerate(["", " https://t.co/a", "\u200b", "&#32;"])))
     )
     noisy = annotations.with_columns(pl.col("text", "context").str.replace(" ", "  ") + noise)
-    assert np.array_equal(dataset(noisy, by=["region"]).targets, dataset(annotations, by=["region"]).targets)
+    assert np.array_equal(
+        dataset(noisy, by=["region"]).own_targets(), dataset(annotations, by=["region"]).own_targets()
+    )
     assert len(dataset(noisy, clean=False).posts) > 360
 
 
-def test_an_id_with_different_texts_is_reported(dataset, annotations, caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("manyviews"), "propagate", True)
+def test_an_id_with_different_texts_is_reported(dataset, annotations, said):
     dataset(annotations)
-    assert "different texts" not in caplog.text
+    assert "different texts" not in said.text
     dataset(pl.concat([annotations, annotations.head(1).with_columns(text=pl.lit("Another post"))]))
     assert (
-        f"different texts or contexts, which count as separate posts: {annotations['id'][0]!r}" in caplog.text
+        f"different texts or contexts, which count as separate posts: {annotations['id'][0]!r}" in said.text
     )

@@ -1,13 +1,14 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
-from sklearn.metrics import f1_score, roc_auc_score
+from sklearn.metrics import f1_score, log_loss, roc_auc_score
 from tiny import make_corpora
 
 import manyviews
-from manyviews_train.assess import comparison, trials
+from manyviews_train.assess import comparison, predictions, trials
 from manyviews_train.config import EXAMPLE_DATA, make_config
 from manyviews_train.data.annotations import read_annotations
 
@@ -16,20 +17,18 @@ def test_evaluate_agrees_with_the_scored_file(cli, bundle, scorer, annotations, 
     result = json.loads(
         cli("evaluate", "--data", EXAMPLE_DATA, "--bundle", bundle, "--device", "cpu", "--json").out
     )
-    truth = annotations.group_by("id", maintain_order=True).agg((pl.col("label") == "ironic").mean() > 0.5)[
-        "label"
-    ]
-    scored = scorer.score(posts)
+    shares = annotations.group_by("id", maintain_order=True).agg((pl.col("label") == "ironic").mean())
+    truth, scored = shares["label"] > 0.5, scorer.score(posts)
     assert result["macro_f1"] == pytest.approx(
-        f1_score(truth, scored["prediction"] == "ironic", average="macro")
+        f1_score(truth, scored["probability"] >= scorer.threshold, average="macro")
     )
     assert result["auc"] == pytest.approx(roc_auc_score(truth, scored["probability"]), abs=1e-4)
     assert result["macro_f1_interval"][0] < result["macro_f1"] < result["macro_f1_interval"][1]
     assert result["seen_in_training"] == 360
     assert sum(result["decision_share"].values()) == pytest.approx(1)
-    assert [p["own_posts"] for p in result["perspectives"].values()] == [
-        sum(p.label_counts) for p in scorer.manifest.perspectives
-    ]
+    judged = annotations.filter(region="west").join(scored.select("id", "p_region_west"), on="id")
+    loss = log_loss(judged["label"] == "ironic", judged["p_region_west"])
+    assert result["perspectives"]["region_west"]["own_log_loss"] == pytest.approx(loss, abs=1e-4)
 
 
 def test_the_report_is_self_contained_and_escapes_users_text(trainer, annotations, tmp_path):
@@ -103,3 +102,50 @@ def test_shuffled_groups_keep_their_sizes(annotations, tmp_path, known_annotator
     ]
     assert sizes[0].equals(sizes[1])
     assert np.mean(real.traits["region"].to_numpy() != shuffled.traits["region"].to_numpy()) > 0.3
+
+
+def test_evaluating_in_windows_changes_nothing_but_what_it_samples(bundle, monkeypatch):
+    whole = manyviews.evaluate(EXAMPLE_DATA, bundle=bundle, device="cpu")
+    monkeypatch.setattr(predictions, "_CELLS_AT_ONCE", 370)
+    monkeypatch.setattr(predictions, "_MOST_SAMPLED_CELLS", 1000)
+    windowed = manyviews.evaluate(EXAMPLE_DATA, bundle=bundle, device="cpu")
+
+    def figures(result):
+        return [
+            result.auc,
+            *result.rules.values(),
+            *(each.own_log_loss for each in result.perspectives.values()),
+        ]
+
+    assert figures(windowed) == pytest.approx(figures(whole), abs=1e-4)
+    assert windowed.decision_share != whole.decision_share
+
+
+@pytest.fixture
+def compare(cli, encoder, tmp_path):
+    epic = make_corpora(tmp_path) / "epic"
+    usual = (
+        f"--data {epic}/train.parquet --by perspective --preset paper --model logistic --no-controls --json"
+    )
+    return lambda test, *options: cli(
+        "compare", *usual.split(), "--encoder", encoder, "--test", test, *options
+    )
+
+
+def test_compare_needs_the_test_posts_context(compare):
+    pl.read_parquet("epic/test.parquet").drop("context").write_parquet("bare.parquet")
+    assert "--no-context" in compare("bare.parquet", "--seeds", 1).err
+    assert compare("bare.parquet", "--seeds", 1, "--no-context").status == 0
+
+
+def test_compare_counts_a_post_once_whatever_numbers_its_rows(compare):
+    posts = pl.read_parquet("epic/test.parquet").drop("id")
+    pl.concat([posts] * 4).with_row_index("id").write_parquet("numbered.parquet")
+    assert f"the {len(posts)} test posts" in compare("numbered.parquet", "--seeds", 1).out
+
+
+def test_compare_does_not_test_seeds_that_share_a_split(compare):
+    Path("my.toml").write_text('split_column = "paper_split"')
+    result = json.loads(compare("epic/test.parquet", "--seeds", "1-11", "--config", "my.toml").out)
+    assert {(row["p_value"], row["seed_interval"]) for row in result["rows"]} == {(None, None)}
+    assert any("split is fixed" in note for note in result["notes"])

@@ -1,5 +1,7 @@
 """Heads, calibrators and decisions on seeded synthetic features."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import xgboost
@@ -10,7 +12,7 @@ from sklearn.svm import SVC
 from manyviews_score.arrays import softmax
 from manyviews_score.format.aggregation import Verdicts
 from manyviews_train.config import make_config
-from manyviews_train.data.perspectives import one_hot
+from manyviews_train.data.votes import one_hot
 from manyviews_train.fit import metrics
 from manyviews_train.fit.decisions import HeldOut, fit_decision
 from manyviews_train.fit.heads import LEARNERS
@@ -94,7 +96,8 @@ def held_out(seed, classes=2):
     own = logits + random.normal(size=(4000, 4, classes)) * 0.25
     targets = (own + random.gumbel(size=own.shape)).argmax(-1)
     overall = (logits[:, 0] + random.gumbel(size=(4000, classes))).argmax(-1)
-    return HeldOut((own * np.array([1, 2, 3, 6])[:, None]).astype(np.float32), targets, overall)
+    scores = (own * np.array([1, 2, 3, 6])[:, None]).astype(np.float32)
+    return HeldOut(scores, one_hot(targets, classes), overall, np.ones(4000, bool), np.arange(4))
 
 
 def verdicts(fitted_on, applied_to, **settings):
@@ -112,13 +115,15 @@ def test_probabilities_are_honest_and_labels_still_find_the_rare_class(classes):
     assert good.brier < raw.brier
     assert good.calibration_error < 0.03
     assert good.macro_f1 > metrics.macro_f1(test.overall, after.probability.argmax(axis=1))
-    assert np.abs(after.probabilities.mean(0) - one_hot(test.targets, classes).mean(0)).max() < 0.03
+    assert np.abs(after.probabilities.mean(0) - test.targets.mean(0)).max() < 0.03
     assert min(metrics.decision_shares(before)) < 0.05 < 0.2 < min(metrics.decision_shares(after))
 
 
 def test_renaming_the_labels_changes_nothing():
     held = held_out(0, 3)
-    renamed = HeldOut(held.scores[..., ::-1], 2 - held.targets, 2 - held.overall)
+    renamed = replace(
+        held, scores=held.scores[..., ::-1], targets=held.targets[..., ::-1], overall=2 - held.overall
+    )
     assert (
         np.abs(verdicts(held, held).probability - verdicts(renamed, renamed).probability[:, ::-1]).max()
         < 1e-3
@@ -147,3 +152,20 @@ def test_metrics_equal_scikit_learn(classes):
     )
     assert found.auc == pytest.approx(reference.roc_auc_score(held.overall, scores, multi_class="ovr"))
     assert found.brier == pytest.approx(reference.brier_score_loss(held.overall, scores))
+
+
+@pytest.mark.parametrize("model", LEARNERS)
+def test_every_head_learns_from_the_minority_too(model):
+    """The majority says no to every post, but a third of the votes say yes to some."""
+    features, labels = problem()
+    votes = np.stack([1 - 0.4 * labels, 0.4 * labels], axis=1)[:, None].astype(np.float32)
+    learner = LEARNERS[model](config())
+    head = learner.fit(Problem(features, votes), learner.grid()[len(learner.grid()) // 2] | {"trees": 30})
+    unseen, truth = problem(count=1000, seed=1)
+    assert metrics.auc(truth, softmax(head.scores(unseen))[:, 0]) > 0.8
+
+
+def test_the_rules_ignore_posts_that_any_perspective_learnt_from():
+    held = replace(held_out(0), unseen=np.arange(4000) < 2000)
+    spoilt = replace(held, overall=np.where(held.unseen, held.overall, 1))
+    assert fit_decision(held, config())[1] == fit_decision(spoilt, config())[1]

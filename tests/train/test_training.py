@@ -1,4 +1,6 @@
+import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -56,7 +58,7 @@ def test_context_is_read_only_when_it_helps(trainer, posts, column):
 def test_large_corpora_also_try_pairs_of_layers(encoder, monkeypatch, enough, settings, paired):
     monkeypatch.setattr(search, "PAIRING_POSTS", enough)
     config = make_config({"data": str(EXAMPLE_DATA)} | settings)
-    tried = search.candidates(make_dataset(read_annotations(config)), config, Encoder(encoder))
+    tried = search.candidates(make_dataset(read_annotations(config), config), config, Encoder(encoder))
     assert any(len({tap.layer for tap in setting.taps}) == 2 for setting in tried) == paired
 
 
@@ -122,7 +124,7 @@ def test_a_shared_trunk_learns(trainer, posts):
 def test_a_model_never_sees_its_calibration_posts(trainer, posts, monkeypatch, settings, planted_leak):
     """Only a leak can predict noise. The planted one shows that this model would use it."""
     if planted_leak:
-        monkeypatch.setattr(fitting._Lessons, "targets_without", lambda self, mask: self.labels(True))
+        monkeypatch.setattr(fitting._Lessons, "targets_without", lambda self, mask: self.targets)
     noise = posts.head(200).with_columns(label=np.random.default_rng(0).integers(2, size=200))
     auc = trainer(noise, by=[], **settings).record.quality.auc
     assert auc > 0.8 if planted_leak else auc < 0.7
@@ -185,16 +187,59 @@ def test_a_damaged_run_is_refused(run, tmp_path):
         manyviews.export(mine, out=tmp_path / "bundle")
 
 
-@pytest.mark.parametrize("column", ["annotator", "worker_id", "email"])
-def test_a_bundle_holds_no_text_annotator_id_or_path(trainer, annotations, posts, column):
-    run = trainer(annotations.with_columns(pl.col("annotator").alias(column)), by=[column])
+@pytest.mark.parametrize(
+    ("column", "form", "has_annotators"),
+    [
+        ("annotator", "{}", True),
+        ("worker_id", "{}", True),
+        ("badge", "{}", True),
+        ("email", "{}", False),
+        ("Full name", "{}", False),
+        ("contact", "{}@example.org", False),
+        ("who", "5f3c9a0b1d2e4f6a7b8c9d0e{}", False),
+    ],
+)
+def test_a_bundle_holds_no_text_annotator_id_or_path(
+    trainer, annotations, posts, column, form, has_annotators
+):
+    people = {name: form.format(name) for name in annotations["annotator"].unique()}
+    table = annotations.drop([] if has_annotators else ["annotator"])
+    run = trainer(table.with_columns(annotations["annotator"].replace(people).alias(column)), by=[column])
     folder = manyviews.export(run, out=run.folder.with_name("bundle")).folder
     content = b"".join((folder / name).read_bytes() for name in files_in(folder))
-    secrets = [
-        *annotations["annotator"].unique(),
-        *(text for text in posts["text"] if len(text) > 25),
-        str(run.folder.parent.parent),
-    ]
+    secrets = [*people, *(text for text in posts["text"] if len(text) > 25), str(run.folder.parent.parent)]
     assert not [secret for secret in secrets if secret.encode() in content]
-    assert sorted(run.record.pseudonyms.values()) == sorted(annotations["annotator"].unique())
+    assert sorted(run.record.pseudonyms.values()) == sorted(people.values())
     assert b"fewer than three annotators" in content
+
+
+@pytest.mark.parametrize("settings", [{}, {"share_strength": False}, {"preset": "paper"}])
+def test_a_split_that_differs_by_group_does_not_leak(cli, posts, encoder, settings):
+    """Three groups give the same noise labels. Half of the held-out posts are held out by one group only."""
+    row, noise = np.arange(len(posts)), np.random.default_rng(0).integers(2, size=len(posts))
+    held = {group: (row < 90) | ((row < 180) & (group == "a")) for group in "abc"}
+    parts = (
+        posts.with_columns(
+            label=noise, group=pl.lit(group), split=pl.Series(np.where(own, "validation", "train"))
+        )
+        for group, own in held.items()
+    )
+    pl.concat(parts).write_csv("a.csv")
+    keys = {
+        "data": "a.csv",
+        "by": ["group"],
+        "split_column": "split",
+        "model": "svm",
+        "kernel": "rbf",
+    } | settings
+    Path("my.toml").write_text("\n".join(f"{key} = {json.dumps(value)}" for key, value in keys.items()))
+    assert "Held out, sum-confidence" in cli("train", "--config", "my.toml", "--encoder", encoder).out
+    quality = Run.open("artifacts/run").record.quality
+    assert (quality.posts, quality.auc < 0.65) == (90 if settings else 180, True)
+
+
+@pytest.mark.parametrize("target", ["target_recall", "target_precision"])
+@pytest.mark.parametrize("rule", ["majority", "max-confidence", "stacking"])
+def test_a_target_is_refused_under_a_rule_that_would_ignore_it(trainer, target, rule):
+    with pytest.raises(ManyviewsError, match="needs sum-confidence"):
+        trainer(aggregation=rule, **{target: 0.8})

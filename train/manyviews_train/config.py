@@ -12,7 +12,7 @@ from manyviews_score.format.cleaning import CLEANING
 from manyviews_score.format.manifest import CleaningStep, Label
 from manyviews_score.format.records import Record, describe_invalid
 from manyviews_score.options import Rule, TableFormat
-from manyviews_train.options import Calibration, ModelName, Preset, Span, TrainingDevice
+from manyviews_train.options import Calibration, ModelName, Preset, Scale, Span, TrainingDevice
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 Depth = PositiveInt | Annotated[float, Field(gt=0, le=1)]
@@ -37,7 +37,7 @@ class DataConfig(Record):
     label_columns: list[str] = []  # noqa: RUF012
     no_context: bool = False
     clean: bool = True
-    positive: Label | None = None
+    positive: Label | list[Label] | None = None
     traits: str | None = None
     bins: dict[str, dict[str, float]] = {}  # noqa: RUF012
     missing_traits: list[str] = list(PLACEHOLDERS)  # noqa: RUF012
@@ -61,12 +61,19 @@ class ModelConfig(Record):
     """What every stage of fitting may read."""
 
     model: ModelName = "logistic"
-    seed: int = Field(0, ge=0, lt=2**31)
+    seed: int = Field(default=0, ge=0, lt=2**31)
     device: TrainingDevice = "auto"
 
     @property
     def fine_tunes(self) -> bool:
         return self.model in ("roberta", "roberta-shared")
+
+
+class VoteConfig(Record):
+    """How judgements become what a model learns."""
+
+    learn_from: Literal["judgements", "majority"] = "judgements"
+    scale: Scale = "auto"
 
 
 class SearchConfig(ModelConfig):
@@ -82,6 +89,11 @@ class SearchConfig(ModelConfig):
 class HeadConfig(ModelConfig):
     share_strength: bool = True
     kernel: Literal["auto", "linear", "rbf"] = "auto"
+
+    @property
+    def fits_apart(self) -> bool:
+        """Whether no perspective's labels reach another's model."""
+        return self.model == "roberta" or (self.model != "roberta-shared" and not self.share_strength)
 
 
 class TuningConfig(ModelConfig):
@@ -103,12 +115,16 @@ class DecisionConfig(Record):
     target_precision: Share | None = None
     target_recall: Share | None = None
 
+    @property
+    def has_target(self) -> bool:
+        return bool(self.target_precision or self.target_recall)
 
-class Config(DataConfig, NetworkConfig, DecisionConfig):
+
+class Config(DataConfig, VoteConfig, NetworkConfig, DecisionConfig):
     """Every key, flat as users write them. A stage takes only the part above that it reads."""
 
     preset: Preset = "default"
-    encoder: str | None = None  # None takes the preset's, for the data's language
+    encoder: str = ""  # empty takes the preset's, for the data's language
     cache: str | None = None
     source: str | None = None
     licence: str | None = None
@@ -121,14 +137,13 @@ class Config(DataConfig, NetworkConfig, DecisionConfig):
 
         That split differs by group, so it is fair only to perspectives that are fitted apart.
         """
-        apart = self.model != "roberta-shared" and not self.share_strength
         unseeded = "seed" not in self.model_fields_set
         wanted = self.preset == "paper" and self.validation == "holdout" and unseeded
-        return "paper_split" if wanted and apart else None
+        return "paper_split" if wanted and self.fits_apart else None
 
 
 ENCODERS: dict[Preset, tuple[str, str]] = {  # for English, and for any other language
-    "default": ("FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"),
+    "default": ("intfloat/e5-small-v2", "FacebookAI/xlm-roberta-base"),
     "fast": (
         "sentence-transformers/all-MiniLM-L6-v2",
         "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
@@ -136,6 +151,8 @@ ENCODERS: dict[Preset, tuple[str, str]] = {  # for English, and for any other la
     "best": ("FacebookAI/roberta-large", "FacebookAI/xlm-roberta-large"),
     "paper": ("FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"),
 }
+# Depths to try where nothing else names any. This encoder is narrow, so its deeper layers come cheap.
+ENCODER_LAYERS: dict[str, list[int | float]] = {"intfloat/e5-small-v2": [4, 5, 6, 7, 8]}
 _FULL_PAIR: dict[str, Any] = {"layers": [1.0], "context_tokens": [200], "max_tokens": 200}
 PRESETS: dict[str, dict[str, Any]] = {
     "fast": {
@@ -154,6 +171,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "share_strength": False,
         "calibration": "balanced",
         "clean": False,
+        "learn_from": "majority",
+        "scale": "nominal",
     },
 }
 MODEL_DEFAULTS: dict[str, dict[str, Any]] = {
@@ -202,6 +221,10 @@ def make_config(settings: dict[str, Any]) -> Config:
         raise ManyviewsError(f"Bad setting. {describe_invalid(error)}") from error
     if config.target_precision and config.target_recall:
         raise ManyviewsError("Set a target precision or a target recall, not both.")
+    if config.has_target and config.aggregation != "sum-confidence":
+        raise ManyviewsError(
+            f"A target precision or recall needs sum-confidence: {config.aggregation} has no threshold."
+        )
     if bool(config.teacher) != bool(config.unlabelled):
         raise ManyviewsError("Distillation needs both --teacher and --unlabelled.")
     if config.fine_tunes and config.validation == "folds":

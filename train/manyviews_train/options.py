@@ -7,6 +7,7 @@ Preset = Literal["default", "fast", "best", "paper"]
 ModelName = Literal["logistic", "svm", "forest", "xgboost", "roberta", "roberta-shared"]
 Calibration = Literal["platt", "balanced", "none"]
 TrainingDevice = Literal["auto", "cpu", "cuda"]
+Scale = Literal["auto", "nominal", "ordinal"]
 Span = Literal["reply", "context", "all", "first"]
 
 DEFAULT_RUN = Path("artifacts/run")

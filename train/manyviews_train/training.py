@@ -4,6 +4,7 @@ from importlib import metadata
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from manyviews_score.arrays import Array
@@ -13,9 +14,11 @@ from manyviews_score.format.manifest import Baseline, Provenance
 from manyviews_score.format.text_tables import NO_BETTER_THAN_CHANCE, perspective_table
 from manyviews_train.config import EXAMPLE_DATA, Config, DecisionConfig, given_settings, make_config
 from manyviews_train.data.annotations import read_annotations
-from manyviews_train.data.languages import choose_encoder, find_languages
-from manyviews_train.data.perspectives import Dataset, make_dataset, one_hot
+from manyviews_train.data.dataset import Dataset
+from manyviews_train.data.languages import find_languages, with_encoder
+from manyviews_train.data.perspectives import make_dataset, warn_if_anonymous
 from manyviews_train.data.splits import FOLDS, families
+from manyviews_train.data.votes import NO_LABEL, one_hot
 from manyviews_train.encoding.encoders import Encoder
 from manyviews_train.encoding.familiarity import fit_familiarity
 from manyviews_train.encoding.features import Embedder
@@ -23,6 +26,7 @@ from manyviews_train.fit.decisions import cross_fitted, fit_decision
 from manyviews_train.fit.distillation import read_unlabelled
 from manyviews_train.fit.fitting import Fit, fit_network
 from manyviews_train.fit.metrics import beats_chance, quality
+from manyviews_train.fit.scale import settle_scale
 from manyviews_train.options import DEFAULT_RUN
 from manyviews_train.runs.model import Model
 from manyviews_train.runs.replacing import check_replaceable
@@ -40,14 +44,15 @@ def _is_example(location: str) -> bool:
 def _held_out_figures(
     fit: Fit, dataset: Dataset, unfamiliar: Array, config: DecisionConfig
 ) -> dict[str, Any]:
-    family, familiar = families(dataset.take(fit.held_rows)), ~unfamiliar[fit.held_rows]
-    labels, probability = cross_fitted(fit.held, family % FOLDS, config)
+    held, family = fit.held, families(dataset.posts[fit.held_rows], dataset.annotations.cleaning)
+    labels, probability = cross_fitted(held, family % FOLDS, config)
+    truth, familiar = np.where(held.unseen, held.overall, NO_LABEL), held.unseen & ~unfamiliar[fit.held_rows]
     shares = {
         rule: one_hot(said[familiar], len(dataset.labels)).mean(axis=0) for rule, said in labels.items()
     }
     return {
-        "quality": quality(fit.held.overall, labels[config.aggregation], probability),
-        "beats_chance": beats_chance(fit.held.overall, probability, family),
+        "quality": quality(truth, labels[config.aggregation], probability, dataset.ratings),
+        "beats_chance": beats_chance(truth, probability, family),
         "baseline": Baseline(
             unfamiliar_share=float(unfamiliar.mean()),
             label_shares={rule: share.tolist() for rule, share in shares.items()},
@@ -87,16 +92,18 @@ def train_with(config: Config, out: Path, overwrite: bool) -> Run:
     check_replaceable(out, RunRecord, RUN_FILE, source_id, overwrite)
     if config.teacher and Path(config.teacher).resolve() == out.resolve():
         raise ManyviewsError("The student would replace its teacher. Choose another --out.")
-    dataset = make_dataset(read_annotations(config, usual_split=config.published_split))
-    if (config.target_precision or config.target_recall) and len(dataset.labels) > 2:
+    dataset = make_dataset(read_annotations(config, usual_split=config.published_split), config)
+    warn_if_anonymous(dataset)
+    if config.has_target and len(dataset.labels) > 2:
         raise ManyviewsError("A target precision or recall needs two classes.")
     languages = find_languages(dataset.posts["text"])
-    encoder = choose_encoder(config.encoder, config.preset, languages)
-    embedder = Embedder(Encoder(encoder), config.device, config.cache)
+    config = with_encoder(config, languages)
+    embedder = Embedder(Encoder(config.encoder), config.device, config.cache)
     log.info("%s", perspective_table(dataset.perspectives, dataset.labels))
     log.info("Training on %s posts, on %s", f"{len(dataset.posts):,}", embedder.device)
-    if dataset.validation is not None and dataset.validation.shape[1] > 1:
-        log.warning("The data's split lets one group's held-out post train another: quality is optimistic")
+    dataset = settle_scale(dataset, config, config, embedder)
+    if dataset.has_split:  # the run records how it was in fact validated
+        config = config.model_copy(update={"validation": "holdout"})
 
     with staged_folder(out) as staged:
         teacher = None
@@ -121,13 +128,14 @@ def train_with(config: Config, out: Path, overwrite: bool) -> Run:
         record = save_run(
             staged,
             Model(network, *fit_decision(fit.held, config), familiarity),
-            dataset.posts.with_columns(targets=pl.Series(dataset.targets), fitted=pl.Series(fit.fitted)),
+            dataset.posts.with_columns(targets=pl.Series(fit.targets), fitted=pl.Series(fit.fitted)),
             labels=dataset.labels,
+            merged_labels=dataset.annotations.labels.merged,
             perspectives=dataset.perspectives,
             default_rule=config.aggregation,
             provenance=provenance,
             choices=fit.choices,
-            config=config.model_dump(mode="json") | {"encoder": encoder},
+            config=config.model_dump(mode="json"),
             languages=languages,
             pseudonyms=dataset.pseudonyms,
             **_held_out_figures(fit, dataset, unfamiliar, config),

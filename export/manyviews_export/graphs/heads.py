@@ -7,6 +7,7 @@ import numpy as np
 from manyviews_export.graphs.graph import Graph, Value
 from manyviews_score.arrays import Array
 from manyviews_train.fit.calibration import Calibrators
+from manyviews_train.fit.groups.deviations import Deviations
 from manyviews_train.fit.heads.base import Head
 from manyviews_train.fit.heads.linear import LinearHead
 from manyviews_train.fit.heads.svm import KernelHead
@@ -69,3 +70,9 @@ def write_calibrators(graph: Graph, calibrators: Calibrators) -> None:
     scaled = graph.op("Mul", graph.input("scores", np.float32, shape), calibrators.slope[:, None])
     probabilities = graph.op("Softmax", graph.op("Add", scaled, calibrators.bias), axis=-1)
     graph.output("probabilities", probabilities, np.float32, shape)
+
+
+def write_deviations(graph: Graph, deviations: Deviations, features: Value, shared: Value) -> Value:
+    inputs = graph.op("Concat", features, graph.reshape(shared, 0, -1), axis=1)
+    covariates = graph.op("MatMul", graph.op("Sub", inputs, deviations.centre), deviations.axes)
+    return graph.op("Add", shared, _affine(graph, covariates, deviations.weights, deviations.bias))

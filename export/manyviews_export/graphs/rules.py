@@ -42,6 +42,10 @@ class _Verdicts:
 
 def _sum_confidence(verdicts: _Verdicts) -> Value:
     graph, decision = verdicts.graph, verdicts.decision
+    if decision.ordinal:
+        up_to = np.triu(np.ones((verdicts.classes, verdicts.classes - 1), np.float32))
+        short = graph.cast(graph.op("Less", graph.op("MatMul", verdicts.probability, up_to), 0.5), np.float32)
+        return graph.cast(graph.sum(short, 1, keep=False), np.int64)
     if decision.threshold is None:
         return verdicts.last_argmax(graph.op("Div", verdicts.probability, _floats(decision.point)), 1)
     positive = graph.op("Gather", verdicts.probability, np.array(1), axis=1)

@@ -7,7 +7,7 @@ import numpy as np
 
 from manyviews_export.graphs.encoders import KernelFactory, write_encoder, write_strangeness
 from manyviews_export.graphs.graph import WEIGHTS_FILE, Graph, Weights, compose
-from manyviews_export.graphs.heads import write_calibrators, write_head
+from manyviews_export.graphs.heads import write_calibrators, write_deviations, write_head
 from manyviews_export.graphs.rules import write_rule
 from manyviews_score.format.manifest import Variant
 from manyviews_score.options import Rule
@@ -26,7 +26,10 @@ def write_variant(folder: Path, model: Model, kernels: Sequence[KernelFactory], 
         module = encoder.load(network.setting.layers)
         write_encoder(graph, module, network.setting, factory, f"features_{number}")
         heads.inputs |= graph.outputs
-    scores = write_head(network.head, heads, heads.op("Concat", *heads.inputs, axis=1))
+    features = heads.op("Concat", *heads.inputs, axis=1)
+    scores = write_head(network.head, heads, features)
+    if network.deviations:
+        scores = write_deviations(heads, network.deviations, features, scores)
     heads.output("scores", scores, np.float32, ["posts", *model.calibrators.bias.shape])
     write_calibrators(calibrators, model.calibrators)
     if rule is not None:

@@ -24,6 +24,11 @@ def decide(probability: Array, point: Array) -> Array:
     return last_argmax(probability / point)
 
 
+def median(probability: Array) -> Array:
+    """The first rating by which half of the probability is reached."""
+    return (probability.cumsum(axis=-1)[..., :-1] < 0.5).sum(axis=-1)
+
+
 class Verdicts:
     """What the perspectives say about some posts, each measured from its own decision point."""
 
@@ -71,6 +76,8 @@ class Verdicts:
 
 
 def _sum_confidence(verdicts: Verdicts) -> Array:
+    if verdicts.decision.ordinal:
+        return median(verdicts.probability)
     return decide(verdicts.probability, np.array(verdicts.decision.point))
 
 

@@ -10,7 +10,7 @@ from manyviews_score.options import Precision, Rule
 MANIFEST_FILE = "manifest.json"
 TOKENIZER_FILE = "tokenizer.json"
 REFERENCE_FILE = "reference.json"
-MAX_PERSPECTIVES = 2000
+MAX_PERSPECTIVES = 5000
 MAX_CLASSES = 100
 
 Label = bool | int | float | str
@@ -60,15 +60,14 @@ class Perspective(Record):
     trait: str
     value: str
     annotators: int | None = Field(description="Null when the data did not identify annotators")
-    label_counts: list[int] = Field(description="Training posts per label")
+    posts: int = Field(description="Training posts that it labelled")
+    label_counts: list[int] = Field(
+        description="Its members' votes per label, or its majorities' if it learnt those"
+    )
 
     @property
     def name(self) -> str:
         return f"{self.trait}_{self.value}"
-
-    @property
-    def posts(self) -> int:
-        return sum(self.label_counts)
 
 
 class Decision(Record):
@@ -81,6 +80,7 @@ class Decision(Record):
     point: list[Positive] = Field(description="Decision point of the calibrated sum")
     stacking_weights: list[float]
     stacking_bias: list[float]
+    ordinal: bool = Field(default=False, description="Whether the labels are ratings, in rising order")
 
     @property
     def threshold(self) -> float | None:
@@ -93,6 +93,7 @@ class Quality(Record):
     auc: float | None
     brier: float
     calibration_error: float
+    absolute_error: float | None = Field(None, description="Mean, in the ratings' units, on an ordinal scale")
 
 
 class Baseline(Record):
@@ -140,14 +141,15 @@ class Provenance(Record):
 
 def from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
     """A run or bundle of format 1 neither cleans text nor checks it, and keeps its version number."""
-    preprocessing = {"cleaning": [], "context_type_id": 1} | fields.get("preprocessing", {})
+    preprocessing = {"cleaning": [], "context_type_id": 1} | fields["preprocessing"]
     absent: dict[str, Any] = {
         "beats_chance": None,
         "languages": {},
         "strangeness_limit": None,
         "baseline": None,
     }
-    return absent | fields | {"preprocessing": preprocessing}
+    perspectives = [{"posts": sum(each["label_counts"])} | each for each in fields["perspectives"]]
+    return absent | fields | {"preprocessing": preprocessing, "perspectives": perspectives}
 
 
 class Description(Record):
@@ -155,6 +157,7 @@ class Description(Record):
 
     format_version: int
     labels: list[Label] = Field(min_length=2, max_length=MAX_CLASSES, description="Of two, positive last")
+    merged_labels: list[list[Label]] | None = Field(None, description="The data's labels behind each label")
     perspectives: list[Perspective] = Field(min_length=1, max_length=MAX_PERSPECTIVES)
     preprocessing: Preprocessing
     default_rule: Rule = "sum-confidence"

@@ -12,10 +12,11 @@ def label_suffixes(labels: Sequence[object]) -> dict[int, str]:
     return {1: ""} if len(labels) == 2 else {index: f"_{label}" for index, label in enumerate(labels)}
 
 
-def score_columns(labels: Sequence[object], perspectives: Sequence[str]) -> list[str]:
-    suffixes = label_suffixes(labels).values()
+def score_columns(labels: Sequence[object], perspectives: Sequence[str], ordinal: bool) -> list[str]:
     stems = ["probability", *(f"p_{name}" for name in perspectives)]
-    return ["prediction", *(stem + suffix for stem in stems for suffix in suffixes), "disagreement", "status"]
+    probabilities = [stem + suffix for stem in stems for suffix in label_suffixes(labels).values()]
+    ratings = ["expected", *(f"expected_{name}" for name in perspectives)] if ordinal else []
+    return ["prediction", *probabilities, *ratings, "disagreement", "status"]
 
 
 def choose_perspectives(model: Description, wanted: Sequence[str] | None) -> list[int]:

@@ -35,7 +35,7 @@ def read_record(kind: type[R], path: Path) -> R:
         return kind.model_validate(fields)
     except ValidationError as error:
         raise ManyviewsError(f"{path} is damaged: {describe_invalid(error)}") from error
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, KeyError, TypeError) as error:  # the last two from a migration
         raise ManyviewsError(f"{path} is damaged or unreadable: {error}") from error
 
 

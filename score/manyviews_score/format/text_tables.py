@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from manyviews_score.format.manifest import Label, Perspective, Quality
 
 NO_BETTER_THAN_CHANCE = "This model is no better than chance on held-out posts. Do not rely on its scores."
+MOST_ROWS = 60
 _LANGUAGES = {
     "ar": "Arabic", "bn": "Bengali", "de": "German", "en": "English", "es": "Spanish", "fr": "French",
     "hi": "Hindi", "id": "Indonesian", "it": "Italian", "ja": "Japanese", "ko": "Korean", "nl": "Dutch",
@@ -24,17 +25,22 @@ def text_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 def perspective_table(perspectives: Sequence[Perspective], labels: Sequence[Label]) -> str:
     rows = []
-    for perspective in perspectives:
-        posts = perspective.posts
-        shares = [f"{count / posts:.0%}" for count in perspective.label_counts]
-        rows.append([perspective.name, f"{posts:,}", perspective.annotators or "unknown", *shares])
-    return text_table(["perspective", "posts", "annotators", *map(str, labels)], rows)
+    for perspective in perspectives[:MOST_ROWS]:
+        shares = [
+            f"{count / max(1, sum(perspective.label_counts)):.0%}" for count in perspective.label_counts
+        ]
+        rows.append(
+            [perspective.name, f"{perspective.posts:,}", perspective.annotators or "unknown", *shares]
+        )
+    rest = f"\nand {len(perspectives) - len(rows):,} more" if len(perspectives) > len(rows) else ""
+    return text_table(["perspective", "posts", "annotators", *map(str, labels)], rows) + rest
 
 
 def describe_quality(quality: Quality) -> str:
     auc = "undefined" if quality.auc is None else f"{quality.auc:.3f}"
+    error = "" if quality.absolute_error is None else f"absolute error {quality.absolute_error:.3f}, "
     return (
-        f"macro-F1 {quality.macro_f1:.3f}, AUC {auc}, Brier {quality.brier:.3f}, "
+        f"{error}macro-F1 {quality.macro_f1:.3f}, AUC {auc}, Brier {quality.brier:.3f}, "
         f"calibration error {quality.calibration_error:.3f} ({quality.posts:,} posts)"
     )
 

@@ -1,5 +1,6 @@
 """Posts in, score columns out."""
 
+import math
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -84,7 +85,7 @@ class Scorer:
         self.decision = narrow(manifest.precisions[self.precision].decision, self.chosen)
         if wanted.threshold is not None:
             self.decision = with_threshold(self.decision, wanted.threshold)
-        self.columns = score_columns(manifest.labels, self.perspectives)
+        self.columns = score_columns(manifest.labels, self.perspectives, self.decision.ordinal)
         self._labels = pl.Series("prediction", manifest.labels)
         self._deduplicate = wanted.deduplicate
         shape = len(self.chosen), len(manifest.labels)
@@ -212,7 +213,15 @@ class Scorer:
     def _frame(self, probabilities: Array, status: Array, null_context: Array) -> pl.DataFrame:
         verdicts = Verdicts(probabilities, self.decision)
         shown = np.concatenate([verdicts.probability[:, None], probabilities], axis=1)
-        shown = shown[..., 1] if shown.shape[-1] == 2 else shown.reshape(len(shown), len(self.columns) - 3)
+        shown = (
+            shown[..., 1] if shown.shape[-1] == 2 else shown.reshape(len(shown), math.prod(shown.shape[1:]))
+        )
+        if self.decision.ordinal:
+            expected = probabilities @ np.array(self.manifest.labels, np.float32)
+            votes = np.array(
+                [sum(self.manifest.perspectives[i].label_counts) for i in self.chosen], np.float32
+            )
+            shown = np.column_stack([shown, expected @ (votes / votes.sum()), expected])
         prediction, decider = self._labels[verdicts.labels(self.rule)], pl.Series(DECIDER, verdicts.decider)
         figures = np.column_stack([shown, verdicts.disagreement])
         numbers = pl.from_numpy(figures, self.columns[1:-1], orient="row")

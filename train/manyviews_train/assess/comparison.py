@@ -19,13 +19,16 @@ from manyviews_score.options import check_choice
 from manyviews_train.assess.significance import Arm, Comparison, Outcomes, summarise
 from manyviews_train.assess.trials import TimedEmbedder, Trial, Trials
 from manyviews_train.config import DecisionConfig, given_settings, make_config
-from manyviews_train.data.annotations import Annotations, read_annotations
-from manyviews_train.data.languages import choose_encoder, find_languages
-from manyviews_train.data.perspectives import NO_LABEL, Dataset, majority, make_dataset
+from manyviews_train.data.annotations import Annotations, Terms, read_annotations
+from manyviews_train.data.dataset import Dataset
+from manyviews_train.data.languages import find_languages, with_encoder
+from manyviews_train.data.perspectives import make_dataset
 from manyviews_train.data.splits import among
+from manyviews_train.data.votes import NO_LABEL, consensus
 from manyviews_train.encoding.encoders import Encoder
 from manyviews_train.fit.decisions import fit_decision
 from manyviews_train.fit.metrics import decision_shares
+from manyviews_train.fit.scale import settle_scale
 from manyviews_train.options import DEFAULT_COMPARISON, Calibration
 
 CLASSICAL_MODELS = ("logistic", "svm", "forest", "xgboost")
@@ -63,7 +66,7 @@ def _record(
     for way in ways:
         calibrators, decision = fit_decision(trial.held, way)
         verdicts = Verdicts(calibrators.apply(trial.test_scores), decision)
-        for rule in RULES if len(dataset.perspectives) > 1 else [arm.rule]:
+        for rule in RULES if len(dataset.perspectives) > 1 and not way.has_target else [arm.rule]:
             variation = arm._replace(calibration=way.calibration, rule=rule)
             outcomes.labels[variation].append(verdicts.labels(rule))
         if arm.groups == "real":
@@ -95,17 +98,28 @@ def compare(
     for calibration in calibrations:
         check_choice("calibration", calibration, Calibration)
     anchor = Arm.parse(reference, list(configs), calibrations)
+    if base.has_target and anchor.rule != "sum-confidence":
+        raise ManyviewsError("A target precision or recall is compared under sum-confidence alone.")
     annotations = read_annotations(base)
+    has_context = annotations.posts["context"].count() > 0 and any(base.context_tokens)
+    terms = Terms(annotations.labels, annotations.cleaning, has_context)
     plain = base.model_copy(update=_WITHOUT_GROUPS)
     testing = plain.model_copy(update={"data": str(test), "split_column": None})
-    tested = read_annotations(testing, annotations.labels)
-    truth = majority(tested.label_counts())
-    posts, truth = tested.posts.filter(truth != NO_LABEL), truth[truth != NO_LABEL]
+    tested = read_annotations(testing, terms)
     control = replace(annotations, traits=pl.DataFrame())
     if control_data is not None:
-        control = read_annotations(plain.model_copy(update={"data": str(control_data)}), annotations.labels)
-    encoder = choose_encoder(base.encoder, base.preset, find_languages(annotations.posts["text"]))
-    embedder = TimedEmbedder(Encoder(encoder), base.device, base.cache or out / "features")
+        control = read_annotations(plain.model_copy(update={"data": str(control_data)}), terms)
+    languages = find_languages(annotations.posts["text"])
+    base = with_encoder(base, languages)
+    configs = {
+        model: with_encoder(own.model_copy(update={"encoder": base.encoder}), {})
+        for model, own in configs.items()
+    }
+    embedder = TimedEmbedder(Encoder(base.encoder), base.device, base.cache or out / "features")
+    real = settle_scale(make_dataset(annotations, base), base, base, embedder)
+    votes = base.model_copy(update={"scale": "ordinal" if real.ordinal else "nominal"})
+    truth = consensus(tested.label_counts(), real.ordinal)
+    posts, truth = tested.posts.filter(truth != NO_LABEL), truth[truth != NO_LABEL]
     trials, outcomes = Trials(embedder, posts, out / "fits"), Outcomes()
     ways = [base.model_copy(update={"calibration": calibration}) for calibration in calibrations]
 
@@ -113,11 +127,12 @@ def compare(
     for model, grouping, seed in product(configs, groupings, seeds):
         log.info("%s, groups: %s, seed %d", model, grouping, seed)
         source = control if grouping == "none" else annotations
-        dataset = make_dataset(shuffle_groups(source, seed) if grouping == "shuffled" else source)
+        dataset = make_dataset(shuffle_groups(source, seed) if grouping == "shuffled" else source, votes)
         trial = trials.get(dataset, configs[model].model_copy(update={"seed": seed}))
         _record(outcomes, anchor._replace(model=model, groups=grouping), dataset, trial, ways)
 
-    result = summarise(outcomes, truth, anchor, int(among(posts["text"], annotations.posts["text"]).sum()))
+    seen_in_training = int(among(posts["text"], annotations.posts["text"]).sum())
+    result = summarise(outcomes, truth, anchor, seen_in_training, redrawn=not real.has_split)
     with whole_file(out / "results.json") as temporary:
         write_record(result, temporary)
     return result

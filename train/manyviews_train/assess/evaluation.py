@@ -1,6 +1,6 @@
 """`manyviews evaluate`: a bundle against labelled posts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -8,19 +8,29 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from manyviews_score.arrays import Array, softmax
+from manyviews_score.arrays import Array, last_argmax
 from manyviews_score.errors import ManyviewsError, log
-from manyviews_score.format.aggregation import RULES, Verdicts
+from manyviews_score.format.aggregation import TINY, median
 from manyviews_score.names import name_key
 from manyviews_score.options import DEFAULT_BUNDLE, ScorerOptions, take_options
 from manyviews_score.runtime.scorer import Scorer
+from manyviews_train.assess.predictions import Predictions, predict
 from manyviews_train.assess.results import Evaluation, PerspectiveResult
 from manyviews_train.config import given_settings, make_config
-from manyviews_train.data.annotations import Annotations, read_annotations
-from manyviews_train.data.perspectives import NO_LABEL, groups, majority
+from manyviews_train.data.annotations import Annotations, Terms, read_annotations
+from manyviews_train.data.labels import Labels
+from manyviews_train.data.perspectives import memberships_of, trait_columns
 from manyviews_train.data.splits import among
-from manyviews_train.fit.decisions import neutral_decision
-from manyviews_train.fit.metrics import auc, bootstrap_f1, decision_shares, interval, macro_f1, quality
+from manyviews_train.data.votes import NO_GROUP, NO_LABEL, Cells, consensus, count_cells
+from manyviews_train.fit.metrics import (
+    auc,
+    bootstrap_f1,
+    calibration_error,
+    decision_shares,
+    interval,
+    macro_f1,
+    quality,
+)
 from manyviews_train.options import DEFAULT_RUN
 from manyviews_train.runs.run_record import RunFolder
 
@@ -45,41 +55,93 @@ def _find_run(scorer: Scorer, named: str | Path | None) -> RunFolder | None:
     return None
 
 
-def _per_perspective(
-    names: Sequence[str], verdicts: Verdicts, annotations: Annotations, pseudonyms: dict[str, str]
-) -> dict[str, PerspectiveResult]:
-    truth = majority(annotations.label_counts())
+def _memberships(scorer: Scorer, annotations: Annotations, pseudonyms: dict[str, str]) -> Array:
+    """(judgements, traits): the place of each judgement's group among the scorer's perspectives."""
+    chosen = (scorer.manifest.perspectives[index] for index in scorer.chosen)
+    places = {(p.trait, name_key(pseudonyms.get(p.name, p.value))): place for place, p in enumerate(chosen)}
+    return memberships_of(
+        trait_columns(annotations), lambda trait, value: places.get((trait, name_key(value)), NO_GROUP)
+    )
+
+
+def _against_own_votes(counts: Array, probabilities: Array, votes: Array, ordinal: bool) -> dict[str, Any]:
+    labels = consensus(counts, ordinal)
+    decided, (cell, label) = labels != NO_LABEL, np.nonzero(counts)
+    weights = counts[cell, label]
+    return {
+        "own_posts": int(decided.sum()),
+        "own_macro_f1": macro_f1(labels[decided], votes[decided]) if decided.any() else None,
+        "own_soft_distance": _soft_distance(probabilities, counts),
+        "own_log_loss": -float(np.average(np.log(probabilities[cell, label] + TINY), weights=weights)),
+        "own_calibration_error": calibration_error(label, probabilities[cell], weights),
+    }
+
+
+def _per_perspective(said: Predictions, truth: Array, cells: Cells) -> Iterator[PerspectiveResult]:
+    verdicts, truth = said.calibrated, truth[said.sample]
     known = truth != NO_LABEL
-    members = {name_key(f"{trait}_{value}"): group for trait, value, group in groups(annotations)}
-    results = {}
-    for place, name in enumerate(names):
-        votes, probabilities = verdicts.votes[:, place], verdicts.probabilities[:, place]
-        own: dict[str, Any] = {}
-        real_name = f"{name.rpartition('_')[0]}_{pseudonyms[name]}" if name in pseudonyms else name
-        if group := members.get(name_key(real_name)):
-            counts = group.label_counts()
-            labels, judged = majority(counts), counts.any(axis=1)
-            decided = labels != NO_LABEL
-            own = {
-                "own_posts": int(decided.sum()),
-                "own_macro_f1": macro_f1(labels[decided], votes[decided]) if decided.any() else None,
-                "own_soft_distance": _soft_distance(probabilities[judged], counts[judged]),
-            }
-        f1, area = macro_f1(truth[known], votes[known]), auc(truth[known], probabilities[known])
-        results[name] = PerspectiveResult(macro_f1=f1, auc=area, **own)
-    return results
-
-
-def _verdicts(scorer: Scorer, posts: pl.DataFrame) -> tuple[Verdicts, Verdicts, Array]:
-    """After calibration and before it, and which posts are unfamiliar."""
-    sequences = scorer.tokenizer.encode(posts["text"], posts["context"])
-    unfamiliar, probabilities, scores = scorer.run(sequences, ["probabilities", "scores"])
-    if not sequences.lengths.all():
-        raise ManyviewsError(
-            f"A post has no text that the model can read: {posts['text'][int(sequences.lengths.argmin())]!r}."
+    for place, own in enumerate(cells.by_perspective(verdicts.votes.shape[1])):
+        votes = cells.counts[own], said.own_probabilities[own], said.own_votes[own]
+        yield PerspectiveResult(
+            macro_f1=macro_f1(truth[known], verdicts.votes[known, place]),
+            auc=auc(truth[known], verdicts.probabilities[known, place]),
+            **(_against_own_votes(*votes, verdicts.decision.ordinal) if len(own) else {}),
         )
-    calibrated, raw = probabilities[:, scorer.chosen], softmax(scores[:, scorer.chosen])
-    return Verdicts(calibrated, scorer.decision), Verdicts(raw, neutral_decision(*raw.shape[1:])), unfamiliar
+
+
+def _annotator_error(
+    said: Predictions, cells: Cells, judgements: pl.DataFrame, person: Array, ratings: Array | None
+) -> float:
+    """The mean over posts of the mean error in its annotators' labels. A newcomer is taken as the average."""
+    post, label, weight = (judgements[name].to_numpy() for name in ("post", "label", "weight"))
+    probabilities, known = said.mean_probabilities[post], person != NO_GROUP
+    probabilities[known] = said.own_probabilities[cells.find(post[known], person[known])]
+    if ratings is None:
+        errors = last_argmax(probabilities) != label
+    else:
+        span = np.ptp(ratings) + np.diff(ratings).min()  # a scale from 1 to 6 has six steps
+        errors = np.abs(ratings[median(probabilities)] - ratings[label]) / span
+    return float(np.mean(np.bincount(post, weight * errors) / np.bincount(post, weight)))
+
+
+def _measure(
+    scorer: Scorer, annotations: Annotations, truth: Array, run: RunFolder | None
+) -> tuple[Evaluation, Predictions]:
+    manifest, names, pseudonyms = scorer.manifest, scorer.perspectives, run.record.pseudonyms if run else {}
+    memberships, counts, known = (
+        _memberships(scorer, annotations, pseudonyms),
+        annotations.label_counts(),
+        truth != NO_LABEL,
+    )
+    cells = count_cells(annotations.judgements, memberships, len(manifest.labels))
+    said = predict(scorer, annotations.posts, cells)
+    ratings = np.array(manifest.labels, np.float32) if scorer.decision.ordinal else None
+    personal = {
+        each.trait for each in manifest.perspectives if each.name in pseudonyms and each.name in names
+    }
+    people = [
+        memberships[:, place] for place, trait in enumerate(annotations.traits.columns) if trait in personal
+    ]
+    seen = among(annotations.posts["text"], run.posts()["text"]) if run else None
+    result = Evaluation(
+        **quality(truth, said.labels[scorer.rule], said.probability, ratings).model_dump(),
+        macro_f1_interval=interval(bootstrap_f1(truth[known], said.labels[scorer.rule][known])),
+        aggregation=scorer.rule,
+        precision=scorer.precision,
+        threshold=scorer.threshold,
+        unfamiliar_posts=int(said.unfamiliar[known].sum()),
+        tied_posts=int((~known).sum()),
+        seen_in_training=None if seen is None else int(seen[known].sum()),
+        soft_distance=_soft_distance(said.mean_probabilities, counts) if counts.sum() > len(counts) else None,
+        annotator_error=_annotator_error(said, cells, annotations.judgements, people[0], ratings)
+        if people
+        else None,
+        rules={rule: macro_f1(truth[known], labels[known]) for rule, labels in said.labels.items()},
+        perspectives=dict(zip(names, _per_perspective(said, truth, cells), strict=True)),
+        decision_share=dict(zip(names, decision_shares(said.calibrated), strict=True)),
+        decision_share_uncalibrated=dict(zip(names, decision_shares(said.uncalibrated), strict=True)),
+    )
+    return result, said
 
 
 def evaluate(
@@ -114,40 +176,20 @@ def evaluate(
     inherited = {key: found.record.config[key] for key in _READ_AS_IN_TRAINING} if found else {}
     traits = {"by": list(dict.fromkeys(p.trait for p in manifest.perspectives)), "split_column": None}
     reading = make_config(inherited | given_settings(config, {"data": data, **settings}) | traits)
-    annotations = read_annotations(reading, manifest.labels, manifest.preprocessing)
-    counts = annotations.label_counts()
-    truth = majority(counts)
-    known = truth != NO_LABEL
-    if not known.any():
-        raise ManyviewsError(f"No post in {data} has a majority label.")
-
-    verdicts, uncalibrated, unfamiliar = _verdicts(scorer, annotations.posts)
-    predicted, names = verdicts.labels(scorer.rule), scorer.perspectives
-    whole = len(names) == len(manifest.perspectives)
-    result = Evaluation(
-        **quality(truth, predicted, verdicts.probability).model_dump(),
-        macro_f1_interval=interval(bootstrap_f1(truth[known], predicted[known])),
-        aggregation=scorer.rule,
-        precision=scorer.precision,
-        threshold=scorer.threshold,
-        unfamiliar_posts=int(unfamiliar[known].sum()),
-        tied_posts=int((~known).sum()),
-        seen_in_training=int(among(annotations.posts["text"], found.posts()["text"])[known].sum())
-        if found
-        else None,
-        soft_distance=_soft_distance(verdicts.probabilities.mean(axis=1), counts)
-        if counts.sum() > len(counts)
-        else None,
-        rules={
-            r: macro_f1(truth[known], verdicts.labels(r)[known]) for r in RULES if whole or r != "stacking"
-        },
-        perspectives=_per_perspective(names, verdicts, annotations, found.record.pseudonyms if found else {}),
-        decision_share=dict(zip(names, decision_shares(verdicts), strict=True)),
-        decision_share_uncalibrated=dict(zip(names, decision_shares(uncalibrated), strict=True)),
+    preprocessing, labels = manifest.preprocessing, Labels(manifest.labels, manifest.merged_labels)
+    annotations = read_annotations(
+        reading, Terms(labels, preprocessing.cleaning, preprocessing.reads_context)
     )
+    truth = consensus(annotations.label_counts(), scorer.decision.ordinal)
+    if (truth == NO_LABEL).all():
+        raise ManyviewsError(f"No post in {data} has a majority label.")
+    result, said = _measure(scorer, annotations, truth, found)
     if report is not None:
         from manyviews_train.assess.report import write_report
 
-        write_report(Path(report), result, manifest, annotations.posts, truth, verdicts, uncalibrated)
+        posts = annotations.posts[said.sample]
+        write_report(
+            Path(report), result, manifest, posts, truth[said.sample], said.calibrated, said.uncalibrated
+        )
         log.info("Report: %s", report)
     return result

@@ -11,6 +11,8 @@ class PerspectiveResult(Record):
     own_posts: int = 0
     own_macro_f1: float | None = None
     own_soft_distance: float | None = None
+    own_log_loss: float | None = None
+    own_calibration_error: float | None = None
 
 
 class Evaluation(Quality):
@@ -24,6 +26,7 @@ class Evaluation(Quality):
     unfamiliar_posts: int
     seen_in_training: int | None
     soft_distance: float | None
+    annotator_error: float | None
     rules: dict[Rule, float]
     perspectives: dict[str, PerspectiveResult]
     decision_share: dict[str, float]

@@ -1,7 +1,7 @@
 """Intervals and tests for a comparison, over seeds and over test posts."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -16,6 +16,9 @@ from manyviews_score.options import Rule
 from manyviews_train.fit.metrics import bootstrap_f1, interval, macro_f1
 
 ALPHA = 0.05
+_FIXED_SPLIT = (
+    "The split is fixed, so seeds repeat one experiment, and there is no test or interval over them."
+)
 
 
 class Arm(NamedTuple):
@@ -91,7 +94,19 @@ def _signal_note(real: Arm, resampled: dict[Arm, Array]) -> str:
     )
 
 
-def summarise(outcomes: Outcomes, truth: Array, reference: Arm, seen_in_training: int) -> Comparison:
+def _test_notes(seeds: int, tests: int) -> Iterator[str]:
+    yield (
+        f"p is a Wilcoxon test over {seeds} seed(s), "
+        f"Bonferroni-corrected for the {tests} rows that differ from the reference in one respect."
+    )
+    if tests * 2.0 ** (1 - seeds) > ALPHA:
+        needed = int(np.ceil(1 - np.log2(ALPHA / tests)))
+        yield f"With {seeds} seed(s) the test cannot reject anything at {ALPHA}; it needs {needed}."
+
+
+def summarise(
+    outcomes: Outcomes, truth: Array, reference: Arm, seen_in_training: int, redrawn: bool
+) -> Comparison:
     by_seed = {arm: np.array([macro_f1(truth, r) for r in runs]) for arm, runs in outcomes.labels.items()}
     resampled = {arm: bootstrap_f1(truth, np.stack(runs)) for arm, runs in outcomes.labels.items()}
     # The family of tests: the other models under the reference's groups, calibration and rule, or the
@@ -100,29 +115,24 @@ def summarise(outcomes: Outcomes, truth: Array, reference: Arm, seen_in_training
     rows = []
     for arm, scores in by_seed.items():
         gains, p_value = scores - by_seed[reference], None
-        if arm in family:
+        if arm in family and redrawn:
             p_value = min(1.0, len(family) * float(stats.wilcoxon(gains).pvalue)) if gains.any() else 1.0
         row = Row(
             **arm._asdict(),
             macro_f1=float(scores.mean()),
             by_seed=scores.tolist(),
-            seed_interval=_seed_interval(scores),
+            seed_interval=_seed_interval(scores) if redrawn else None,
             post_interval=interval(resampled[arm]),
             gain=float(gains.mean()),
             gain_interval=None if arm == reference else interval(resampled[arm] - resampled[reference]),
             p_value=p_value,
         )
         rows.append(row)
-    seeds = len(by_seed[reference])
     notes = [
         f"Gains are against {reference.model}/{reference.calibration}/{reference.rule}, "
-        f"with 95% intervals from a paired bootstrap over the {len(truth):,} test posts. "
-        f"p is a Wilcoxon test over {seeds} seed(s), "
-        f"Bonferroni-corrected for the {len(family)} rows that differ from the reference in one respect."
+        f"with 95% intervals from a paired bootstrap over the {len(truth):,} test posts.",
+        *(_test_notes(len(by_seed[reference]), len(family)) if redrawn else [_FIXED_SPLIT]),
     ]
-    if len(family) * 2.0 ** (1 - seeds) > ALPHA:
-        needed = int(np.ceil(1 - np.log2(ALPHA / len(family))))
-        notes.append(f"With {seeds} seed(s) the test cannot reject anything at {ALPHA}; it needs {needed}.")
     real = (arm for arm in by_seed if arm[1:] == reference[1:])
     notes += [_signal_note(arm, resampled) for arm in real if arm._replace(groups="shuffled") in by_seed]
     if seen_in_training:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
 from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -15,7 +14,7 @@ from manyviews_score.arrays import Array, array_digest
 from manyviews_score.folders import digest, remove, whole_file
 from manyviews_score.format.tokens import PostTokenizer, Sequences
 from manyviews_train.config import NetworkConfig
-from manyviews_train.data.perspectives import Dataset
+from manyviews_train.data.dataset import Dataset
 from manyviews_train.encoding.encoders import embed
 from manyviews_train.encoding.features import Embedder
 from manyviews_train.encoding.setting import Setting, Tap
@@ -56,8 +55,10 @@ class Trials:
         self._seconds_per_token: dict[int, float] = {}  # by depth
 
     def get(self, dataset: Dataset, config: NetworkConfig) -> Trial:
-        arrays = [a for a in (dataset.targets, dataset.counts, dataset.validation) if a is not None]
-        content = [dataset.posts.rows(), self._test.rows(), dataset.cleaning, *map(array_digest, arrays)]
+        judgements = dataset.annotations.judgements
+        votes = [judgements.hash_rows().to_numpy(), dataset.memberships, dataset.personal]
+        reading = [dataset.annotations.cleaning, dataset.by_majority, dataset.ordinal]
+        content = [dataset.posts.rows(), self._test.rows(), *reading, *map(array_digest, votes)]
         method = config.model_dump(include=NetworkConfig.model_fields.keys() - {"device"})
         made_with = [self._embedder.encoder.identity, metadata.version("manyviews")]
         work = self._folder / digest([content, method, made_with])
@@ -69,7 +70,7 @@ class Trials:
             remove(work)
         saved = load_file(path)
         test_scores, seconds = saved.pop("test"), dict(zip(_STAGES, saved.pop("seconds"), strict=True))
-        return Trial(HeldOut(**saved), test_scores, seconds)
+        return Trial(HeldOut(**saved, ordinal=dataset.ordinal), test_scores, seconds)
 
     def _run(self, dataset: Dataset, config: NetworkConfig, work: Path) -> dict[str, Array]:
         embedder, posts = self._embedder, pl.concat([dataset.posts, self._test])
@@ -83,9 +84,10 @@ class Trials:
         else:
             embedding = self._embedding_seconds(network.setting, sequences)
             features, own_pass = embedder.features(self._test, *network.setting), 0.0
-        scores, heads_pass = _timed(network.head.scores, features)
+        scores, heads_pass = _timed(network.scores, features)
         seconds = np.array([tokenising, embedding, training, own_pass + heads_pass])
-        return asdict(fit.held) | {"test": scores, "seconds": seconds}
+        held = {name: array for name, array in vars(fit.held).items() if name != "ordinal"}
+        return held | {"test": scores, "seconds": seconds}
 
     def _embedding_seconds(self, setting: Setting, sequences: Sequences) -> float:
         """From the rate on a sample, since the posts themselves are usually in the cache."""

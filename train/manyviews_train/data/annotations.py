@@ -2,56 +2,60 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-import numpy as np
 import polars as pl
 
 from manyviews_score.arrays import Array
 from manyviews_score.errors import ManyviewsError, listing, log
 from manyviews_score.format.cleaning import clean
-from manyviews_score.format.manifest import CleaningStep, Label, Preprocessing
+from manyviews_score.format.manifest import CleaningStep
 from manyviews_score.io.columns import as_text, distinct_rows, find_column, post_columns, require_column
 from manyviews_score.io.tables import read_whole
 from manyviews_score.options import PostColumns
 from manyviews_train.config import DataConfig
-from manyviews_train.data.labels import find_labels, label_indices
-from manyviews_train.data.traits import find_traits, identifies_people, join_traits, trait_values, unify
+from manyviews_train.data.labels import Labels, find_labels, label_indices
+from manyviews_train.data.traits import (
+    find_traits,
+    identifies_people,
+    join_traits,
+    names_a_person,
+    trait_values,
+    unify,
+)
+from manyviews_train.data.votes import tally
+from manyviews_train.data.wide import lengthen
+
+_ROWS_PER_NUMBERED_POST = 1.5
+
+
+class Terms(NamedTuple):
+    """How a model reads labels and text."""
+
+    labels: Labels
+    cleaning: Sequence[CleaningStep]
+    needs_context: bool
 
 
 @dataclass(frozen=True)
 class Annotations:
-    labels: list[Label]
+    labels: Labels
     posts: pl.DataFrame  # id, text, context
-    judgements: pl.DataFrame  # post, label, annotator, validation
+    judgements: pl.DataFrame  # post, label, annotator, validation, and a weight that makes one vote
     traits: pl.DataFrame  # one column per trait, one row per judgement
     personal: frozenset[str]  # the traits whose values name individual annotators
     cleaning: Sequence[CleaningStep]
+    likely_annotator: str | None = None  # a column that may name annotators, where none was found
 
     def label_counts(self) -> Array:
-        counts = np.zeros((len(self.posts), len(self.labels)), np.int64)
-        np.add.at(counts, (self.judgements["post"].to_numpy(), self.judgements["label"].to_numpy()), 1)
-        return counts
+        post, label, weight = (self.judgements[name].to_numpy() for name in ("post", "label", "weight"))
+        return tally(post, label, weight, len(self.posts), len(self.labels.names))
 
 
 def _optional(columns: Sequence[str], given: str | None, role: str) -> str | None:
     if given is None:
         return find_column(columns, role)
     return require_column(columns, given, f"Check --{role}-column.")
-
-
-def _lengthen(table: pl.DataFrame, config: DataConfig) -> pl.DataFrame:
-    """From a label column per annotator to a row per judgement."""
-    wide: list[str] = []
-    for pattern in config.label_columns:
-        matches = [name for name in table.columns if fnmatchcase(name.casefold(), pattern.casefold())]
-        wide += matches or [require_column(table.columns, pattern, "Check --label-columns.")]
-    wide = list(dict.fromkeys(wide))
-    label, annotator = config.label_column, config.annotator_column or "annotator"
-    table = table.drop(name for name in (label, annotator) if name in table.columns and name not in wide)
-    index = [name for name in table.columns if name not in wide]
-    return table.unpivot(wide, index=index, variable_name=annotator, value_name=label).drop_nulls(label)
 
 
 def _validation_rows(table: pl.DataFrame, name: str | None) -> pl.Series | None:
@@ -122,40 +126,51 @@ def _find_posts(
     return rows[first], pl.Series(post, dtype=pl.UInt32)
 
 
+def _id_numbers_the_rows(table: pl.DataFrame, columns: _Columns, has_traits: bool) -> bool:
+    """An id that never repeats, in a table that plainly has several rows per post."""
+    if not columns.id or not table[columns.id].is_unique().all():
+        return False
+    posts = table.select(name for name in (columns.text, columns.context) if name).n_unique()
+    return bool(columns.annotator or has_traits or len(table) >= _ROWS_PER_NUMBERED_POST * posts)
+
+
+def _one_vote_each(judgements: pl.DataFrame) -> pl.DataFrame:
+    """An annotator's repeated judgements of a post share one vote."""
+    times = pl.when(pl.col("annotator").is_null()).then(1).otherwise(pl.len().over("post", "annotator"))
+    return judgements.with_columns(weight=1 / times)
+
+
 def read_annotations(
-    config: DataConfig,
-    labels: Sequence[Label] | None = None,
-    preprocessing: Preprocessing | None = None,
-    usual_split: str | None = None,
+    config: DataConfig, terms: Terms | None = None, usual_split: str | None = None
 ) -> Annotations:
-    """Pass a model's labels and preprocessing to read the table in its terms. Traits may then be absent.
+    """Pass a model's terms to read the table as that model would. Its traits may then be absent.
 
     `usual_split` names a column to split by if the table has it and the config names none.
     """
-    cleaning = preprocessing.cleaning if preprocessing else config.cleaning
     table = read_whole(config.data, config.form, config.text_column)
-    table = _lengthen(table, config) if config.label_columns else table
-    columns = _find_columns(table.columns, config, bool(preprocessing and preprocessing.reads_context))
+    table = lengthen(table, config) if config.label_columns else table
+    columns = _find_columns(table.columns, config, bool(terms and terms.needs_context))
     table = join_traits(table, columns.annotator, config) if config.traits else table
-    parts = find_traits(table.columns, config, may_be_absent=labels is not None)
+    parts = find_traits(table.columns, config, may_be_absent=terms is not None)
 
-    labels = list(labels or find_labels(table[columns.label], config.positive, config.missing_labels))
+    cleaning = terms.cleaning if terms else config.cleaning
+    labels = (
+        terms.labels if terms else find_labels(table[columns.label], config.positive, config.missing_labels)
+    )
     indices = label_indices(table[columns.label], labels, config.missing_labels)
     usable = _usable_rows(_cleaned(_stripped(table, columns.text), cleaning), indices, config.data)
     table, indices = table.filter(usable), indices.filter(usable)
-    if (
-        columns.id
-        and not config.id_column
-        and (columns.annotator or parts)
-        and table[columns.id].is_unique().all()
-    ):
-        columns = columns._replace(id=None)  # it numbers the judgements, not the posts
-
+    if not config.id_column and _id_numbers_the_rows(table, columns, bool(parts)):
+        columns = columns._replace(id=None)
     posts, post = _find_posts(table, columns, cleaning)
+
+    traits = pl.DataFrame([trait_values(table, trait, config) for trait in parts])
     annotators = unify(_stripped(table, columns.annotator), [])
+    personal = [t for t in parts if identifies_people(parts[t], traits[t], columns.annotator, annotators)]
+    if personal and not columns.annotator:
+        annotators = traits[personal[0]]
     split = config.split_column or (find_column(table.columns, usual_split) if usual_split else None)
     judgements = pl.DataFrame({"post": post, "label": indices, "annotator": annotators})
-    judgements = judgements.with_columns(validation=pl.lit(_validation_rows(table, split)))
-    traits = pl.DataFrame([trait_values(table, trait, config) for trait in parts])
-    personal = (t for t in parts if identifies_people(parts[t], traits[t], columns.annotator, annotators))
-    return Annotations(labels, posts, judgements, traits, frozenset(personal), cleaning)
+    judgements = _one_vote_each(judgements.with_columns(validation=pl.lit(_validation_rows(table, split))))
+    likely = next(filter(names_a_person, table.columns), None)
+    return Annotations(labels, posts, judgements, traits, frozenset(personal), cleaning, likely)

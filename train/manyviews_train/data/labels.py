@@ -4,6 +4,8 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -13,8 +15,27 @@ from manyviews_score.io.columns import as_text
 from manyviews_score.names import name_key
 
 MIN_JUDGEMENTS_PER_LABEL = 3
-_NEGATIVES = {"0", "no", "n", "not", "none", "neg", "negative"}
-_NEGATION = re.compile(r"(?:not|non|no|un)[ -]?(.+)")
+_NEGATIVES = {"no", "not", "none"}
+_PAIRS = {("0", "1"), ("n", "y"), ("neg", "pos"), ("negative", "positive")}
+_NEGATION = re.compile(r"(?:not|non|no)[ -]?(.+)")
+# Beside its own negation, such a word may well be the class that nobody is looking for.
+_HARMLESS = {
+    "acceptable", "allowed", "appropriate", "benign", "civil", "clean", "compliant", "fine", "friendly",
+    "good", "harmless", "maybe", "neutral", "normal", "ok", "okay", "polite", "respectful", "safe",
+    "suitable", "valid",
+}  # fmt: skip
+_JOINERS = re.compile(r"[,;|+]| and ")
+
+
+class Labels(NamedTuple):
+    """The classes in order, spelled as in the data. Of two, the positive one is last."""
+
+    names: list[Label]
+    merged: list[list[Label]] | None = None  # the data's labels behind each, where there are several
+
+    @property
+    def may_be_ratings(self) -> bool:
+        return len(self.names) > 2 and not any(isinstance(name, str) for name in self.names)
 
 
 def _number(text: str) -> int | float | None:
@@ -42,30 +63,53 @@ def spellings(values: pl.Series, key: Callable[[str], str]) -> dict[str, str]:
     return chosen
 
 
-def _positive_key(keys: list[str], named: Label | None) -> str:
-    if named is not None:
-        if label_key(named) not in keys:
-            raise ManyviewsError(f"The positive class {named!r} is not one of the labels {listing(keys)}.")
-        return label_key(named)
+def _positive_keys(keys: list[str], named: Label | list[Label]) -> set[str]:
+    if not isinstance(named, list):
+        named = [named] if label_key(named) in keys else list(str(named).split(","))
+    if unknown := [name for name in named if label_key(name) not in keys]:
+        raise ManyviewsError(
+            f"The positive class {listing(unknown)} is not one of the labels {listing(keys)}."
+        )
+    if not 0 < len(chosen := set(map(label_key, named))) < len(keys):
+        raise ManyviewsError(f"--positive must name some of the labels {listing(keys)}, but not all.")
+    return chosen
+
+
+def _plain_positive(keys: list[str]) -> str:
     for negative, positive in (keys, keys[::-1]):
         negated = _NEGATION.fullmatch(negative)
-        plain = negative in _NEGATIVES and positive not in _NEGATIVES and (negative != "0" or positive == "1")
-        if plain or (negated and negated[1] == positive):
+        opposed = negative in _NEGATIVES or (negated and negated[1] == positive)
+        if (negative, positive) in _PAIRS or (opposed and positive not in _NEGATIVES | _HARMLESS | {"0"}):
             return positive
     raise ManyviewsError(f"Which of {listing(keys)} is the positive class? Name it with --positive.")
 
 
-def find_labels(column: pl.Series, positive: Label | None, missing: Sequence[str]) -> list[Label]:
-    """The classes in order, spelled as in the data. Of two, the positive one is last."""
-    texts = as_text(column)
-    if texts.n_unique() > 20 * MAX_CLASSES:
-        texts = texts.unique(maintain_order=True).head(20 * MAX_CLASSES)  # enough to refuse on
-    spelled = {k: v for k, v in spellings(texts, label_key).items() if k not in map(label_key, missing)}
-    if not 2 <= len(spelled) <= MAX_CLASSES:
+def _label_texts(column: pl.Series) -> pl.Series:
+    """Refuses cells that hold several labels: a list, or labels that also occur apart or in other company."""
+    several: list[Any] = column.drop_nulls().head(1).to_list() if column.dtype.is_nested() else []
+    if not several:
+        distinct = as_text(column).drop_nulls().unique(maintain_order=True).head(20 * MAX_CLASSES)
+        parts = {text: {label_key(part) for part in _JOINERS.split(text)} for text in distinct}
+        uses = Counter(chain(*{frozenset(each) for each in parts.values()}))
+        several = [
+            text
+            for text, own in parts.items()
+            if re.fullmatch(r"[\[{(].*,.*[\]})]", text.strip(), re.DOTALL)
+            or (
+                len(own) > 1
+                and len(parts) <= MAX_CLASSES
+                and all(uses[part] > 1 and _number(part) is None for part in own)
+            )
+        ]
+    if several:
         raise ManyviewsError(
-            f"Training needs 2 to {MAX_CLASSES} classes, and column {column.name!r} holds "
-            f"{listing(spelled.values(), 5) or 'none'}. Check --label-column."
+            f"Column {column.name!r} has multi-label cells, such as {listing(several[:1])}. A judgement "
+            "has one label: train a model per label, each on a column that says whether it was given."
         )
+    return as_text(column)
+
+
+def _check_not_typos(texts: pl.Series, spelled: dict[str, str]) -> None:
     counts = Counter[str]()
     for text, count in texts.drop_nulls().rename("value").value_counts().iter_rows():
         counts[label_key(text)] += count
@@ -74,28 +118,50 @@ def find_labels(column: pl.Series, positive: Label | None, missing: Sequence[str
             f"The label(s) {listing(rare)} occur fewer than {MIN_JUDGEMENTS_PER_LABEL} times. "
             "Correct them, or list them under `missing_labels` in a config."
         )
+
+
+def _typed(spelled: dict[str, str], dtype: pl.DataType) -> dict[str, Label]:
+    """Each key's label, in rising order."""
     numbers = {key: number for key, text in spelled.items() if (number := _number(text)) is not None}
-    numeric = len(numbers) == len(spelled)
-    keys = sorted(spelled, key=lambda key: (numbers[key] if numeric else 0, key))
-    if len(keys) == 2:
-        keys.sort(key=_positive_key(keys, positive).__eq__)
-    elif positive is not None:
-        raise ManyviewsError(f"--positive needs two classes, and the labels are {listing(spelled.values())}.")
-    if column.dtype == pl.Boolean:
-        return [key == "1" for key in keys]
-    if numeric:
-        whole = all(isinstance(number, int) for number in numbers.values())
-        return [numbers[key] if whole else float(numbers[key]) for key in keys]
-    return [spelled[key] for key in keys]
+    if dtype == pl.Boolean:
+        return {key: key == "1" for key in sorted(spelled)}
+    if len(numbers) < len(spelled):
+        return dict(sorted(spelled.items()))
+    whole = all(isinstance(number, int) for number in numbers.values())
+    return {
+        key: numbers[key] if whole else float(numbers[key])
+        for key in sorted(numbers, key=numbers.__getitem__)
+    }
 
 
-def label_indices(column: pl.Series, labels: Sequence[Label], missing: Sequence[str]) -> pl.Series:
+def find_labels(column: pl.Series, positive: Label | list[Label] | None, missing: Sequence[str]) -> Labels:
+    texts = _label_texts(column)
+    if texts.n_unique() > 20 * MAX_CLASSES:
+        texts = texts.unique(maintain_order=True).head(20 * MAX_CLASSES)  # enough to refuse on
+    spelled = {k: v for k, v in spellings(texts, label_key).items() if k not in map(label_key, missing)}
+    if not 2 <= len(spelled) <= MAX_CLASSES:
+        raise ManyviewsError(
+            f"Training needs 2 to {MAX_CLASSES} classes, and column {column.name!r} holds "
+            f"{listing(spelled.values(), 5) or 'none'}. Check --label-column."
+        )
+    _check_not_typos(texts, spelled)
+    labels = _typed(spelled, column.dtype)
+    if positive is None and len(labels) > 2:
+        return Labels(list(labels.values()))
+    chosen = {_plain_positive(list(labels))} if positive is None else _positive_keys(list(labels), positive)
+    sides = [[label for key, label in labels.items() if (key in chosen) == side] for side in (False, True)]
+    return Labels([*chain(*sides)]) if len(labels) == 2 else Labels([0, 1], sides)
+
+
+def label_indices(column: pl.Series, labels: Labels, missing: Sequence[str]) -> pl.Series:
     """Each row's class, or null where it has no label."""
-    texts = as_text(column)
+    texts, accepted = _label_texts(column), labels.merged or [[name] for name in labels.names]
     known: dict[str, int | None] = dict.fromkeys(map(label_key, missing))
-    known |= {label_key(label): index for index, label in enumerate(labels)}
+    known |= {label_key(label): index for index, own in enumerate(accepted) for label in own}
     distinct = texts.drop_nulls().unique(maintain_order=True).to_list()
     if unknown := [text for text in distinct if label_key(text) not in known]:
-        raise ManyviewsError(f"The label(s) {listing(unknown)} are not among the model's: {listing(labels)}.")
+        raise ManyviewsError(
+            f"The label(s) {listing(unknown)} are not among the model's: {listing(chain(*accepted))}."
+        )
     indices = {text: known[label_key(text)] for text in distinct}
     return texts.replace_strict(indices, default=None, return_dtype=pl.Int64)

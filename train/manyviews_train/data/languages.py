@@ -9,8 +9,7 @@ from py3langid.langid import MODEL_FILE, LanguageIdentifier
 from manyviews_score.errors import log
 from manyviews_score.format.cleaning import CLEANING, clean
 from manyviews_score.format.text_tables import describe_languages
-from manyviews_train.config import ENCODERS
-from manyviews_train.options import Preset
+from manyviews_train.config import ENCODER_LAYERS, ENCODERS, Config
 
 _SAMPLE_POSTS, _SAMPLE_CHARS = 2000, 500
 _SURE = 0.8  # short posts fall under this, and say nothing either way
@@ -35,13 +34,20 @@ def find_languages(texts: pl.Series) -> dict[str, float]:
     return {language: round(share, 2) for language, share in shares.items() if share >= _SMALLEST_SHARE}
 
 
-def choose_encoder(named: str | None, preset: Preset, languages: dict[str, float]) -> str:
+def with_encoder(config: Config, languages: dict[str, float]) -> Config:
+    """The config with an encoder that can read these languages, unless it names one."""
+    preset = "paper" if config.fine_tunes and config.preset == "default" else config.preset  # RoBERTa by name
     english, multilingual = ENCODERS[preset]
-    if not languages or languages.get("en", 0) >= _ENGLISH_ENOUGH:
-        return named or english
-    found = f"The posts are not English alone ({describe_languages(languages)})"
-    if named is None:
-        log.warning("%s, so training takes the multilingual encoder %s", found, multilingual)
-    else:
-        log.info("%s: %s must be able to read them", found, named)
-    return named or multilingual
+    is_english = not languages or languages.get("en", 0) >= _ENGLISH_ENOUGH
+    encoder = config.encoder or (english if is_english else multilingual)
+    if not is_english:
+        outcome = (
+            "{} must be able to read them" if config.encoder else "training takes the multilingual encoder {}"
+        )
+        log.warning(
+            "The posts are not English alone (%s): %s", describe_languages(languages), outcome.format(encoder)
+        )
+    layers = (
+        config.layers if "layers" in config.model_fields_set else ENCODER_LAYERS.get(encoder, config.layers)
+    )
+    return config.model_copy(update={"encoder": encoder, "layers": layers})

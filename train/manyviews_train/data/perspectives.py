@@ -1,8 +1,8 @@
-"""Groups of annotators, and what each group's majority says about each post."""
+"""Which groups of annotators get a perspective, and under what name."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -10,73 +10,34 @@ import polars as pl
 from manyviews_score.arrays import Array
 from manyviews_score.errors import ManyviewsError, listing, log
 from manyviews_score.folders import digest
-from manyviews_score.format.manifest import MAX_PERSPECTIVES, CleaningStep, Label, Perspective
+from manyviews_score.format.manifest import MAX_PERSPECTIVES, Perspective
 from manyviews_score.format.naming import score_columns
+from manyviews_train.config import VoteConfig
 from manyviews_train.data.annotations import Annotations
+from manyviews_train.data.dataset import Dataset
+from manyviews_train.data.votes import NO_GROUP
 
-NO_LABEL = -1
 MIN_POSTS = 10
-MIN_POSTS_PER_LABEL = 2
-MAX_CELLS = 200_000_000  # posts x perspectives x classes
-EVERYONE = ("all", "annotators")
+MIN_VOTES_PER_LABEL = 2
+MIN_ANNOTATORS = 3
+EVERYONE = "all", "annotators"
+_ROWS_PER_CELL = 1.05  # up to this, rows are one per group but for a few repeated texts
 
 
-@dataclass(frozen=True)
-class Dataset:
-    labels: list[Label]
-    posts: pl.DataFrame  # id, text, context
-    perspectives: list[Perspective]
-    targets: Array  # (posts, perspectives): each group's majority, or NO_LABEL
-    counts: Array  # (posts, labels): everyone's judgements
-    validation: Array | None = None  # (posts, perspectives): a split that came with the data
-    pseudonyms: dict[str, str] = field(default_factory=dict)
-    cleaning: Sequence[CleaningStep] = ()
-
-    @property
-    def overall(self) -> Array:
-        return majority(self.counts)
-
-    def take(self, rows: Array) -> "Dataset":
-        validation = None if self.validation is None else self.validation[rows]
-        posts, targets, counts = self.posts[rows], self.targets[rows], self.counts[rows]
-        return replace(self, posts=posts, targets=targets, counts=counts, validation=validation)
+def trait_columns(annotations: Annotations) -> pl.DataFrame:
+    """Without traits, everyone is one group."""
+    trait, value = EVERYONE
+    everyone = pl.repeat(value, len(annotations.judgements), eager=True).to_frame(trait)
+    return annotations.traits if annotations.traits.width else everyone
 
 
-def majority(counts: Array) -> Array:
-    """The commonest label along the last axis, or NO_LABEL for a tie."""
-    tied = (counts == counts.max(axis=-1, keepdims=True)).sum(axis=-1) > 1
-    return np.where(tied, NO_LABEL, counts.argmax(axis=-1))
-
-
-def one_hot(labels: Array, classes: int) -> Array:
-    """All zeros where there is no label."""
-    return (labels[..., None] == np.arange(classes)).astype(np.float32)
-
-
-def groups(annotations: Annotations) -> Iterator[tuple[str, str, Annotations]]:
-    """Each trait value with its members' judgements."""
-    if not annotations.traits.width:
-        yield *EVERYONE, annotations
-    for trait in annotations.traits:
-        members = annotations.judgements.with_columns(value=trait).drop_nulls("value")
-        for (value,), judgements in sorted(members.partition_by("value", as_dict=True).items()):
-            yield trait.name, str(value), replace(annotations, judgements=judgements)
-
-
-def _why_left_out(label_counts: Array) -> str | None:
-    if label_counts.sum() < MIN_POSTS:
-        return f"fewer than {MIN_POSTS} posts with a majority"
-    if (label_counts >= MIN_POSTS_PER_LABEL).sum() < 2:
-        return "only one label in use"
-    return None
-
-
-def _check_size(annotations: Annotations) -> None:
-    count = sum(trait.drop_nulls().n_unique() for trait in annotations.traits) or 1
-    if count > MAX_PERSPECTIVES:
-        raise ManyviewsError(f"--by gives {count:,} perspectives, and the limit is {MAX_PERSPECTIVES:,}.")
-    if count * len(annotations.posts) * len(annotations.labels) > MAX_CELLS:
-        raise ManyviewsError(f"Posts x perspectives x classes is past the limit of {MAX_CELLS:,}.")
+def memberships_of(traits: pl.DataFrame, place: Callable[[str, str], int]) -> Array:
+    """(judgements, traits): the place of each trait's value, or NO_GROUP where it is missing."""
+    columns = []
+    for trait in traits:
+        places = {value: place(trait.name, value) for value in trait.drop_nulls().unique()}
+        columns.append(trait.replace_strict(places, default=NO_GROUP, return_dtype=pl.Int64).to_numpy())
+    return np.stack(columns, axis=1)
 
 
 def _pseudonyms(annotations: Annotations) -> dict[tuple[str, str], str]:
@@ -90,47 +51,104 @@ def _pseudonyms(annotations: Annotations) -> dict[tuple[str, str], str]:
     return names
 
 
-def make_dataset(annotations: Annotations) -> Dataset:
-    _check_size(annotations)
-    pseudonyms = _pseudonyms(annotations)
-    kept: list[tuple[Perspective, Array, Array]] = []
-    left_out: dict[str, list[str]] = {}
-    for trait, value, group in groups(annotations):
-        targets = majority(group.label_counts())
-        label_counts = np.bincount(targets[targets != NO_LABEL], minlength=len(annotations.labels))
-        if reason := _why_left_out(label_counts):
-            left_out.setdefault(reason, []).append(f"{trait}={value}")
-            continue
+def _are_group_labels(annotations: Annotations) -> bool:
+    """Whether the rows are already one per post and group."""
+    judgements, traits = annotations.judgements, trait_columns(annotations)
+    if judgements["annotator"].count() or traits.width > 1:
+        return False
+    cells = pl.DataFrame({"post": judgements["post"], "group": traits.to_series()}).n_unique()
+    return len(judgements) <= _ROWS_PER_CELL * cells
+
+
+def _with_groups(
+    annotations: Annotations, groups: list[tuple[str, str]], by_majority: bool, ordinal: bool
+) -> Dataset:
+    places, aliases = {group: place for place, group in enumerate(groups)}, _pseudonyms(annotations)
+    memberships = memberships_of(trait_columns(annotations), lambda *group: places.get(group, NO_GROUP))
+    pseudonyms = {
+        f"{trait}_{aliases[trait, value]}": value for trait, value in groups if (trait, value) in aliases
+    }
+    dataset = Dataset(annotations, [], memberships, pseudonyms, by_majority, ordinal)
+    members = (
+        pl.DataFrame(memberships).with_columns(annotations.judgements["annotator"]).unpivot(index="annotator")
+    )
+    annotators = dict(members.drop_nulls().group_by("value").agg(pl.col("annotator").n_unique()).iter_rows())
+    perspectives = []
+    for place, own in enumerate(dataset.cells.by_perspective(len(groups))):
+        (trait, value), counts = groups[place], dataset.cells.counts[own]
         perspective = Perspective(
             trait=trait,
-            value=pseudonyms.get((trait, value), value),
-            annotators=group.judgements["annotator"].drop_nulls().n_unique() or None,
-            label_counts=label_counts.tolist(),
+            value=aliases.get((trait, value), value),
+            annotators=annotators.get(place),
+            posts=int(counts.any(axis=1).sum()),
+            label_counts=np.ceil(counts.sum(axis=0, dtype=np.float64).round(3)).astype(int).tolist(),
         )
-        held = np.zeros(len(targets), bool)
-        held[group.judgements.filter(pl.col("validation").cast(pl.Boolean))["post"].to_numpy()] = True
-        kept.append((perspective, targets, held))
+        perspectives.append(perspective)
+    return replace(dataset, perspectives=perspectives)
+
+
+def _why_left_out(perspective: Perspective, personal: bool, by_majority: bool) -> str | None:
+    if personal and not by_majority:
+        return None  # someone who said little is taken to be much like everyone
+    is_group = not personal and (perspective.trait, perspective.value) != EVERYONE
+    if is_group and (perspective.annotators or MIN_ANNOTATORS) < MIN_ANNOTATORS:
+        return "fewer than three annotators, so it would describe individuals"
+    if perspective.posts < MIN_POSTS:
+        return f"fewer than {MIN_POSTS} labelled posts"
+    if sum(count >= MIN_VOTES_PER_LABEL for count in perspective.label_counts) < 2:
+        return "only one label in use"
+    return None
+
+
+def _all_groups(annotations: Annotations) -> list[tuple[str, str]]:
+    traits, aliases = trait_columns(annotations), _pseudonyms(annotations)
+    groups = [(trait.name, value) for trait in traits for value in trait.drop_nulls().unique().sort()]
+    if len(groups) > MAX_PERSPECTIVES:
+        raise ManyviewsError(
+            f"--by gives {len(groups):,} perspectives, and the limit is {MAX_PERSPECTIVES:,}."
+        )
+    return sorted(groups, key=lambda g: (traits.columns.index(g[0]), aliases.get(g, g[1]).casefold()))
+
+
+def make_dataset(annotations: Annotations, config: VoteConfig) -> Dataset:
+    """Labels that may be ratings are taken as such, until fit.scale has tried both ways."""
+    if config.scale == "ordinal" and any(isinstance(name, str) for name in annotations.labels.names):
+        raise ManyviewsError(
+            f"--scale ordinal needs numbers, and the labels are {listing(annotations.labels.names)}."
+        )
+    by_majority = config.learn_from == "majority" or _are_group_labels(annotations)
+    ordinal = config.scale != "nominal" and annotations.labels.may_be_ratings
+    groups, left_out = _all_groups(annotations), defaultdict(list)
+    dataset = _with_groups(annotations, groups, by_majority, ordinal)
+    for group, perspective, personal in zip(
+        list(groups), dataset.perspectives, dataset.personal, strict=True
+    ):
+        if reason := _why_left_out(perspective, personal, by_majority):
+            left_out[reason].append("=".join(group))
+            groups.remove(group)
     reasons = [f"{', '.join(names)} ({reason})" for reason, names in left_out.items()]
-    if not kept:
+    if not groups:
         raise ManyviewsError(
             f"No group has enough to learn from: {'; '.join(reasons)[:600] or 'all traits are missing'}."
         )
     for reason in reasons:
         log.warning("Left out: %s", reason)
-    order = {trait: place for place, trait in enumerate(annotations.traits.columns)}
-    kept.sort(key=lambda item: (order.get(item[0].trait, 0), item[0].value.casefold()))
-    perspectives, all_targets, all_held = zip(*kept, strict=True)
-    columns = Counter(score_columns(annotations.labels, [perspective.name for perspective in perspectives]))
+    dataset = _with_groups(annotations, groups, by_majority, ordinal) if reasons else dataset
+    columns = Counter(score_columns(dataset.labels, [each.name for each in dataset.perspectives], ordinal))
     if repeated := [name for name, count in columns.items() if count > 1]:
         raise ManyviewsError(f"Two perspectives would share the column {listing(repeated)}. Rename a trait.")
-    has_split = annotations.judgements["validation"].null_count() == 0
-    return Dataset(
-        labels=annotations.labels,
-        posts=annotations.posts,
-        perspectives=list(perspectives),
-        targets=np.stack(all_targets, axis=1).astype(np.int8),
-        counts=annotations.label_counts(),
-        validation=np.stack(all_held, axis=1) if has_split else None,
-        cleaning=annotations.cleaning,
-        pseudonyms={f"{trait}_{name}": value for (trait, value), name in pseudonyms.items()},
+    return dataset
+
+
+def warn_if_anonymous(dataset: Dataset) -> None:
+    annotations = dataset.annotations
+    if annotations.judgements["annotator"].count() or (dataset.by_majority and not annotations.traits.width):
+        return
+    likely = annotations.likely_annotator
+    log.warning(
+        "No annotator column was found, so it could not be checked that each group has three annotators or "
+        "more, that its differences are not one person's, or that nobody judged a post twice. %s",
+        f"If {likely!r} names them, pass --annotator-column {likely!r}."
+        if likely
+        else "Name one with --annotator-column.",
     )

@@ -13,17 +13,29 @@ from manyviews_score.names import name_key
 from manyviews_train.config import DataConfig
 from manyviews_train.data.labels import spellings
 
-_NAMES_A_PERSON = re.compile(r"(annotator|worker|user|rater|coder|participant|labell?er|judge) ?(id|name)?")
+_PERSON = "annotator|worker|user|rater|coder|participant|labell?er|judge|reviewer|respondent|person"
+_NAMES_A_PERSON = re.compile(
+    f"({_PERSON})[ .-]?(id|name|e-?mail)?|(full|first|last|sur|real|screen|display)? ?name"
+    "|e-?mail( ?address)?|phone( number)?|ip( ?address)?|prolific ?p?id"
+    "|(created|completed|annotated|labell?ed) by"
+)
+# An e-mail or IP address, or a long code of letters and digits, as crowd platforms give their workers.
+_IDENTIFIER = re.compile(
+    r"[^\s@]+@[^\s@]+\.\w+|\d+\.\d+\.\d+\.\d+|\b(?=[A-Z]*\d)A[A-Z\d]{11,}\b|[\da-f-]{24,}"
+)
+
+
+def names_a_person(column: str) -> bool:
+    return bool(_NAMES_A_PERSON.fullmatch(name_key(column)))
 
 
 def identifies_people(
     columns: list[str], values: pl.Series, annotator_column: str | None, annotators: pl.Series
 ) -> bool:
-    """Whether a trait's values name individuals, going by its columns' names or by who has each value."""
-    if any(
-        _NAMES_A_PERSON.fullmatch(key) or key == name_key(annotator_column or "")
-        for key in map(name_key, columns)
-    ):
+    """Whether a trait's values name individuals, going by its columns' names, its values or who has them."""
+    if any(names_a_person(name) or name_key(name) == name_key(annotator_column or "") for name in columns):
+        return True
+    if any(map(_IDENTIFIER.search, values.drop_nulls().unique())):
         return True
     pairs = pl.DataFrame({"value": values, "annotator": annotators}).drop_nulls().unique()
     return len(pairs) > 2 and bool(pairs["value"].is_unique().all())

@@ -30,11 +30,16 @@ def balanced(targets: Array) -> Array:
     return targets * per_class.mean(axis=-1, keepdims=True) / np.maximum(per_class, 1)
 
 
-def fit_platt(scores: Array, targets: Array) -> Calibrators:
-    """Fit on held-out scores. Targets are weighted one-hot labels, all zero where unknown."""
-    _, perspectives, classes = scores.shape
+def fit_platt(scores: Array, targets: Array, ties: Array | None = None) -> Calibrators:
+    """Fit on held-out scores. Targets are weighted one-hot labels, all zero where unknown.
+
+    Perspectives with the same number in `ties` get the same calibrator.
+    """
+    ties = np.arange(scores.shape[1]) if ties is None else ties
+    perspectives, classes = ties.max() + 1, scores.shape[2]
     post, owner = np.nonzero(targets.any(axis=2))
     scores, targets = scores[post, owner].astype(np.float64), targets[post, owner]
+    owner = ties[owner]
     weights = targets.sum(axis=1, keepdims=True)
     # Row 0 is shared by all perspectives. Column 0 is the log slope, so a head is never turned around.
     spread = np.full((perspectives + 1, classes + 1), _OWN_BIAS)
@@ -56,4 +61,4 @@ def fit_platt(scores: Array, targets: Array) -> Calibrators:
         return float(loss), (np.vstack([each.sum(axis=0), each]) * spread).ravel() + flat
 
     slope, bias = unpack(minimize(objective, np.zeros(spread.size), jac=True, method="L-BFGS-B").x)
-    return Calibrators(slope.astype(np.float32), bias.astype(np.float32))
+    return Calibrators(slope[ties].astype(np.float32), bias[ties].astype(np.float32))

@@ -1,6 +1,6 @@
 """Fitting calibrators, decision points and the aggregation rules on held-out scores."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import minimize
@@ -11,7 +11,7 @@ from manyviews_score.format.aggregation import RULES, TINY, Verdicts, decide, wi
 from manyviews_score.format.manifest import Decision
 from manyviews_score.options import Rule
 from manyviews_train.config import DecisionConfig
-from manyviews_train.data.perspectives import NO_LABEL, one_hot
+from manyviews_train.data.votes import NO_LABEL, one_hot
 from manyviews_train.fit.calibration import Calibrators, balanced, fit_platt, identity
 from manyviews_train.fit.metrics import f1_of_confusion
 
@@ -22,14 +22,18 @@ _STACKING_PENALTY = 20.0
 
 @dataclass(frozen=True)
 class HeldOut:
-    """Scores from heads that did not see these posts."""
+    """Scores from heads that did not see these labels."""
 
     scores: Array  # (posts, perspectives, labels)
-    targets: Array  # (posts, perspectives)
+    targets: Array  # (posts, perspectives, labels): the held-out votes
     overall: Array  # (posts,)
+    unseen: Array  # (posts,): whether no perspective at all learnt from it
+    ties: Array  # (perspectives,): those with the same number share a calibrator
+    ordinal: bool = False
 
     def take(self, rows: Array) -> "HeldOut":
-        return HeldOut(self.scores[rows], self.targets[rows], self.overall[rows])
+        per_post = ("scores", "targets", "overall", "unseen")
+        return replace(self, **{name: getattr(self, name)[rows] for name in per_post})
 
 
 def neutral_decision(perspectives: int, classes: int) -> Decision:
@@ -106,22 +110,17 @@ def _stack(verdicts: Verdicts, targets: Array) -> dict[str, list[float]]:
     return {"stacking_weights": found[:perspectives].tolist(), "stacking_bias": bias.tolist()}
 
 
-def fit_decision(held: HeldOut, config: DecisionConfig) -> tuple[Calibrators, Decision]:
-    _, perspectives, classes = held.scores.shape
-    targets, overall = one_hot(held.targets, classes), one_hot(held.overall, classes)
-    decision = neutral_decision(perspectives, classes)
-    calibrators = identity(perspectives, classes)
-    if config.calibration != "none":
-        calibrators = fit_platt(held.scores, targets if config.calibration == "platt" else balanced(targets))
-    probabilities = calibrators.apply(held.scores)
-    if config.calibration == "platt":
+def _fit_rules(probabilities: Array, overall: Array, ordinal: bool, config: DecisionConfig) -> Decision:
+    _, perspectives, classes = probabilities.shape
+    decision = neutral_decision(perspectives, classes).model_copy(update={"ordinal": ordinal})
+    if config.calibration == "platt" and not ordinal:
         # A group's usual rate on all posts, which for a small group is steadier than on its own few.
         priors = np.maximum(probabilities.mean(axis=0, dtype=np.float64), TINY)
         decision = decision.model_copy(update={"points": priors.tolist()})
-    verdicts = Verdicts(probabilities, decision)
-    learnt: dict[str, object] = dict(_stack(verdicts, overall))
+    verdicts, truth = Verdicts(probabilities, decision), one_hot(overall, classes)
+    learnt: dict[str, object] = dict(_stack(verdicts, truth))
     if config.calibration != "none":
-        summed = fit_platt(verdicts.summed[:, None], overall[:, None])
+        summed = fit_platt(verdicts.summed[:, None], truth[:, None])
         # This point leaves the label to the plain sum, as the paper does.
         point = softmax(summed.bias[0].astype(np.float64))
         if config.calibration == "platt":
@@ -129,13 +128,24 @@ def fit_decision(held: HeldOut, config: DecisionConfig) -> tuple[Calibrators, De
             learnt["confidence_scales"] = _equalising_scales(verdicts.strength).tolist()
         learnt |= {"slope": float(summed.slope[0]), "bias": summed.bias[0].tolist(), "point": point.tolist()}
     decision = decision.model_copy(update=learnt)
-    if classes == 2:
-        threshold, known = decision.point[1], held.overall != NO_LABEL
-        if config.target_precision or config.target_recall:
-            probability = Verdicts(probabilities, decision).probability[known, 1]
-            threshold = _target_threshold(probability, held.overall[known], config)
-        decision = with_threshold(decision, float(np.clip(threshold, TINY, 1 - TINY)))
-    return calibrators, decision
+    if classes > 2:
+        return decision
+    threshold, known = decision.point[1], overall != NO_LABEL
+    if config.has_target:
+        threshold = _target_threshold(
+            Verdicts(probabilities, decision).probability[known, 1], overall[known], config
+        )
+    return with_threshold(decision, float(np.clip(threshold, TINY, 1 - TINY)))
+
+
+def fit_decision(held: HeldOut, config: DecisionConfig) -> tuple[Calibrators, Decision]:
+    """A calibrator needs only its own perspective's labels held out, and a rule needs everyone's."""
+    calibrators = identity(*held.scores.shape[1:])
+    if config.calibration != "none":
+        targets = held.targets if config.calibration == "platt" else balanced(held.targets)
+        calibrators = fit_platt(held.scores, targets, held.ties)
+    probabilities = calibrators.apply(held.scores[held.unseen])
+    return calibrators, _fit_rules(probabilities, held.overall[held.unseen], held.ordinal, config)
 
 
 def cross_fitted(held: HeldOut, folds: Array, config: DecisionConfig) -> tuple[dict[Rule, Array], Array]:

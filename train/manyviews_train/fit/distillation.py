@@ -11,7 +11,7 @@ from manyviews_score.io.columns import as_text, find_column, post_columns
 from manyviews_score.io.tables import read_whole
 from manyviews_score.options import PostColumns
 from manyviews_train.config import DataConfig
-from manyviews_train.data.perspectives import Dataset
+from manyviews_train.data.dataset import Dataset
 from manyviews_train.data.splits import among
 
 

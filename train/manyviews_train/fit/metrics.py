@@ -69,28 +69,35 @@ def beats_chance(truth: Array, probability: Array, families: Array) -> bool:
     return bool(area - 0.5 > _STANDARD_ERRORS_PAST_LUCK * standard_error)
 
 
-def reliability(truth: Array, probability: Array) -> tuple[Array, Array, Array]:
+def reliability(truth: Array, probability: Array, weights: Array | float = 1.0) -> tuple[Array, Array, Array]:
     """Posts, mean probability and observed rate per bin: for the positive class, or else the likeliest."""
     label = np.ones(len(truth), np.int64) if probability.shape[1] == 2 else probability.argmax(axis=1)
     claimed = probability[np.arange(len(truth)), label]
     bins = np.minimum((claimed * CALIBRATION_BINS).astype(np.int64), CALIBRATION_BINS - 1)
-    posts, stated, observed = (np.bincount(bins, values) for values in (None, claimed, truth == label))
+    posts, stated, observed = (
+        np.bincount(bins, weights * each) for each in (np.ones(len(bins)), claimed, truth == label)
+    )
     used = posts > 0
     return posts[used], stated[used] / posts[used], observed[used] / posts[used]
 
 
-def quality(truth: Array, predicted: Array, probability: Array) -> Quality:
+def calibration_error(truth: Array, probability: Array, weights: Array | float = 1.0) -> float:
+    posts, stated, observed = reliability(truth, probability, weights)
+    return float(np.average(np.abs(stated - observed), weights=posts))
+
+
+def quality(truth: Array, predicted: Array, probability: Array, ratings: Array | None = None) -> Quality:
     """Posts without a majority (negative truth) are left out."""
     known = truth >= 0
     truth, predicted, probability = truth[known], predicted[known], probability[known]
     errors = np.square(probability - np.eye(probability.shape[1])[truth]).sum(axis=1)
-    posts, stated, observed = reliability(truth, probability)
     return Quality(
         posts=len(truth),
         macro_f1=macro_f1(truth, predicted),
         auc=auc(truth, probability),
         brier=float(errors.mean()) / (2 if probability.shape[1] == 2 else 1),
-        calibration_error=float(np.average(np.abs(stated - observed), weights=posts)),
+        calibration_error=calibration_error(truth, probability),
+        absolute_error=None if ratings is None else float(np.abs(ratings[truth] - ratings[predicted]).mean()),
     )
 
 

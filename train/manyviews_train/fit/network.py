@@ -10,6 +10,7 @@ from manyviews_score.arrays import Array
 from manyviews_train.encoding.encoders import Encoder
 from manyviews_train.encoding.features import Embedder
 from manyviews_train.encoding.setting import Setting
+from manyviews_train.fit.groups.deviations import Deviations
 from manyviews_train.fit.heads.base import Head
 
 
@@ -20,6 +21,11 @@ class Network:
     encoders: Sequence[Encoder]
     setting: Setting
     head: Head
+    deviations: Deviations | None = None  # with these, the head gives one score that all share
+
+    def scores(self, features: Array) -> Array:
+        scores = self.head.scores(features)
+        return self.deviations.apply(features, scores) if self.deviations else scores
 
     def features(self, posts: pl.DataFrame, device: str = "auto", cache: str | None = None) -> Array:
         embedders = (Embedder(encoder, device, cache) for encoder in self.encoders)

@@ -8,7 +8,7 @@ from scipy.linalg import cho_factor, cho_solve
 from manyviews_score.arrays import Array
 from manyviews_score.errors import log
 from manyviews_train.config import SearchConfig
-from manyviews_train.data.perspectives import Dataset
+from manyviews_train.data.dataset import Dataset
 from manyviews_train.encoding.encoders import Encoder
 from manyviews_train.encoding.features import Embedder
 from manyviews_train.encoding.setting import Setting, Tap
@@ -30,7 +30,7 @@ def candidates(dataset: Dataset, config: SearchConfig, encoder: Encoder) -> list
     has_context = dataset.posts["context"].is_not_null().any()
     settings = []
     for context_tokens in sorted(set(config.context_tokens)) if has_context else [0]:
-        tokenizer = encoder.tokenizer(config.max_tokens, context_tokens, dataset.cleaning)
+        tokenizer = encoder.tokenizer(config.max_tokens, context_tokens, dataset.annotations.cleaning)
         poolings = [tuple(s for s in spans if context_tokens or s != "context") for spans in config.pooling]
         settings += [
             Setting(tokenizer, tuple(Tap(layer, span) for layer in stack for span in spans or ("reply",)))
@@ -62,15 +62,22 @@ def _held_out_losses(setting: Setting, features: Array, soft: Array, folds: Arra
 
 
 def _good_settings(
-    settings: list[Setting], sample: Dataset, folds: Array, config: SearchConfig, embedder: Embedder
+    settings: list[Setting],
+    dataset: Dataset,
+    rows: Array,
+    folds: Array,
+    config: SearchConfig,
+    embedder: Embedder,
 ) -> list[Setting]:
     """Those within one standard error of the best, cheapest first."""
-    log.info("Comparing %d settings on %s posts", len(settings), f"{len(folds):,}")
-    keys, tokens, shares = {}, {}, sample.counts / sample.counts.sum(axis=1, keepdims=True)
+    log.info("Comparing %d settings on %s posts", len(settings), f"{len(rows):,}")
+    keys, tokens, posts, folds = {}, {}, dataset.posts[rows], folds[rows]
+    shares = dataset.counts[rows] / dataset.counts[rows].sum(axis=1, keepdims=True)
+    shares = shares.cumsum(axis=1) if dataset.ordinal else shares  # so that a near miss costs less
     for tokenizer in dict.fromkeys(setting.tokenizer for setting in settings):
         taps = {tap for setting in settings if setting.tokenizer is tokenizer for tap in setting.taps}
-        keys[tokenizer] = embedder.prepare(sample.posts, tokenizer, sorted(taps))
-        tokens[tokenizer] = tokenizer.encode(sample.posts["text"], sample.posts["context"]).lengths.sum()
+        keys[tokenizer] = embedder.prepare(posts, tokenizer, sorted(taps))
+        tokens[tokenizer] = tokenizer.encode(posts["text"], posts["context"]).lengths.sum()
 
     def losses_of(setting: Setting) -> Array:
         features = embedder.lookup(keys[setting.tokenizer], setting.taps)
@@ -93,9 +100,9 @@ def choose_setting(dataset: Dataset, folds: Array, config: SearchConfig, embedde
         and settings[0].tokenizer is not settings[-1].tokenizer
     ):
         # Each context length costs a pass of the encoder, so one that already trails on half the posts stops.
-        good = _good_settings(settings, dataset.take(half), folds[half], config, embedder)
+        good = _good_settings(settings, dataset, half, folds, config, embedder)
         alive = {setting.tokenizer for setting in good}
         settings = [setting for setting in settings if setting.tokenizer in alive]
     if len(settings) > 1:
-        settings = _good_settings(settings, dataset.take(rows), folds[rows], config, embedder)
+        settings = _good_settings(settings, dataset, rows, folds, config, embedder)
     return settings[0]

@@ -18,4 +18,4 @@ class Model:
     familiarity: Familiarity | None
 
     def verdicts(self, features: Array) -> Verdicts:
-        return Verdicts(self.calibrators.apply(self.network.head.scores(features)), self.decision)
+        return Verdicts(self.calibrators.apply(self.network.scores(features)), self.decision)

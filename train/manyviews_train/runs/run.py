@@ -16,13 +16,14 @@ from manyviews_train.encoding.encoders import Encoder
 from manyviews_train.encoding.familiarity import Familiarity
 from manyviews_train.encoding.setting import Setting
 from manyviews_train.fit.calibration import Calibrators
+from manyviews_train.fit.groups.deviations import Deviations
 from manyviews_train.fit.heads import HEAD_TYPES
 from manyviews_train.fit.network import Network
 from manyviews_train.runs.model import Model
 from manyviews_train.runs.run_record import POSTS_FILE, RUN_FILE, RunFolder, RunRecord
 
 _HEAD_FILE, _CALIBRATORS_FILE = "head.safetensors", "calibrators.safetensors"
-_STRANGENESS_FILE = "strangeness.safetensors"
+_STRANGENESS_FILE, _DEVIATIONS_FILE = "strangeness.safetensors", "deviations.safetensors"
 
 
 class Run(RunFolder):
@@ -41,7 +42,9 @@ class Run(RunFolder):
         tokenizer = PostTokenizer((folder / TOKENIZER_FILE).read_text("utf-8"), record.preprocessing)
         encoders = [Encoder(folder / name) for name in record.encoders]
         head = HEAD_TYPES[record.head](**load_file(folder / _HEAD_FILE))
-        network = Network(encoders, Setting(tokenizer, tuple(record.taps)), head)
+        deviates = _DEVIATIONS_FILE in record.files
+        deviations = Deviations(**load_file(folder / _DEVIATIONS_FILE)) if deviates else None
+        network = Network(encoders, Setting(tokenizer, tuple(record.taps)), head, deviations)
         familiarity = None
         if record.strangeness_limit is not None:
             familiarity = Familiarity(**load_file(folder / _STRANGENESS_FILE), limit=record.strangeness_limit)
@@ -61,6 +64,8 @@ def save_run(folder: Path, model: Model, posts: pl.DataFrame, **described: Any) 
     (folder / TOKENIZER_FILE).write_text(network.setting.tokenizer.definition, encoding="utf-8")
     _save_arrays(network.head, folder / _HEAD_FILE)
     _save_arrays(model.calibrators, folder / _CALIBRATORS_FILE)
+    if network.deviations:
+        _save_arrays(network.deviations, folder / _DEVIATIONS_FILE)
     if model.familiarity:
         save_file({"strangeness": model.familiarity.strangeness}, folder / _STRANGENESS_FILE)
     posts.write_parquet(folder / POSTS_FILE)

@@ -4,12 +4,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
 
+import numpy as np
 import polars as pl
 
+from manyviews_score.arrays import Array
 from manyviews_score.errors import ManyviewsError
 from manyviews_score.folders import digest, verify_files
 from manyviews_score.format.manifest import Decision, Description
 from manyviews_score.format.records import read_record
+from manyviews_train.data.votes import one_hot
 from manyviews_train.encoding.setting import Tap
 
 RUN_FILE, POSTS_FILE = "run.json", "posts.parquet"
@@ -24,6 +27,10 @@ class RunRecord(Description):
     decision: Decision
     config: dict[str, Any]
     pseudonyms: dict[str, str]
+
+    @property
+    def ratings(self) -> Array | None:
+        return np.array(self.labels, np.float32) if self.decision.ordinal else None
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,6 +55,11 @@ class RunFolder:
         return digest(self.record.files)
 
     def posts(self) -> pl.DataFrame:
-        """Columns id, text, context, targets (one per perspective) and fitted."""
+        """Columns id, text, context, fitted, and targets: what the head learnt, per output and label."""
         verify_files(self.folder, self.record.files, [POSTS_FILE])
-        return pl.read_parquet((self.folder / POSTS_FILE).read_bytes())
+        posts = pl.read_parquet((self.folder / POSTS_FILE).read_bytes())
+        if self.record.format_version == 1:  # it kept each perspective's label
+            return posts.with_columns(
+                targets=pl.Series(one_hot(posts["targets"].to_numpy(), len(self.record.labels)))
+            )
+        return posts

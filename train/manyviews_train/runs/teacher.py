@@ -1,12 +1,14 @@
 """A slower run as the teacher of a faster one."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 
 from manyviews_score.arrays import Array
 from manyviews_score.errors import ManyviewsError, log
 from manyviews_train.config import Config
-from manyviews_train.data.perspectives import Dataset, one_hot
+from manyviews_train.data.dataset import Dataset
 from manyviews_train.data.splits import among
 from manyviews_train.fit.heads import LEARNERS
 from manyviews_train.fit.heads.base import Problem
@@ -43,13 +45,14 @@ class RunTeacher:
             raise ManyviewsError(
                 "The fine-tuned teacher saw every labelled post, so none is left to calibrate on."
             )
-        return [np.broadcast_to(unseen[:, None], dataset.targets.shape)]
+        return [unseen[:, None]]
 
     def targets(self, unseen: pl.Series) -> Array:
-        head, allowed = self._model.network.head, ~among(self._taught["text"], unseen)
+        network, allowed = self._model.network, ~among(self._taught["text"], unseen)
         if not allowed.all():
-            known = one_hot(self._taught["targets"].to_numpy(), len(self._record.labels))
+            known = self._taught["targets"].to_numpy()
             problem = Problem(self._taught_features[allowed], known[allowed])
-            emphasis = self._model.network.setting.emphasis(self._features.shape[1])
-            head = LEARNERS[self._config.model](self._config, emphasis).fit(problem, self._record.choices)
-        return self._model.calibrators.apply(head.scores(self._features))
+            emphasis = network.setting.emphasis(self._features.shape[1])
+            learner = LEARNERS[self._config.model](self._config, emphasis, self._record.ratings)
+            network = replace(network, head=learner.fit(problem, self._record.choices))
+        return self._model.calibrators.apply(network.scores(self._features))

@@ -10,6 +10,7 @@ import numpy as np
 
 from manyviews_score.arrays import Array, softmax
 from manyviews_train.config import HeadConfig
+from manyviews_train.data.votes import one_hot
 from manyviews_train.fit.metrics import auc
 from manyviews_train.progress import track
 
@@ -30,7 +31,7 @@ class Head(ABC):
 
 @dataclass(frozen=True)
 class Problem:
-    """Features, and label probabilities (posts, perspectives, labels) that are all zero where unknown."""
+    """Features, and label weights (posts, perspectives, labels) that are all zero where unknown."""
 
     features: Array
     targets: Array
@@ -45,15 +46,19 @@ class Problem:
         return Problem(self.features, totals / np.maximum(totals.sum(axis=2, keepdims=True), 1e-9))
 
     def by_perspective(self, borrow: bool) -> Iterator[tuple[Array, Array, Array]]:
-        """Rows, labels and weights for each perspective. A small one is topped up with pooled labels."""
+        """Rows, labels and weights for each perspective. A post comes once for each label that it got.
+
+        A small perspective is topped up with pooled labels.
+        """
         pooled = self.pooled().targets[:, 0]
         for targets in self.targets.swapaxes(0, 1):
             own = targets.any(axis=1)
             others = ~own & pooled.any(axis=1)
             shortfall = max(0, SMALL_GROUP - own.sum()) if borrow or not own.any() else 0
-            weights = own + others * min(1, shortfall / max(1, others.sum()))
-            rows = np.flatnonzero(weights)
-            yield rows, np.where(own[:, None], targets, pooled)[rows].argmax(axis=1), weights[rows]
+            borrowed = others[:, None] * min(1, shortfall / max(1, others.sum()))
+            weights = targets + borrowed * one_hot(pooled.argmax(axis=1), pooled.shape[1])
+            rows, labels = np.nonzero(weights)
+            yield rows, labels, weights[rows, labels]
 
 
 @dataclass(frozen=True)
@@ -63,8 +68,10 @@ class Split:
 
 
 class Learner(ABC):
-    def __init__(self, config: HeadConfig, emphasis: Array | float = 1.0) -> None:
-        self.config, self.emphasis = config, emphasis
+    def __init__(
+        self, config: HeadConfig, emphasis: Array | float = 1.0, ratings: Array | None = None
+    ) -> None:
+        self.config, self.emphasis, self.ratings = config, emphasis, ratings
 
     @abstractmethod
     def fit(self, problem: Problem, choices: Choices) -> Head: ...
@@ -99,3 +106,8 @@ def standardiser(features: Array, emphasis: Array | float = 1.0) -> tuple[Array,
     """Mean and scale. A column that barely moves is not blown up, since rounding would then decide it."""
     spread = features.std(axis=0)
     return features.mean(axis=0), np.maximum(spread, max(0.1 * float(spread.mean()), 1e-6)) / emphasis
+
+
+def rating_steps(ratings: Array) -> Array:
+    """How a score on an ordinal scale enters each rating's logit: the adjacent-category model."""
+    return ((ratings - ratings.mean()) / np.ptp(ratings) * 2).astype(np.float32)

@@ -16,6 +16,7 @@ from manyviews_train.fit.heads.base import (
     Learner,
     Problem,
     Split,
+    rating_steps,
     standardiser,
     with_negative_class,
 )
@@ -49,7 +50,7 @@ def _loss_and_slope(scores: Array, targets: Array, known: Array) -> tuple[float,
     return float(loss), known * probabilities - targets
 
 
-def _calibrated_loss(heads: Sequence[Head], splits: Sequence[Split]) -> float:
+def calibrated_loss(heads: Sequence[Head], splits: Sequence[Split]) -> float:
     """Judged after calibration, which undoes the shrinkage that would count against a strong penalty."""
     pairs = zip(heads, splits, strict=True)
     scores = np.concatenate([head.scores(split.held.features) for head, split in pairs])
@@ -71,7 +72,7 @@ class Logistic(Learner):
         @cache
         def loss(step: int, own: float) -> float:
             heads = self.fit_each([split.fit for split in splits], grid[step] | {"own": own})
-            return _calibrated_loss(heads, splits)
+            return calibrated_loss(heads, splits)
 
         step, own = [choices["penalty"] for choices in grid].index(1.0), _OWN_SCALES[0]
         for direction in (-1, 1):
@@ -95,17 +96,22 @@ class Logistic(Learner):
         # A post that many groups labelled is still one post's worth of evidence for the shared part.
         targets = problem.targets * np.float32(count / problem.targets.sum() if shared else 1)
         known, targets = targets.sum(-1, keepdims=True), np.ascontiguousarray(targets[..., -columns:])
-        cut = width * (perspectives + 1) * columns
+        # On an ordinal scale, one direction in the features moves all the ratings' logits.
+        loadings = (
+            np.eye(columns, dtype=np.float32) if self.ratings is None else rating_steps(self.ratings)[None]
+        )
+        cut = width * (perspectives + 1) * len(loadings)
 
         def unpack(flat: Array) -> tuple[Array, Array]:
-            parts = flat[:cut].reshape(width, perspectives + 1, columns).astype(np.float32)
+            parts = flat[:cut].reshape(width, perspectives + 1, -1).astype(np.float32)
             bias = (_BIAS_SCALE * flat[cut:]).reshape(perspectives, columns).astype(np.float32)
             return shared * parts[:, :1] + own * parts[:, 1:], bias
 
         def objective(flat: Array) -> tuple[float, Array]:
             weights, bias = unpack(flat)
-            loss, slope = _loss_and_slope(np.tensordot(features, weights, axes=1) + bias, targets, known)
-            each = (slope.reshape(count, -1).T @ features).T.reshape(weights.shape)
+            scores = np.tensordot(features, weights, axes=1) @ loadings + bias
+            loss, slope = _loss_and_slope(scores, targets, known)
+            each = ((slope @ loadings.T).reshape(count, -1).T @ features).T.reshape(weights.shape)
             parts = np.concatenate([shared * each.sum(axis=1, keepdims=True), own * each], axis=1)
             ridge = np.concatenate([flat[:cut], _BIAS_PENALTY * flat[cut:]])
             gradient = np.concatenate([parts.ravel(), _BIAS_SCALE * slope.sum(axis=0).ravel()])
@@ -115,4 +121,4 @@ class Logistic(Learner):
         stopping = {"ftol": 1e-5, "maxcor": 6, "maxiter": 400}
         found = minimize(objective, start, jac=True, method="L-BFGS-B", options=stopping)
         weights, bias = unpack(found.x)
-        return LinearHead(mean, *map(with_negative_class, (weights / scale[:, None, None], bias)))
+        return LinearHead(mean, *map(with_negative_class, (weights @ loadings / scale[:, None, None], bias)))

@@ -32,12 +32,13 @@ class KernelHead(Head):
 
 
 def _sample(problem: Problem, seed: int) -> Problem:
-    """At most MAX_POSTS posts, favouring those that small groups labelled."""
-    if len(problem.features) <= MAX_POSTS:
-        return problem
+    """At most MAX_POSTS labels per perspective, favouring the posts that small groups labelled."""
     known = problem.targets.any(axis=2)
+    most = int(MAX_POSTS * known.sum() / np.count_nonzero(problem.targets))
+    if len(problem.features) <= most:
+        return problem
     chance = (known / np.maximum(known.sum(axis=0), 1)).max(axis=1)
-    rows = np.random.default_rng(seed).choice(len(chance), MAX_POSTS, replace=False, p=chance / chance.sum())
+    rows = np.random.default_rng(seed).choice(len(chance), most, replace=False, p=chance / chance.sum())
     return Problem(problem.features[rows], problem.targets[rows])
 
 
@@ -69,7 +70,7 @@ class Svm(Learner):
                 # Unbalanced, the hinge loss gives up on a rare class and its scores stop ranking posts.
                 machine = SVC(C=choices["cost"], kernel="precomputed", class_weight="balanced")
                 machine.fit(own_kernel, wanted, sample_weight=weights)
-                dual[rows[machine.support_], perspective, column] = machine.dual_coef_[0]
+                np.add.at(dual[:, perspective, column], rows[machine.support_], machine.dual_coef_[0])
                 bias[perspective, column] = machine.intercept_[0]
         dual, bias = with_negative_class(dual), with_negative_class(bias)
         if choices["kernel"] == "linear":

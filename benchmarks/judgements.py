@@ -1,0 +1,132 @@
+"""Whether the differences between groups are real: shuffled, real and planted ones, and calibration."""
+
+import argparse
+import tempfile
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from benchmarks.quality import OUTER_SEED
+from manyviews_score.format.text_tables import text_table
+from manyviews_train.config import ENCODERS, make_config
+from manyviews_train.data.annotations import read_annotations
+from manyviews_train.data.languages import with_encoder
+from manyviews_train.data.perspectives import make_dataset
+from manyviews_train.data.splits import FOLDS, among, assign_folds
+from manyviews_train.encoding.encoders import Encoder
+from manyviews_train.encoding.features import Embedder
+from manyviews_train.fit.decisions import fit_decision
+from manyviews_train.fit.fitting import fit_network
+from manyviews_train.fit.metrics import calibration_error
+
+CORPORA = {
+    "popquorn": ("popquorn/annotations.parquet", {"by": ["race"], "positive": "3,4,5"}),
+    "epic": ("epic/annotators.parquet", {"by": ["gender", "generation", "nationality"]}),
+}
+
+
+class Study:
+    def __init__(self, name, args, embedder):
+        file, self.settings = CORPORA[name]
+        self.name, self.args, self.embedder = name, args, embedder
+        self.table = pl.read_parquet(args.corpora / file).sort("id", maintain_order=True)
+
+    def read(self, table, **settings):
+        with tempfile.TemporaryDirectory() as folder:
+            table.write_parquet(f"{folder}/table.parquet")
+            config = with_encoder(
+                make_config(
+                    self.settings
+                    | settings
+                    | {"data": f"{folder}/table.parquet", "encoder": self.args.encoder}
+                ),
+                {},
+            )
+            return make_dataset(read_annotations(config), config), config
+
+    def scores(self, table, posts, **settings):
+        """By perspective's name, the probabilities on these posts of a model trained on the table."""
+        dataset, config = self.read(table, **settings)
+        fit = fit_network(dataset, config, self.embedder, Path("unused"))
+        calibrators, _ = fit_decision(fit.held, config)
+        said = calibrators.apply(fit.network.scores(self.embedder.features(posts, *fit.network.setting)))
+        return pl.DataFrame(said[..., 1], [perspective.name for perspective in dataset.perspectives])
+
+    def held_out_scores(self, table, **settings):
+        """The same for the table's own posts, each from a model that did not see it."""
+        dataset, _ = self.read(table)
+        folds, parts = assign_folds(dataset, OUTER_SEED), []
+        for fold in range(FOLDS):
+            held = dataset.posts.filter(folds == fold)
+            parts.append(self.scores(table.filter(~among(table["text"], held["text"])), held, **settings))
+        return dataset, pl.concat(parts, how="diagonal")[np.argsort(np.argsort(folds, kind="stable"))]
+
+
+def shuffled(study):
+    for seed in range(study.args.seeds):
+        order = np.lexsort(
+            (np.random.default_rng(seed).random(len(study.table)), study.table["id"].rank("dense"))
+        )
+        table = study.table.with_columns(pl.col("label").gather(order))
+        said = study.scores(table, study.read(table)[0].posts).to_numpy()
+        means, disagreement = np.ptp(said.mean(axis=0)), np.ptp(said, axis=1).mean()
+        yield f"seed {seed}: groups' means within {means:.3f}, mean disagreement {disagreement:.3f}"
+
+
+def real(study):
+    dataset, said = study.held_out_scores(study.table)
+    sides, rows = [said, study.held_out_scores(study.table, learn_from="majority")[1]], []
+    for perspective, own in zip(
+        dataset.perspectives, dataset.cells.by_perspective(len(said.columns)), strict=True
+    ):
+        cell, label = np.nonzero(dataset.cells.counts[own])
+        weights, figures = dataset.cells.counts[own][cell, label], []
+        for side in sides:
+            positive = side[perspective.name].to_numpy()[dataset.cells.post[own][cell]]
+            both = np.stack([1 - positive, positive], axis=1)
+            loss = -np.average(np.log(both[np.arange(len(label)), label]), weights=weights)
+            figures += [side[perspective.name].mean(), calibration_error(label, both, weights), loss]
+        rate = np.average(label, weights=weights)
+        rows.append([perspective.name, perspective.annotators, *(f"{each:.3f}" for each in (rate, *figures))])
+    header = ["mean", "calibration error", "log loss"]
+    yield "\n" + text_table(
+        ["group", "annotators", "rate", *header, *(f"by majority: {h}" for h in header)], rows
+    )
+
+
+def planted(study):
+    """On posts that ask a question, six in ten of the women's labels become positive."""
+    asks, women = pl.col("text").str.contains("?", literal=True), pl.col("gender").is_in(["Woman", "Female"])
+    chosen = asks & women & (np.random.default_rng(0).random(len(study.table)) < 0.6)
+    table = study.table.with_columns(label=pl.when(chosen).then(pl.col("label").max()).otherwise("label"))
+    study.settings = study.settings | {"by": ["gender"]}
+    for name, source in (("as they are", study.table), ("planted", table)):
+        dataset, said = study.held_out_scores(source)
+        women, men = (
+            said.select(f"^gender_({names})$").to_series() for names in ("Woman|Female", "Man|Male")
+        )
+        questions = dataset.posts.select(asks).to_series()
+        on, off = ((women - men).filter(rows).mean() for rows in (questions, ~questions))
+        yield f"{name}: women less men {on:+.3f} on questions, {off:+.3f} elsewhere"
+
+
+def main(arguments=None):
+    parts = {part.__name__: part for part in (shuffled, real, planted)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--corpora", type=Path, required=True, help="the folder that holds epic/")
+    parser.add_argument("--on", nargs="+", choices=CORPORA, default=list(CORPORA))
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--encoder", default=ENCODERS["default"][0])
+    parser.add_argument("--cache", default="artifacts/features")
+    args = parser.parse_args(arguments)
+    embedder = Embedder(Encoder(args.encoder), cache=args.cache)
+    for name, part in product(args.on, args.parts):
+        for line in parts[part](Study(name, args, embedder)):
+            print(f"{name}, {part}: {line}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

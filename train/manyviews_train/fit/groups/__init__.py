@@ -1,0 +1,1 @@
+"""How groups and annotators deviate from the score that all share."""
