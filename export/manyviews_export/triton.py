@@ -32,6 +32,9 @@ output [{strangeness}
   {{ name: "label" data_type: TYPE_INT64 dims: [ 1 ] reshape {{ shape: [ ] }} }}
 ]
 dynamic_batching {{ }}
+optimization {{ execution_accelerators {{ gpu_execution_accelerator [
+  {{ name: "cuda" parameters {{ key: "use_tf32" value: "0" }} }}
+] }} }}
 """,
         encoding="utf-8",
     )

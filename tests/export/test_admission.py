@@ -91,7 +91,7 @@ def test_rounding_errors_cancel_on_new_inputs_like_the_sample():
 def test_a_large_mean_does_not_spoil_the_observed_covariance(mean):
     tokens, seen = np.random.default_rng(0).normal(mean, 1, (4000, 8)).astype(np.float32), Activations(8)
     for batch in torch.from_numpy(tokens).split(500):
-        seen.add(batch, batch)
+        seen.add(batch)
     assert np.allclose(seen.covariance, np.cov(tokens.T), atol=2e-3)
 
 

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -116,3 +117,24 @@ def test_batches_in_flight_on_a_busy_gpu_do_not_disturb_each_other(bundle, seque
         finally:
             rival.kill()
     assert np.ptp(repeats, axis=0).max() == 0
+
+
+@pytest.mark.parametrize(("capability", "refused"), [((7, 0), True), ((7, 5), False), ((9, 0), False)])
+def test_a_gpu_too_old_for_this_cuda_is_named(monkeypatch, capability, refused):
+    def ask(function, *arguments):
+        if function == "cuDeviceGetAttribute":
+            return capability[arguments[0] - 75]
+        return {"cuDeviceGetCount": 1, "cuDriverGetVersion": 13_000, "cuDeviceGet": 0}[function]
+
+    monkeypatch.setattr(devices, "_ask_driver", ask)
+    assert any("cuda:0 is too old" in problem for problem in devices.cuda_problems()) == refused
+
+
+@pytest.mark.parametrize("codes", [(46, 0), (0, 2)])
+def test_a_failed_memory_query_is_an_error_and_not_an_empty_budget(monkeypatch, codes):
+    runtime = SimpleNamespace(
+        cudaSetDevice=lambda index: codes[0], cudaMemGetInfo=lambda free, total: codes[1]
+    )
+    monkeypatch.setattr(devices.ctypes, "CDLL", lambda name: runtime)
+    with pytest.raises(ManyviewsError, match=f"CUDA error {max(codes)}"):
+        devices.free_gpu_bytes(0)

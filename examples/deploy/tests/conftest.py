@@ -30,6 +30,9 @@ def runs(tmp_path_factory):
         if model.classes == 3:
             asks = pl.col("text").str.contains("?", literal=True)
             table = table.with_columns(label=pl.when(asks).then(pl.lit("question")).otherwise("label"))
+        if model.classes == 4:
+            long = pl.col("text").str.len_chars() > 45
+            table = table.with_columns(label=1 + 2 * long + (pl.col("label") == "ironic"))
         table.write_parquet(folder / "annotations.parquet")
         settings = QUICK | model.settings | {"encoder": encoders(model.encoder), "out": folder / "run"}
         return manyviews.train(folder / "annotations.parquet", **settings)

@@ -46,7 +46,7 @@ def test_the_fp32_graph_is_standard_onnx(bundles, model):
 
 def test_the_id_follows_the_specification(bundles):
     manifest = json.loads((bundles("Logistic").folder / "manifest.json").read_bytes())
-    defaults = {name: field["default"] for name, field in SCHEMA["properties"].items() if "default" in field}
-    fields = {name: value for name, value in manifest.items() if (name, value) not in defaults.items()}
+    assert manifest["default_rule"] == "sum-confidence"
+    fields = {name: value for name, value in manifest.items() if name not in ("kind", "default_rule")}
     stated = fields.pop("id")
     assert hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()[:16] == stated

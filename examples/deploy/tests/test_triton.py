@@ -45,6 +45,8 @@ def test_the_repository_matches_its_config(runs, tmp_path, model):
     config = json.loads(parsed.stdout)
     assert (config["name"], config["backend"]) == (folder.name, "onnxruntime")
     assert config["max_batch_size"] > 0
+    (cuda,) = config["optimization"]["execution_accelerators"]["gpu_execution_accelerator"]
+    assert cuda == {"name": "cuda", "parameters": {"use_tf32": "0"}}
 
     # Given a folder, Triton's backend opens the model.onnx in it by path, which finds the weights beside it.
     graph = folder / "1" / config["default_model_filename"] / "model.onnx"

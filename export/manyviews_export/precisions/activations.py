@@ -24,7 +24,7 @@ class Activations:
         self._products, self._count = torch.zeros(width, width), 0
         self._origin, self.peak_output = torch.zeros(width), 0.0
 
-    def add(self, tokens: torch.Tensor, outputs: torch.Tensor) -> None:
+    def add(self, tokens: torch.Tensor) -> None:
         if not self._count:  # products are taken about this, or a large mean would cancel their precision
             self._origin = tokens.mean(0)
         self._low, self._high = self._low.minimum(tokens.amin(0)), self._high.maximum(tokens.amax(0))
@@ -33,7 +33,6 @@ class Activations:
         self._peaks = self._peaks + channel.bincount(peak.double().square(), len(self._peaks))
         centred = tokens - self._origin
         self._products.addmm_(centred.T, centred)
-        self.peak_output = max(self.peak_output, float(outputs.abs().max()))
 
     @property
     def range(self) -> tuple[Array, Array]:
@@ -61,8 +60,12 @@ class Observed(NamedTuple):
     mean_features: Array
 
 
-def _record(seen: Activations, real: torch.Tensor, _: Any, inputs: Any, output: torch.Tensor) -> None:
-    seen.add(inputs[0][real], output[real])
+def _record(
+    name: str, seen: Activations, real: torch.Tensor, _: Any, inputs: Any, output: torch.Tensor
+) -> None:
+    seen.peak_output = max(seen.peak_output, float(output[real].abs().max()))
+    if not name.endswith((".key", ".value")):  # their input is the query's, and is looked up under its name
+        seen.add(inputs[0][real])
 
 
 def observe(module: Any, sequences: Sequences, setting: Setting) -> Observed:
@@ -73,6 +76,8 @@ def observe(module: Any, sequences: Sequences, setting: Setting) -> Observed:
         ids, mask = map(torch.from_numpy, sequences.padded(rows, sequences.lengths[rows].max(), spec.pad_id))
         with torch.no_grad(), ExitStack() as hooks:
             for name, layer in layers.items():
-                hooks.enter_context(layer.register_forward_hook(partial(_record, seen[name], mask.bool())))
+                hooks.enter_context(
+                    layer.register_forward_hook(partial(_record, name, seen[name], mask.bool()))
+                )
             features.append(pool(module, ids, mask, setting.taps, spec).flatten(1))
     return Observed(seen, sequences, spec.pad_id, torch.cat(features).mean(0).numpy())

@@ -65,9 +65,13 @@ class Int8(Portable):
         step = np.maximum(reach, np.quantile(reach, SMOOTHING)) / 127
         scaled = op("Mul", op("Sub", states, centre), (1 / step).astype(np.float32))
         quantised = op("QuantizeLinear", scaled, 1.0, np.array(128, np.uint8))
-        covariance, results = seen.covariance / step / step[:, None], []
-        for layer in layers:
-            weights, scale = quantise_weights(layer.weights * step[:, None], covariance)
+        # Side by side, the layers are rounded with one factorisation of their input's covariance.
+        together = np.hstack([layer.weights for layer in layers]) * step[:, None]
+        rounded, scales = quantise_weights(together, seen.covariance / step / step[:, None])
+        cuts, results = np.cumsum([layer.weights.shape[1] for layer in layers])[:-1], []
+        for layer, weights, scale in zip(
+            layers, np.hsplit(rounded, cuts), np.split(scales, cuts), strict=True
+        ):
             # The bias makes the product exact for the mean input.
             bias = seen.mean @ layer.weights - ((seen.mean - centre) / step) @ weights * scale
             bias = bias if layer.bias is None else bias + layer.bias

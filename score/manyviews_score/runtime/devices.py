@@ -16,8 +16,9 @@ from manyviews_score.errors import ManyviewsError
 
 CPU = "cpu"
 CUDA_PROVIDER = "CUDAExecutionProvider"
-_CUDA_MAJOR = 13
-_LIBRARIES = {"CUDA": ["libcudart.so.13", "libcublas.so.13"], "cuDNN": ["libcudnn.so.9"]}
+_CUDA_MAJOR, _OLDEST_CAPABILITY = 13, (7, 5)
+_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # the driver's numbers for these attributes
+_LIBRARIES = {"CUDA": ["libcudart.so.13", "libcublas.so.13", "libcurand.so.10"], "cuDNN": ["libcudnn.so.9"]}
 if sys.platform == "win32":
     _LIBRARIES = {"CUDA": ["cudart64_13.dll", "cublas64_13.dll"], "cuDNN": ["cudnn64_9.dll"]}
 _REINSTALL = "Run: pip uninstall -y onnxruntime onnxruntime-gpu && pip install onnxruntime-gpu"
@@ -36,10 +37,10 @@ def _driver() -> ctypes.CDLL | None:
     return driver if driver is not None and driver.cuInit(0) == 0 else None
 
 
-def _ask_driver(function: str) -> int:
+def _ask_driver(function: str, *arguments: int) -> int:
     answer = ctypes.c_int(0)
     if (driver := _driver()) is not None:
-        getattr(driver, function)(ctypes.byref(answer))
+        getattr(driver, function)(ctypes.byref(answer), *arguments)
     return answer.value
 
 
@@ -47,11 +48,22 @@ def gpu_count() -> int:
     return _ask_driver("cuDeviceGetCount")
 
 
+def _capability(index: int) -> tuple[int, ...]:
+    device = _ask_driver("cuDeviceGet", index)
+    return tuple(
+        _ask_driver("cuDeviceGetAttribute", part, device) for part in (_CAPABILITY_MAJOR, _CAPABILITY_MINOR)
+    )
+
+
 def free_gpu_bytes(index: int) -> int:
     runtime = ctypes.CDLL(_LIBRARIES["CUDA"][0])
     free, total = ctypes.c_size_t(0), ctypes.c_size_t(0)
-    runtime.cudaSetDevice(index)
-    runtime.cudaMemGetInfo(ctypes.byref(free), ctypes.byref(total))
+    if code := runtime.cudaSetDevice(index) or runtime.cudaMemGetInfo(
+        ctypes.byref(free), ctypes.byref(total)
+    ):
+        raise ManyviewsError(
+            f"cuda:{index} did not report its free memory (CUDA error {code}). It may be full or in use."
+        )
     return free.value
 
 
@@ -97,6 +109,12 @@ def cuda_problems() -> list[str]:
         )
     elif _ask_driver("cuDriverGetVersion") < _CUDA_MAJOR * 1000:
         problems.append(f"The NVIDIA driver is too old for CUDA {_CUDA_MAJOR}. Install driver 580 or newer.")
+    problems += [
+        f"cuda:{index} is too old for CUDA {_CUDA_MAJOR}, which needs compute capability 7.5, as a T4 has. "
+        "Hide it with CUDA_VISIBLE_DEVICES."
+        for index in range(gpu_count())
+        if _capability(index) < _OLDEST_CAPABILITY
+    ]
     problems += [
         f"The {name} libraries are missing. In the manyviews checkout, run: pip install '.[cuda]'"
         for name, libraries in _LIBRARIES.items()

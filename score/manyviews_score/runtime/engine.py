@@ -135,7 +135,7 @@ class Engine:
     def _call(
         self, session: onnxruntime.InferenceSession, feed: dict[str, Array], outputs: list[str]
     ) -> list[Array]:
-        # Not IO binding: it copies inputs on another CUDA stream, and a busy GPU then reads them too early.
+        # Not IO binding: its inputs must be synchronised first, which would stall every lane on the device.
         return session.run(outputs, feed)
 
     def close(self) -> None:
