@@ -23,6 +23,7 @@ from manyviews_train.runs.run import Run
 SAME_ENCODER = "same-encoder"
 MODELS = {
     SAME_ENCODER: {"layers": [1.0], "context_tokens": [200], "max_tokens": 200, "pooling": [["all"]]},
+    "roberta-base": {},  # the peers' encoder, cut by the search: release 0.2.0's default
     "default": {},
     "fast": {"preset": "fast"},
 }
@@ -31,7 +32,8 @@ MODELS = {
 def add_arguments(parser, work, repeats=1):
     parser.add_argument("--corpora", type=Path, required=True, help="the folder that holds epic/")
     parser.add_argument("--work", type=Path, default=Path(work), help="keeps models and inputs between runs")
-    parser.add_argument("--encoder", default="FacebookAI/roberta-base")
+    parser.add_argument("--encoder", default="FacebookAI/roberta-base", help="the peers'")
+    parser.add_argument("--default-encoder")
     parser.add_argument("--fast-encoder")
     parser.add_argument("--cache", help="a folder of embeddings")
     parser.add_argument("--repeats", type=int, default=repeats, help="each job's best run of so many counts")
@@ -62,7 +64,8 @@ class Contest:
         run, bundle = self.work / name / "run", self.work / name / "bundle"
         settings = MODELS.get(name, {}) | settings
         if not run.exists():
-            encoder = self.args.fast_encoder if settings.get("preset") == "fast" else self.args.encoder
+            own = {"default": self.args.default_encoder, "fast": self.args.fast_encoder}
+            encoder = own.get(name if name in MODELS else "default", self.args.encoder)
             usual = {"by": "perspective", "encoder": encoder, "cache": self.args.cache}
             manyviews.train(self.train_file, out=run, **usual | settings)
         return Bundle(bundle) if bundle.exists() else manyviews.export(run, out=bundle)

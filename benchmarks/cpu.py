@@ -26,8 +26,9 @@ def main():
         sizes = [8, 32] if peer.startswith("sentence") else [2, 4, 8]
         contest.peer(peer, f".venv-peers-{PEERS[peer]}/bin/python", args.posts, sizes, args.posts // 6)
     contest.ours(SAME_ENCODER, args.posts)
-    contest.ours("default", 4 * args.posts, "fp32")
-    contest.ours("default", 4 * args.posts)
+    contest.ours("roberta-base", 4 * args.posts)
+    contest.ours("default", 12 * args.posts, "fp32")
+    contest.ours("default", 12 * args.posts)
     contest.ours("fast", 32 * args.posts)
     print(contest.table())
 

@@ -94,7 +94,7 @@ def memory(contest):
 
 def heads(contest):
     for model in ("logistic", "svm", "forest", "xgboost"):
-        settings = {"layers": [6], "context_tokens": [32], "validation": "holdout", "kernel": "rbf"}
+        settings = {"layers": [7], "context_tokens": [32], "validation": "holdout", "kernel": "rbf"}
         bundle = (
             contest.bundle("default")
             if model == "logistic"

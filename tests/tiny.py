@@ -52,6 +52,15 @@ def _tokenizer(kind):
     )
 
 
+def _irony_of_tokens(tokenizer):
+    """Each token's smoothed log odds of standing in an ironic post of the example."""
+    example = pl.read_csv(EXAMPLE_DATA)
+    counts = torch.full((2, len(tokenizer)), 5.0)
+    for ids, label in zip(tokenizer(example["text"].to_list())["input_ids"], example["label"], strict=True):
+        counts[int(label == "ironic"), ids] += 1
+    return (counts / counts.sum(1, keepdim=True)).log().diff(dim=0)[0]
+
+
 def make_encoder(folder, kind="roberta", layers=4, width=32):
     tokenizer = _tokenizer(kind)
     shape = {
@@ -79,6 +88,9 @@ def make_encoder(folder, kind="roberta", layers=4, width=32):
             parameter += torch.randn_like(parameter) * (
                 0.3 if "word_emb" in name or "tok_emb" in name else 0.08
             )
+        # In place of pretraining. Without a signal, scores crowd the threshold and any rounding flips labels.
+        direction = torch.nn.functional.normalize(torch.randn(width), dim=0)
+        model.get_input_embeddings().weight += 1.5 * torch.outer(_irony_of_tokens(tokenizer), direction)
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return Path(folder)

@@ -14,6 +14,8 @@ def test_the_gpu_benchmark_rehearses_on_the_cpu(encoder, tmp_path, capsys):
         tmp_path / "work",
         "--encoder",
         encoder,
+        "--default-encoder",
+        encoder,
         "--fast-encoder",
         encoder,
     ]
@@ -33,7 +35,7 @@ def test_the_gpu_benchmark_rehearses_on_the_cpu(encoder, tmp_path, capsys):
     peers = [line.split() for line in lines if line.startswith(("torch-sdpa", "plain-onnxruntime"))]
     assert len(peers) == 2
     assert all(float(cells[-2]) < 1e-3 for cells in peers), "the peers must do the same job"
-    assert sum(line.startswith("manyviews ") for line in lines) == 3
+    assert sum(line.startswith("manyviews ") for line in lines) == 4
 
 
 def test_inputs_are_seeded_and_distinct(posts):

@@ -197,9 +197,7 @@ class Scorer:
             results, scored = np.empty(len(new), self._result), sequences.lengths > 0
             unfamiliar, probabilities = self.run(sequences, ["probabilities"], progress)
             results["probabilities"], inferred = probabilities[:, self.chosen], int(scored.sum())
-            results["status"] = np.where(
-                unfamiliar, _UNFAMILIAR, np.where(scored, sequences.truncated, _EMPTY)
-            )
+            results["status"] = np.select([~scored, unfamiliar], [_EMPTY, _UNFAMILIAR], sequences.truncated)
             if not np.isfinite(results["probabilities"][scored]).all():
                 raise ManyviewsError(
                     f"The {self.precision} graph overflowed on this input. Use --precision fp32."
@@ -210,21 +208,21 @@ class Scorer:
         progress(len(posts) - inferred)
         return self._frame(np.ascontiguousarray(results["probabilities"]), results["status"], null_context)
 
+    def _figures(self, verdicts: Verdicts) -> Array:
+        """The columns between `prediction` and `status`."""
+        shown = np.concatenate([verdicts.probability[:, None], verdicts.probabilities], axis=1)
+        shown = shown[..., 1:] if shown.shape[-1] == 2 else shown
+        parts = [shown.reshape(len(shown), math.prod(shown.shape[1:]))]
+        if self.decision.ordinal:
+            expected = verdicts.probabilities @ np.array(self.manifest.labels, np.float32)
+            votes = [sum(self.manifest.perspectives[index].label_counts) for index in self.chosen]
+            parts += [np.average(expected, axis=1, weights=np.array(votes, np.float32)), expected]
+        return np.column_stack([*parts, verdicts.disagreement])
+
     def _frame(self, probabilities: Array, status: Array, null_context: Array) -> pl.DataFrame:
         verdicts = Verdicts(probabilities, self.decision)
-        shown = np.concatenate([verdicts.probability[:, None], probabilities], axis=1)
-        shown = (
-            shown[..., 1] if shown.shape[-1] == 2 else shown.reshape(len(shown), math.prod(shown.shape[1:]))
-        )
-        if self.decision.ordinal:
-            expected = probabilities @ np.array(self.manifest.labels, np.float32)
-            votes = np.array(
-                [sum(self.manifest.perspectives[i].label_counts) for i in self.chosen], np.float32
-            )
-            shown = np.column_stack([shown, expected @ (votes / votes.sum()), expected])
         prediction, decider = self._labels[verdicts.labels(self.rule)], pl.Series(DECIDER, verdicts.decider)
-        figures = np.column_stack([shown, verdicts.disagreement])
-        numbers = pl.from_numpy(figures, self.columns[1:-1], orient="row")
+        numbers = pl.from_numpy(self._figures(verdicts), self.columns[1:-1], orient="row")
         if len(unread := np.flatnonzero((status == _EMPTY) | (status == _UNFAMILIAR))):
             prediction, decider = prediction.scatter(unread, None), decider.scatter(unread, None)
             numbers = numbers.fill_nan(None)

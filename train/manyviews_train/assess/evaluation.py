@@ -108,20 +108,16 @@ def _measure(
     scorer: Scorer, annotations: Annotations, truth: Array, run: RunFolder | None
 ) -> tuple[Evaluation, Predictions]:
     manifest, names, pseudonyms = scorer.manifest, scorer.perspectives, run.record.pseudonyms if run else {}
-    memberships, counts, known = (
-        _memberships(scorer, annotations, pseudonyms),
-        annotations.label_counts(),
-        truth != NO_LABEL,
-    )
+    memberships = _memberships(scorer, annotations, pseudonyms)
+    counts, known = annotations.label_counts(), truth != NO_LABEL
     cells = count_cells(annotations.judgements, memberships, len(manifest.labels))
     said = predict(scorer, annotations.posts, cells)
     ratings = np.array(manifest.labels, np.float32) if scorer.decision.ordinal else None
-    personal = {
-        each.trait for each in manifest.perspectives if each.name in pseudonyms and each.name in names
-    }
-    people = [
-        memberships[:, place] for place, trait in enumerate(annotations.traits.columns) if trait in personal
-    ]
+    chosen = (manifest.perspectives[index] for index in scorer.chosen)
+    personal, annotator_error = {each.trait for each in chosen if each.name in pseudonyms}, None
+    if people := [place for place, trait in enumerate(annotations.traits.columns) if trait in personal]:
+        person = memberships[:, people[0]]
+        annotator_error = _annotator_error(said, cells, annotations.judgements, person, ratings)
     seen = among(annotations.posts["text"], run.posts()["text"]) if run else None
     result = Evaluation(
         **quality(truth, said.labels[scorer.rule], said.probability, ratings).model_dump(),
@@ -133,9 +129,7 @@ def _measure(
         tied_posts=int((~known).sum()),
         seen_in_training=None if seen is None else int(seen[known].sum()),
         soft_distance=_soft_distance(said.mean_probabilities, counts) if counts.sum() > len(counts) else None,
-        annotator_error=_annotator_error(said, cells, annotations.judgements, people[0], ratings)
-        if people
-        else None,
+        annotator_error=annotator_error,
         rules={rule: macro_f1(truth[known], labels[known]) for rule, labels in said.labels.items()},
         perspectives=dict(zip(names, _per_perspective(said, truth, cells), strict=True)),
         decision_share=dict(zip(names, decision_shares(said.calibrated), strict=True)),

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from functools import cache
+from pathlib import Path
 
 import polars as pl
 from py3langid.langid import MODEL_FILE, LanguageIdentifier
@@ -47,7 +48,6 @@ def with_encoder(config: Config, languages: dict[str, float]) -> Config:
         log.warning(
             "The posts are not English alone (%s): %s", describe_languages(languages), outcome.format(encoder)
         )
-    layers = (
-        config.layers if "layers" in config.model_fields_set else ENCODER_LAYERS.get(encoder, config.layers)
-    )
+    usual = ENCODER_LAYERS.get(Path(encoder).name, config.layers)
+    layers = config.layers if "layers" in config.model_fields_set else usual
     return config.model_copy(update={"encoder": encoder, "layers": layers})

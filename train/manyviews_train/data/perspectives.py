@@ -144,11 +144,9 @@ def warn_if_anonymous(dataset: Dataset) -> None:
     annotations = dataset.annotations
     if annotations.judgements["annotator"].count() or (dataset.by_majority and not annotations.traits.width):
         return
-    likely = annotations.likely_annotator
+    likely, advice = annotations.likely_annotator, "Name one with --annotator-column."
     log.warning(
         "No annotator column was found, so it could not be checked that each group has three annotators or "
         "more, that its differences are not one person's, or that nobody judged a post twice. %s",
-        f"If {likely!r} names them, pass --annotator-column {likely!r}."
-        if likely
-        else "Name one with --annotator-column.",
+        f"If {likely!r} names them, pass --annotator-column {likely!r}." if likely else advice,
     )
