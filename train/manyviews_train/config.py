@@ -151,8 +151,8 @@ ENCODERS: dict[Preset, tuple[str, str]] = {  # for English, and for any other la
     "best": ("FacebookAI/roberta-large", "FacebookAI/xlm-roberta-large"),
     "paper": ("FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"),
 }
-# Depths to try where nothing else names any. This encoder is narrow, so its deeper layers come cheap.
-ENCODER_LAYERS: dict[str, list[int | float]] = {"e5-small-v2": [4, 5, 6, 7, 8]}
+# Depths to try where nothing else names any. These encoders are at their best past half way.
+ENCODER_LAYERS: dict[str, list[int | float]] = {"e5-small-v2": [4, 5, 6, 7, 8], "xlm-roberta-base": [4, 6, 8]}
 _FULL_PAIR: dict[str, Any] = {"layers": [1.0], "context_tokens": [200], "max_tokens": 200}
 PRESETS: dict[str, dict[str, Any]] = {
     "fast": {
