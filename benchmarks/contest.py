@@ -22,7 +22,15 @@ from manyviews_train.runs.run import Run
 
 SAME_ENCODER = "same-encoder"
 MODELS = {
-    SAME_ENCODER: {"layers": [1.0], "context_tokens": [200], "max_tokens": 200, "pooling": [["all"]]},
+    # The peers clean nothing, and take one linear head per perspective.
+    SAME_ENCODER: {
+        "layers": [1.0],
+        "context_tokens": [200],
+        "max_tokens": 200,
+        "pooling": [["all"]],
+        "clean": False,
+        "learn_from": "majority",
+    },
     "roberta-base": {},  # the peers' encoder, cut by the search: release 0.2.0's default
     "default": {},
     "fast": {"preset": "fast"},

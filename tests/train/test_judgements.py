@@ -74,13 +74,14 @@ def test_a_real_lean_is_found_at_its_size(scored, posts, model):
 
 
 def test_annotators_are_the_unit_of_evidence(scored, posts):
-    """One extreme person, in a group of three among people who differ widely, does not make a group."""
-    table = simulate(posts, per_post=30, spread=1.2).with_columns(
-        label=pl.col("label") | (pl.col("annotator") == 74).cast(int)
-    )
+    """Three people who lean as a quarter of all people do are no evidence, however much they judged."""
+    table, rank = simulate(posts, per_post=30, spread=1.2), pl.col("own").rank("dense")
+    others = pl.when(rank % 2 == 0).then(pl.lit("large")).otherwise(pl.lit("middle"))
+    table = table.with_columns(group=pl.when(rank.is_between(55, 57)).then(pl.lit("small")).otherwise(others))
     rates = dict(table.group_by("group").agg(pl.col("label").mean()).iter_rows())
-    said = scored(table).mean()
-    assert (said["small"] - said["large"]).item() < 0.6 * (rates["small"] - rates["large"])
+    known, anonymous = (scored(each).mean() for each in (table, table.drop("annotator")))
+    gaps = [(said["small"] - said["large"]).item() for said in (known, anonymous)]
+    assert gaps[0] < 0.6 * (rates["small"] - rates["large"]) < gaps[1]
 
 
 def test_a_difference_on_one_kind_of_post_stays_on_that_kind(scored, posts):
