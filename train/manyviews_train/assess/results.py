@@ -34,3 +34,5 @@ class Evaluation(Quality):
 
     def __repr__(self) -> str:
         return f"Evaluation(macro_f1={self.macro_f1:.3f}, posts={self.posts})"
+
+    __str__ = __repr__  # pydantic's would print every perspective
