@@ -3,28 +3,21 @@
 import polars as pl
 import pyarrow as pa
 
-from manyviews_score.errors import ManyviewsError
 from manyviews_score.format.manifest import Description
 from manyviews_score.io.arrow_types import to_polars
 from manyviews_score.io.columns import check_no_clash, find_column, post_columns, posts_frame, require_column
 from manyviews_score.io.readers.base import Needs
 from manyviews_score.io.sources import SourceFile
 from manyviews_score.io.tables import Table
+from manyviews_score.io.where import column_names, matching_rows, parse
 from manyviews_score.options import JobOptions
-
-
-def _parse_where(text: str) -> pl.Expr:
-    try:
-        return pl.sql_expr(text)
-    except pl.exceptions.PolarsError as error:
-        raise ManyviewsError(f"--where is not an SQL expression: {error}") from error
 
 
 class Layout:
     def __init__(self, options: JobOptions, model: Description) -> None:
         self._options, self._reads_context = options, model.preprocessing.reads_context
-        self._where = None if options.where is None else _parse_where(options.where)
-        self._asked = [] if self._where is None else list(dict.fromkeys(self._where.meta.root_names()))
+        self._where = None if options.where is None else parse(options.where)
+        self._asked = [] if self._where is None else column_names(self._where)
         columns = options.columns
         context = [columns.context] if self._reads_context and not columns.no_context else []
         kept = [*options.keep, *self._asked]
@@ -61,20 +54,7 @@ class Layout:
             n: scores[own] if own in scores else to_polars(window.select([own])).to_series()
             for n, own in names.items()
         }
-        try:
-            frame = pl.DataFrame(found or scores)
-            if not where.meta.is_row_separable(schema=frame.schema):
-                raise ManyviewsError(
-                    "--where looks at one row at a time, so it cannot use a total, mean or rank."
-                )
-            matches = frame.with_columns(where.alias(""))[""]
-        except pl.exceptions.PolarsError as error:
-            raise ManyviewsError(
-                f"--where failed: {str(error).splitlines()[0]}. A CSV cell is text until CAST(name AS FLOAT)."
-            ) from error
-        if matches.dtype != pl.Boolean:
-            raise ManyviewsError(f"--where must be true or false for a row, and it gives {matches.dtype}.")
-        return matches.to_arrow()
+        return matching_rows(where, pl.DataFrame(found or scores)).to_arrow()
 
     def result(self, table: Table, window: pa.Table, scores: pl.DataFrame) -> pa.Table:
         """The window's kept columns, then its scores."""
