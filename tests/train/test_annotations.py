@@ -166,11 +166,12 @@ def test_small_and_one_class_groups_are_left_out_by_name(dataset, annotations, s
     assert "region=pair (fewer than three annotators" in said.text
 
 
-@pytest.mark.parametrize("column", ["user_id", "WorkerId", None])
+@pytest.mark.parametrize("column", ["user_id", None])
 def test_without_annotators_it_says_what_it_could_not_check(dataset, annotations, said, column):
     warn_if_anonymous(dataset(annotations, by=["region"]))
     assert not said.text
-    renamed = annotations.rename({"annotator": column}) if column else annotations.drop("annotator")
+    row_per_post = annotations.sample(fraction=1, shuffle=True, seed=0).unique("id", keep="first")
+    renamed = row_per_post.rename({"annotator": column}) if column else annotations.drop("annotator")
     warn_if_anonymous(dataset(renamed, by=["region"]))
     assert "could not be checked" in said.text
     assert (f"--annotator-column {column!r}" in said.text) == bool(column)

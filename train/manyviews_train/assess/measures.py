@@ -11,11 +11,11 @@ from manyviews_score.arrays import Array, last_argmax
 from manyviews_score.errors import ManyviewsError
 from manyviews_score.format.aggregation import TINY, median
 from manyviews_score.format.manifest import Label, Perspective
-from manyviews_score.names import name_key
 from manyviews_score.runtime.scorer import Scorer
 from manyviews_train.assess.predictions import Predictions, predict
 from manyviews_train.assess.results import Evaluation, LabelResult, PerspectiveResult, Slice
 from manyviews_train.data.annotations import Annotations
+from manyviews_train.data.annotators import match_ids
 from manyviews_train.data.perspectives import memberships_of, trait_columns
 from manyviews_train.data.splits import among
 from manyviews_train.data.votes import NO_GROUP, NO_LABEL, Cells, consensus, count_cells, tally
@@ -53,10 +53,17 @@ def _soft_distance(probabilities: Array, counts: Array) -> float:
 
 def _memberships(chosen: list[Perspective], annotations: Annotations, pseudonyms: dict[str, str]) -> Array:
     """(judgements, traits): the place of each judgement's group among the scorer's perspectives."""
-    places = {(p.trait, name_key(pseudonyms.get(p.name, p.value))): place for place, p in enumerate(chosen)}
-    return memberships_of(
-        trait_columns(annotations), lambda trait, value: places.get((trait, name_key(value)), NO_GROUP)
-    )
+    traits = trait_columns(annotations)
+    places: dict[tuple[str, str], int] = {}
+    for trait in traits:
+        known = {
+            pseudonyms.get(each.name, each.value): place
+            for place, each in enumerate(chosen)
+            if each.trait == trait.name
+        }
+        matches = match_ids(trait.drop_nulls().unique(), known)
+        places |= {(trait.name, value): known[spelled] for value, spelled in matches.items()}
+    return memberships_of(traits, lambda trait, value: places.get((trait, value), NO_GROUP))
 
 
 def _against_own_votes(counts: Array, probabilities: Array, votes: Array, ordinal: bool) -> dict[str, Any]:

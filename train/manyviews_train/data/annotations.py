@@ -20,16 +20,15 @@ from manyviews_score.io.writers import without_apostrophes
 from manyviews_score.names import tidy
 from manyviews_score.options import SAMPLE_WEIGHT, PostColumns
 from manyviews_train.config import DataConfig
+from manyviews_train.data.annotators import infer_annotators, names_a_person, person_ids, report_similar_ids
 from manyviews_train.data.labels import Labels, find_labels, label_indices
 from manyviews_train.data.layouts import lengthen
 from manyviews_train.data.traits import (
     find_traits,
     identifies_people,
     join_traits,
-    names_a_person,
     possible_columns,
     trait_values,
-    unify,
 )
 from manyviews_train.data.votes import tally
 
@@ -105,6 +104,23 @@ def _stripped(table: pl.DataFrame, name: str | None) -> pl.Series:
     """A column as text, with null for a blank cell or for no column."""
     given = as_text(table[name]) if name else pl.Series([None] * len(table), dtype=pl.String)
     return given.str.strip_chars().replace("", None)
+
+
+def _find_annotators(
+    table: pl.DataFrame, columns: _Columns, config: DataConfig, may_infer: bool
+) -> pl.Series | None:
+    """Each row's annotator, under the name of their column."""
+    if columns.annotator:
+        return person_ids(table[columns.annotator])
+    roles = [name for name in columns if name]
+    others = table.drop(roles)
+    if not may_infer or not any(map(names_a_person, others.columns)):
+        return None
+    posts = pl.DataFrame(
+        {"text": _stripped(table, columns.text), "context": _stripped(table, columns.context)}
+    )
+    _, post = distinct_rows(posts)
+    return infer_annotators(others, pl.Series(post), table[columns.label], config.by)
 
 
 def _usable_rows(texts: pl.Series, labels: pl.Series, source: str) -> pl.Series:
@@ -205,9 +221,20 @@ def read_annotations(
     """
     table = _as_judgements(read_table(config) if table is None else table, config, slices)
     columns = _find_columns(table.columns, config, bool(terms and terms.needs_context))
+    is_plain_test_set = terms is not None and not config.by  # no figure of it depends on who judged
+    annotators = _find_annotators(table, columns, config, may_infer=not is_plain_test_set)
+    if annotators is not None:
+        columns = columns._replace(annotator=annotators.name)
+        report_similar_ids(annotators)
+    elif config.traits:
+        raise ManyviewsError("--traits joins on the annotator: name that column with --annotator-column.")
+    else:
+        annotators = _stripped(table, None)
+    # Kept apart from the table, since a trait may share its name with the label or another column of posts.
+    described = table
     if config.traits:
-        table = join_traits(table, columns.annotator, config, possible_columns([*config.by, *slices]))
-    parts = find_traits(table.columns, config, may_be_absent=terms is not None)
+        described = join_traits(table, annotators, config, possible_columns([*config.by, *slices]))
+    parts = find_traits(described.columns, config, may_be_absent=terms is not None)
 
     cleaning = terms.cleaning if terms else config.cleaning
     labels = (
@@ -216,13 +243,13 @@ def read_annotations(
     indices = label_indices(table[columns.label], labels, config.missing_labels)
     cleaned = _readable(_stripped(table, columns.text), cleaning, terms.tokenizers if terms else ())
     usable = _usable_rows(cleaned, indices, config.data)
-    table, indices = table.filter(usable), indices.filter(usable)
+    table, described = table.filter(usable), described.filter(usable)
+    indices, annotators = indices.filter(usable), annotators.filter(usable)
     if not config.id_column and _id_numbers_the_rows(table, columns, bool(parts)):
         columns = columns._replace(id=None)
     posts, post = _find_posts(table, columns, cleaned.filter(usable), cleaning)
 
-    traits = pl.DataFrame([trait_values(table, trait, config) for trait in parts])
-    annotators = unify(_stripped(table, columns.annotator), [])
+    traits = pl.DataFrame([trait_values(described, trait, annotators, config) for trait in parts])
     personal = [
         tidy(t) for t in parts if identifies_people(parts[t], traits[tidy(t)], columns.annotator, annotators)
     ]
@@ -233,7 +260,9 @@ def read_annotations(
     judgements = _one_vote_each(judgements.with_columns(validation=pl.lit(_validation_rows(table, split))))
     likely = next(filter(names_a_person, table.columns), None)
     unhidden = config.model_copy(update={"missing_traits": [""]})
-    sliced = pl.DataFrame([trait_values(table, name, unhidden) for name in dict.fromkeys(slices)])
+    sliced = pl.DataFrame(
+        [trait_values(described, name, annotators, unhidden) for name in dict.fromkeys(slices)]
+    )
     return Annotations(
         labels, posts, judgements, traits, frozenset(personal), cleaning, likely, sliced, cleaned.null_count()
     )

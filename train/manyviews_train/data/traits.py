@@ -1,7 +1,7 @@
 """Annotators' traits: joined from a second table, cleaned, binned and crossed."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import chain
 
 import polars as pl
@@ -12,22 +12,18 @@ from manyviews_score.io.readers.base import Needs
 from manyviews_score.io.tables import read_whole
 from manyviews_score.names import name_key, tidy
 from manyviews_train.config import DataConfig
+from manyviews_train.data.annotators import (
+    EMAIL_ADDRESS,
+    match_ids,
+    names_a_person,
+    person_id,
+    person_ids,
+    without_zero_decimal,
+)
 from manyviews_train.data.labels import spellings
 
-_PERSON = "annotator|worker|user|rater|coder|participant|labell?er|judge|reviewer|respondent|person"
-_NAMES_A_PERSON = re.compile(
-    f"({_PERSON})[ .-]?(id|name|e-?mail)?|(full|first|last|sur|real|screen|display)? ?name"
-    "|e-?mail( ?address)?|phone( number)?|ip( ?address)?|prolific ?p?id"
-    "|(created|completed|annotated|labell?ed) by"
-)
 # An e-mail or IP address, or a long code of letters and digits, as crowd platforms give their workers.
-_IDENTIFIER = re.compile(
-    r"[^\s@]+@[^\s@]+\.\w+|\d+\.\d+\.\d+\.\d+|\b(?=[A-Z]*\d)A[A-Z\d]{11,}\b|[\da-f-]{24,}"
-)
-
-
-def names_a_person(column: str) -> bool:
-    return bool(_NAMES_A_PERSON.fullmatch(name_key(column)))
+_IDENTIFIER = re.compile(EMAIL_ADDRESS + r"|\d+\.\d+\.\d+\.\d+|\b(?=[A-Z]*\d)A[A-Z\d]{11,}\b|[\da-f-]{24,}")
 
 
 def identifies_people(
@@ -43,13 +39,13 @@ def identifies_people(
 
 
 def _key(value: str) -> str:
-    return re.sub(r"^(-?\d+)\.0$", r"\1", name_key(value))  # whole numbers become floats beside a gap
+    return without_zero_decimal(name_key(value))
 
 
-def unify(column: pl.Series, missing: list[str]) -> pl.Series:
-    """One spelling per value, and null for placeholders."""
+def unify(column: pl.Series, missing: list[str], key: Callable[[str], str] = _key) -> pl.Series:
+    """One spelling for the values that share a key, and null for placeholders."""
     texts = as_text(column)
-    spelled, absent = spellings(texts, _key), set(map(_key, missing))
+    spelled, absent = spellings(texts, key), set(map(_key, missing))
     distinct = texts.drop_nulls().unique().sort().to_list()
     if dropped := [value for value in distinct if value.strip() and _key(value) in absent]:
         log.warning(
@@ -59,7 +55,7 @@ def unify(column: pl.Series, missing: list[str]) -> pl.Series:
             listing(dropped),
         )
     present = [value for value in distinct if _key(value) not in absent]
-    values = {value: spelled[_key(value)].removesuffix(".0") for value in present}
+    values = {value: without_zero_decimal(spelled[key(value)]) for value in present}
     return texts.replace_strict(values, default=None, return_dtype=pl.String)
 
 
@@ -74,7 +70,8 @@ def _find_key(traits: pl.DataFrame, people: pl.Series, config: DataConfig) -> st
         return require_column(traits.columns, config.traits_key, "Check --traits-key.")
     if named := find_column(traits.columns, people.name):
         return named
-    known, flat = people.drop_nulls().unique(), (column for column in traits if not column.dtype.is_nested())
+    known = _keys(people).drop_nulls().unique()
+    flat = (column for column in traits if not column.dtype.is_nested())
     fitting = [c.name for c in flat if known.is_in(_keys(c).implode()).sum() >= max(1, len(known) / 2)]
     if known.str.contains(r"^\d{1,4}$").all():  # row numbers and ages hold those too
         fitting = [name for name in fitting if names_a_person(name) or name_key(name) in ("id", "key")]
@@ -87,32 +84,74 @@ def _find_key(traits: pl.DataFrame, people: pl.Series, config: DataConfig) -> st
     return fitting[0]
 
 
-def join_traits(
-    table: pl.DataFrame, annotator: str | None, config: DataConfig, used: list[str]
-) -> pl.DataFrame:
-    """A person may be listed twice, if their rows agree in the traits that are `used`."""
-    assert config.traits is not None
-    if annotator is None:
-        raise ManyviewsError("--traits joins on the annotator: name that column with --annotator-column.")
-    traits = read_whole(
-        config.traits, config.form.for_second_table(), Needs(config.traits_key or annotator, kept=used)
-    )
-    people = _keys(table[annotator])
-    listed = _keys(traits[_find_key(traits, people, config)])
-    if absent := int((~people.drop_nulls().unique().is_in(listed.implode())).sum()):
-        log.warning("%d annotator(s) are not in %s and have no traits", absent, config.traits)
-    for name in (name for name in used if not find_column(table.columns, name)):
-        if (own := find_column(traits.columns, name)) is None:
-            continue
-        pairs = pl.DataFrame({"person": listed, "value": unify(traits[own], config.missing_traits)})
-        pairs = pairs.filter(pl.col("person").is_in(people.implode())).drop_nulls().unique()
-        if len(twice := pairs["person"].filter(pairs["person"].is_duplicated()).unique().sort()):
-            raise ManyviewsError(
-                f"{config.traits} gives different traits for {listing(twice, 5)}, in {own!r}."
-            )
-        table = table.with_columns(
-            people.replace_strict(*pairs, default=None, return_dtype=pl.String).alias(own)
+def _as_listed(annotators: pl.Series, listed: pl.Series, config: DataConfig) -> pl.Series:
+    """Each row's annotator as the traits table spells them, or null if it lacks them."""
+    distinct = annotators.drop_nulls().unique()
+    matches = match_ids(distinct, listed.drop_nulls())
+    if absent := sorted(set(distinct) - set(matches)):
+        log.warning(
+            "%d annotator(s) are not in %s and have no traits: %s",
+            len(absent),
+            config.traits,
+            listing(absent, 5),
         )
+    return annotators.replace_strict(matches, default=None, return_dtype=pl.String)
+
+
+def _looked_up(people: pl.Series, listed: pl.Series, trait: pl.Series, config: DataConfig) -> pl.Series:
+    """The trait of each row's person. A person may be listed twice, if their rows agree in it."""
+    values = unify(trait, config.missing_traits, person_id if names_a_person(trait.name) else _key)
+    pairs = pl.DataFrame({"person": listed, "value": values})
+    pairs = pairs.filter(pl.col("person").is_in(people.implode())).drop_nulls().unique()
+    if len(twice := pairs["person"].filter(pairs["person"].is_duplicated()).unique().sort()):
+        raise ManyviewsError(
+            f"{config.traits} gives different traits for {listing(twice, 5)}, in {trait.name!r}."
+        )
+    return people.replace_strict(*pairs, default=None, return_dtype=pl.String)
+
+
+def _describes_posts(values: pl.Series, annotators: pl.Series) -> bool:
+    """Whether most annotators have several values of it, which a trait of people would not."""
+    pairs = pl.DataFrame({"annotator": annotators, "value": values}).drop_nulls().unique()
+    values_each = pairs.group_by("annotator").len()["len"]
+    return 2 * int((values_each > 1).sum()) > len(values_each)
+
+
+def _reconciled(column: pl.Series, trait: pl.Series, annotators: pl.Series, config: DataConfig) -> pl.Series:
+    """The values of a name that both the annotations (`column`) and the traits table have."""
+    given = unify(column, config.missing_traits)
+    conflicts = _keys(given) != _keys(trait)
+    if not conflicts.any():
+        return trait.fill_null(given)
+    is_grouped_by = find_column(possible_columns(config.by), column.name) is not None
+    if is_grouped_by and _describes_posts(given, annotators):
+        log.info("Taking %r from %s, since the annotations' one describes posts", column.name, config.traits)
+        return trait
+    raise ManyviewsError(
+        f"{config.data} and {config.traits} both have a column {column.name!r}, and they differ for "
+        f"{listing(annotators.filter(conflicts).unique().sort(), 5)}. Rename or remove the one that --by "
+        "does not mean."
+    )
+
+
+def join_traits(
+    table: pl.DataFrame, annotators: pl.Series, config: DataConfig, used: list[str]
+) -> pl.DataFrame:
+    """The table with the `used` columns of the traits table. `annotators` has its column's name."""
+    assert config.traits is not None
+    traits = read_whole(
+        config.traits, config.form.for_second_table(), Needs(config.traits_key or annotators.name, kept=used)
+    )
+    listed = person_ids(traits[_find_key(traits, annotators, config)])
+    people = _as_listed(annotators, listed, config)
+    for name in used:
+        trait, column = find_column(traits.columns, name), find_column(table.columns, name)
+        if trait is None or column == annotators.name:
+            continue
+        values = _looked_up(people, listed, traits[trait], config)
+        if column is not None:
+            values = _reconciled(table[column], values, annotators, config)
+        table = table.with_columns(values.alias(column or trait))
     # The others are there only to be listed, should --by misspell one.
     return table.with_columns(
         pl.lit(None).alias(name) for name in traits.columns if not find_column([*table.columns, *used], name)
@@ -147,10 +186,12 @@ def find_traits(columns: list[str], config: DataConfig, may_be_absent: bool) -> 
     return parts
 
 
-def trait_values(table: pl.DataFrame, trait: str, config: DataConfig) -> pl.Series:
+def trait_values(table: pl.DataFrame, trait: str, annotators: pl.Series, config: DataConfig) -> pl.Series:
     bins = {name_key(column): starts for column, starts in config.bins.items()}
     parts = []
     for part in trait_parts(table.columns, trait):
-        values = unify(table[require_column(table.columns, part, "Check --by.")], config.missing_traits)
+        column = table[require_column(table.columns, part, "Check --by.")]
+        holds_ids = names_a_person(column.name) or person_ids(column).equals(annotators)
+        values = unify(column, config.missing_traits, person_id if holds_ids else _key)
         parts.append(_binned(values, bins[name_key(part)]) if bins.get(name_key(part)) else values)
     return pl.select(pl.concat_str(map(pl.lit, parts), separator="+").alias(tidy(trait))).to_series()

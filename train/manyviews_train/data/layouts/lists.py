@@ -7,6 +7,7 @@ import polars as pl
 from manyviews_score.errors import ManyviewsError, listing
 from manyviews_score.io.columns import as_text, find_column, is_words, require_column, root_column
 from manyviews_train.config import DataConfig
+from manyviews_train.data.annotators import names_a_person
 from manyviews_train.data.layouts.base import (
     Judgement,
     annotator_name,
@@ -15,7 +16,7 @@ from manyviews_train.data.layouts.base import (
     first_cell,
     one_row_each,
 )
-from manyviews_train.data.traits import names_a_person
+from manyviews_train.data.traits import possible_columns
 
 _UNFINISHED = "draft", "discarded", "rejected", "cancelled"
 
@@ -92,17 +93,18 @@ def judgement_lists(table: pl.DataFrame, config: DataConfig) -> pl.DataFrame | N
     )
     fields = list(dict.fromkeys(name for own in kept for each in own for name in each))
     label = _named(fields, config.label_column, [name for name in fields if name == "value"])
-    person = _named(
-        fields,
-        annotator_name(config),
-        [] if config.annotator_column else list(filter(names_a_person, fields)),
-    )
+    people_fields = [] if config.annotator_column else list(filter(names_a_person, fields))
+    # Several stay columns, among which `infer_annotators` chooses.
+    person = _named(fields, annotator_name(config), people_fields if len(people_fields) == 1 else [])
     roles = {config.label_column: label} if label else {}
     roles |= {annotator_name(config): person} if person else {}
+    # A field replaces the post's column of its name only if it describes the annotator.
+    of_annotators = [*possible_columns(config.by), *people_fields]
+    taken = [name for name in table.columns if not find_column(of_annotators, name)]
     traits = [
         name
         for name in fields
-        if not find_column([*table.columns, "id", *roles], name) and name not in roles.values()
+        if not find_column([*taken, "id", *roles], name) and name not in roles.values()
     ]
     judgements = [
         [{n: each.get(n) for n in traits} | {n: each.get(own) for n, own in roles.items()} for each in own]

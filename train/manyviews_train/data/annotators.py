@@ -1,0 +1,127 @@
+"""Which column names the annotators, and when two ids are one person."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import polars as pl
+
+from manyviews_score.errors import ManyviewsError, listing, log
+from manyviews_score.io.columns import as_text, find_column
+from manyviews_score.names import name_key, tidy
+
+_ID_SUFFIX = "[ .-]?(id|name|e-?mail)?"
+_NAMES_AN_ANNOTATOR = re.compile(
+    f"(annotator|worker|rater|coder|labell?er){_ID_SUFFIX}|(completed|annotated|labell?ed) by"
+)
+# Each of these may as well be a post's author.
+_NAMES_ANYONE = re.compile(
+    f"(user|participant|judge|reviewer|respondent|person){_ID_SUFFIX}"
+    "|(full|first|last|sur|real|screen|display)? ?name"
+    "|e-?mail( ?address)?|phone( number)?|ip( ?address)?|prolific ?p?id|created by"
+)
+EMAIL_ADDRESS = r"[^\s@]+@[^\s@]+\.\w+"
+
+
+def _names_an_annotator(column: str) -> bool:
+    return bool(_NAMES_AN_ANNOTATOR.fullmatch(name_key(column)))
+
+
+def names_a_person(column: str) -> bool:
+    return _names_an_annotator(column) or bool(_NAMES_ANYONE.fullmatch(name_key(column)))
+
+
+def without_zero_decimal(value: str) -> str:
+    """Whole numbers become floats in a column that has a gap."""
+    return re.sub(r"^(-?\d+)\.0$", r"\1", value)
+
+
+def person_id(value: str) -> str:
+    """Case tells ids apart, except in e-mail addresses."""
+    spelled = without_zero_decimal(tidy(value))
+    return spelled.lower() if re.fullmatch(EMAIL_ADDRESS, spelled) else spelled
+
+
+def person_ids(column: pl.Series) -> pl.Series:
+    """One spelling per person, and null for a blank cell."""
+    texts = as_text(column)
+    ids = {value: person_id(value) or None for value in texts.drop_nulls().unique()}
+    return texts.replace_strict(ids, default=None, return_dtype=pl.String)
+
+
+def _by_name_key(ids: Iterable[str]) -> dict[str, list[str]]:
+    grouped = defaultdict(list)
+    for each in sorted(set(ids)):
+        grouped[name_key(each)].append(each)
+    return grouped
+
+
+def match_ids(ids: Iterable[str], listed: Iterable[str]) -> dict[str, str]:
+    """Each id's spelling among those listed. Case may differ only where neither side has a second like it."""
+    listed_by_key, matches = _by_name_key(listed), {}
+    for key, spellings in _by_name_key(ids).items():
+        candidates = listed_by_key.get(key, [])
+        if len(spellings) == len(candidates) == 1:
+            matches[spellings[0]] = candidates[0]
+        else:
+            matches |= {each: each for each in spellings if each in candidates}
+    return matches
+
+
+def report_similar_ids(annotators: pl.Series) -> None:
+    similar = [ids for ids in _by_name_key(annotators.drop_nulls().unique()).values() if len(ids) > 1]
+    if similar:
+        log.warning(
+            "These annotator ids are alike but for case or spacing, and count as different people: %s",
+            listing(similar, 5),
+        )
+
+
+def _most_posts_have_several(values: pl.Series, post: pl.Series) -> bool:
+    pairs = pl.DataFrame({"post": post, "value": values}).drop_nulls().unique()
+    posts_with_several = pairs["post"].filter(pairs["post"].is_duplicated()).n_unique()
+    return 2 * posts_with_several >= post.n_unique()
+
+
+def _could_be_annotators(people: pl.Series, post: pl.Series, labels: pl.Series) -> bool:
+    """Annotators judge several posts each, and vary within a post where its author does not."""
+    if not people.drop_nulls().is_duplicated().any():
+        return False
+    varies_within_posts = _most_posts_have_several(people, post)
+    if _names_an_annotator(people.name):
+        has_a_row_per_post = not _most_posts_have_several(pl.int_range(len(post), eager=True), post)
+        return varies_within_posts or has_a_row_per_post
+    # Several authors may post one text, but its copies then share a label.
+    labels_disagree = pl.DataFrame({"post": post, "label": labels}).n_unique() > post.n_unique()
+    return varies_within_posts and labels_disagree
+
+
+def _are_the_same_people(columns: Sequence[pl.Series]) -> bool:
+    """As with a column of ids and one of names."""
+    combinations = pl.DataFrame(columns).n_unique()
+    return all(column.n_unique() == combinations for column in columns)
+
+
+def infer_annotators(
+    table: pl.DataFrame, post: pl.Series, labels: pl.Series, traits: Sequence[str]
+) -> pl.Series | None:
+    """The ids in the one column whose name and values both show that it holds the annotators.
+
+    `post` numbers each row's post. Among several such columns, one that `traits` names is preferred.
+    """
+    named = [column for column in table if names_a_person(column.name) and not column.dtype.is_nested()]
+    # The CSV reader takes R's NA as missing only in the columns that it was told of.
+    people = [person_ids(column).replace("NA", None) for column in named]
+    possible = [column for column in people if _could_be_annotators(column, post, labels)]
+    if not possible:
+        return None
+    asked_for = [column for column in possible if find_column(traits, column.name)]
+    by_role = [column for column in possible if _names_an_annotator(column.name)]
+    candidates = by_role or asked_for or possible
+    if not _are_the_same_people(candidates):
+        raise ManyviewsError(
+            f"The annotators could be in any of the columns {listing(c.name for c in candidates)}. "
+            "Name theirs with --annotator-column."
+        )
+    log.info("Taking %r as the annotator column; --annotator-column names another", candidates[0].name)
+    return candidates[0]
