@@ -57,9 +57,9 @@ def group_rates(study: TraitStudy) -> str:
         return _picture(figure)
 
 
-def reliability_curve(truth: Array, probability: Array) -> str:
-    posts, stated, observed = reliability(truth, probability)
-    # Jeffreys' interval.
+def reliability_curve(truth: Array, probability: Array, weights: Array) -> str:
+    _, posts, stated, observed = reliability(truth, probability, weights)
+    # Jeffreys' interval, on each bin's effective number of posts.
     low, high = stats.beta.ppf([[0.025], [0.975]], posts * observed + 0.5, posts * (1 - observed) + 0.5)
     with chart(_WIDTH, 4.2) as figure:
         axes = figure.subplots()

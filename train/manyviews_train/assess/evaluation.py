@@ -93,6 +93,7 @@ def evaluate(
 
     Args:
         data: Labelled posts, with one row per post or per judgement: a location, or a Polars or pandas frame.
+            If `sample` drew them, the figures use its weights.
         bundle: The bundle's folder.
         by: Columns to slice the figures by.
         against: An older bundle to compare with, on the same posts.
@@ -126,14 +127,15 @@ def evaluate(
         any(each.manifest.preprocessing.reads_context for each in scorers),
         [each.tokenizer for each in scorers],
     )
-    annotations = read_annotations(reading, terms, table=table, slices=[by] if isinstance(by, str) else by)
+    slices = [by] if isinstance(by, str) else by
+    annotations = read_annotations(reading, terms, table=table, slices=slices, weighted=True)
     truth = consensus(annotations.label_counts(), scorers[0].decision.ordinal)
     if (truth == NO_LABEL).all():
         raise ManyviewsError(f"No post in {location} has a majority label.")
     old = None if against is None else measure(scorers[1], annotations, truth, _find_run(scorers[1], None))
     new = measure(scorers[0], annotations, truth, found, old.predicted if old else None)
     result = new.result.model_copy(
-        update={"against": old and compare_with(new, old, annotations.posts, truth, min_gain)}
+        update={"against": old and compare_with(new, old, annotations, truth, min_gain)}
     )
     if report is not None:
         write_report(Path(report), result, new, annotations, truth, found)

@@ -46,9 +46,10 @@ class Measured:
         return self.said.labels[self.scorer.rule]
 
 
-def _soft_distance(probabilities: Array, counts: Array) -> float:
+def _soft_distance(probabilities: Array, counts: Array, weights: Array) -> float:
     """Mean total variation between predicted and observed label shares."""
-    return float(np.abs(probabilities - counts / counts.sum(axis=1, keepdims=True)).sum(axis=1).mean() / 2)
+    shares = counts / counts.sum(axis=1, keepdims=True)
+    return float(np.average(np.abs(probabilities - shares).sum(axis=1) / 2, weights=weights))
 
 
 def _memberships(chosen: list[Perspective], annotations: Annotations, pseudonyms: dict[str, str]) -> Array:
@@ -66,36 +67,42 @@ def _memberships(chosen: list[Perspective], annotations: Annotations, pseudonyms
     return memberships_of(traits, lambda trait, value: places.get((trait, value), NO_GROUP))
 
 
-def _against_own_votes(counts: Array, probabilities: Array, votes: Array, ordinal: bool) -> dict[str, Any]:
+def _against_own_votes(
+    counts: Array, probabilities: Array, votes: Array, weights: Array, ordinal: bool
+) -> dict[str, Any]:
     labels = consensus(counts, ordinal)
     decided, (cell, label) = labels != NO_LABEL, np.nonzero(counts)
-    weights = counts[cell, label]
+    vote_weights = counts[cell, label] * weights[cell]
     return {
         "own_posts": int(decided.sum()),
-        "own_macro_f1": macro_f1(labels[decided], votes[decided]) if decided.any() else None,
-        "own_soft_distance": _soft_distance(probabilities, counts),
-        "own_log_loss": -float(np.average(np.log(probabilities[cell, label] + TINY), weights=weights)),
-        "own_calibration_error": calibration_error(label, probabilities[cell], weights),
+        "own_macro_f1": macro_f1(labels[decided], votes[decided], weights[decided])
+        if decided.any()
+        else None,
+        "own_soft_distance": _soft_distance(probabilities, counts, weights),
+        "own_log_loss": -float(np.average(np.log(probabilities[cell, label] + TINY), weights=vote_weights)),
+        "own_calibration_error": calibration_error(label, probabilities[cell], vote_weights),
     }
 
 
-def _per_perspective(said: Predictions, truth: Array, cells: Cells) -> Iterator[PerspectiveResult]:
-    verdicts, truth = said.calibrated, truth[said.sample]
-    known = truth != NO_LABEL
+def _per_perspective(
+    said: Predictions, truth: Array, cells: Cells, weights: Array
+) -> Iterator[PerspectiveResult]:
+    verdicts, known = said.calibrated, truth[said.sample] != NO_LABEL
+    posts = said.sample[known]
     for place, own in enumerate(cells.by_perspective(verdicts.votes.shape[1])):
-        votes = cells.counts[own], said.own_probabilities[own], said.own_votes[own]
+        votes = cells.counts[own], said.own_probabilities[own], said.own_votes[own], weights[cells.post[own]]
         yield PerspectiveResult(
-            macro_f1=macro_f1(truth[known], verdicts.votes[known, place]),
-            auc=auc(truth[known], verdicts.probabilities[known, place]),
+            macro_f1=macro_f1(truth[posts], verdicts.votes[known, place], weights[posts]),
+            auc=auc(truth[posts], verdicts.probabilities[known, place], weights[posts]),
             **(_against_own_votes(*votes, verdicts.decision.ordinal) if len(own) else {}),
         )
 
 
 def _annotator_error(
-    said: Predictions, cells: Cells, judgements: pl.DataFrame, person: Array, ratings: Array | None
+    said: Predictions, cells: Cells, annotations: Annotations, person: Array, ratings: Array | None
 ) -> float:
     """The mean over posts of the mean error in its annotators' labels. A newcomer is taken as the average."""
-    post, label, weight = (judgements[name].to_numpy() for name in ("post", "label", "weight"))
+    post, label, weight = (annotations.judgements[name].to_numpy() for name in ("post", "label", "weight"))
     probabilities, known = said.mean_probabilities[post], person != NO_GROUP
     probabilities[known] = said.own_probabilities[cells.find(post[known], person[known])]
     if ratings is None:
@@ -103,16 +110,19 @@ def _annotator_error(
     else:
         span = np.ptp(ratings) + np.diff(ratings).min()  # a scale from 1 to 6 has six steps
         errors = np.abs(ratings[median(probabilities)] - ratings[label]) / span
-    return float(np.mean(np.bincount(post, weight * errors) / np.bincount(post, weight)))
+    post_errors = np.bincount(post, weight * errors) / np.bincount(post, weight)
+    return float(np.average(post_errors, weights=annotations.post_weights()))
 
 
-def _per_label(labels: list[Label], counts: Array) -> dict[str, LabelResult]:
-    sides = zip(labels, counts.diagonal(), counts.sum(axis=0), counts.sum(axis=1), strict=True)
+def _per_label(labels: list[Label], truth: Array, predicted: Array, weights: Array) -> dict[str, LabelResult]:
+    posts = np.bincount(truth, minlength=len(labels))
+    outcomes = confusion(truth, predicted, len(labels), weights)
+    sides = zip(labels, posts, outcomes.diagonal(), outcomes.sum(axis=0), outcomes.sum(axis=1), strict=True)
     return {
         str(label): LabelResult(
-            posts=true, precision=hits / said if said else None, recall=hits / true if true else None
+            posts=count, precision=hits / said if said else None, recall=hits / true if true else None
         )
-        for label, hits, said, true in sides
+        for label, count, hits, said, true in sides
     }
 
 
@@ -127,6 +137,7 @@ def _slices(
         scorer.decision.ordinal,
         annotations.judgements.with_columns(value=column),
     )
+    post_weights = annotations.post_weights()
     for (value,), own in judgements.sort(
         pl.col("value").cast(pl.Float64, strict=False), "value", nulls_last=True
     ).group_by("value", maintain_order=True):
@@ -138,15 +149,14 @@ def _slices(
         if not len(posts := posts[truth != NO_LABEL]):
             continue
         truth, labels = truth[truth != NO_LABEL], said.labels[scorer.rule][posts]
-        figures, resampled = (
-            quality(truth, labels, said.probability[posts], manifest.ratings if ordinal else None),
-            bootstrap_f1(truth, labels),
-        )
+        weights, ratings = post_weights[posts], manifest.ratings if ordinal else None
+        figures = quality(truth, labels, said.probability[posts], ratings, weights)
+        resampled = bootstrap_f1(truth, labels, weights)
         gains: dict[str, Any] = {}
         if old is not None:
             gains = {
-                "gain": figures.macro_f1 - macro_f1(truth, old[posts]),
-                "gain_interval": interval(resampled - bootstrap_f1(truth, old[posts])),
+                "gain": figures.macro_f1 - macro_f1(truth, old[posts], weights),
+                "gain_interval": interval(resampled - bootstrap_f1(truth, old[posts], weights)),
             }
         yield (
             "(missing)" if value is None else str(value),
@@ -168,17 +178,23 @@ def measure(
     personal, annotator_error = {each.trait for each in chosen if each.name in pseudonyms}, None
     if people := [place for place, trait in enumerate(annotations.traits.columns) if trait in personal]:
         person = memberships[:, people[0]]
-        annotator_error = _annotator_error(said, cells, annotations.judgements, person, ratings)
+        annotator_error = _annotator_error(said, cells, annotations, person, ratings)
     seen = among(annotations.posts["text"], run.posts()["text"]) if run else None
-    outcomes = confusion(truth[known], said.labels[scorer.rule][known], len(manifest.labels))
+    predicted, weights = said.labels[scorer.rule], annotations.post_weights()
+    has_several_votes = counts.sum() > len(counts)
+    shares, uncalibrated_shares = (
+        dict(zip(names, decision_shares(verdicts, weights[said.sample]), strict=True))
+        for verdicts in (said.calibrated, said.uncalibrated)
+    )
     result = Evaluation(
-        **quality(truth, said.labels[scorer.rule], said.probability, ratings).model_dump(),
-        macro_f1_interval=interval(bootstrap_f1(truth[known], said.labels[scorer.rule][known])),
+        **quality(truth, predicted, said.probability, ratings, weights).model_dump(),
+        macro_f1_interval=interval(bootstrap_f1(truth[known], predicted[known], weights[known])),
+        weighted=annotations.sample_weights is not None,
         bundle=str(scorer.bundle.folder),
         bundle_id=manifest.id,
         baseline_macro_f1=guessing_f1(truth[known]),
-        labels=_per_label(manifest.labels, outcomes),
-        confusion=outcomes.tolist(),
+        labels=_per_label(manifest.labels, truth[known], predicted[known], weights[known]),
+        confusion=confusion(truth[known], predicted[known], len(manifest.labels)).tolist(),
         empty_rows=annotations.empty_rows,
         slices={own.name: dict(_slices(annotations, own, scorer, said, old)) for own in annotations.slices},
         aggregation=scorer.rule,
@@ -187,11 +203,14 @@ def measure(
         unfamiliar_posts=int(said.unfamiliar[known].sum()),
         tied_posts=int((~known).sum()),
         seen_in_training=None if seen is None else int(seen[known].sum()),
-        soft_distance=_soft_distance(said.mean_probabilities, counts) if counts.sum() > len(counts) else None,
+        soft_distance=_soft_distance(said.mean_probabilities, counts, weights) if has_several_votes else None,
         annotator_error=annotator_error,
-        rules={rule: macro_f1(truth[known], labels[known]) for rule, labels in said.labels.items()},
-        perspectives=dict(zip(names, _per_perspective(said, truth, cells), strict=True)),
-        decision_share=dict(zip(names, decision_shares(said.calibrated), strict=True)),
-        decision_share_uncalibrated=dict(zip(names, decision_shares(said.uncalibrated), strict=True)),
+        rules={
+            rule: macro_f1(truth[known], labels[known], weights[known])
+            for rule, labels in said.labels.items()
+        },
+        perspectives=dict(zip(names, _per_perspective(said, truth, cells, weights), strict=True)),
+        decision_share=shares,
+        decision_share_uncalibrated=uncalibrated_shares,
     )
     return Measured(scorer, result, said)

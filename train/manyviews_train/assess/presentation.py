@@ -31,8 +31,9 @@ def verdict(result: Evaluation) -> str:
         if high < baseline
         else "cannot be told from guessing"
     )
+    posts = "sampled posts, weighted to stand for those they were drawn from" if result.weighted else "posts"
     return (
-        f"On {result.posts:,} posts, this model {finding}: its macro-F1 is {result.macro_f1:.3f} "
+        f"On {result.posts:,} {posts}, this model {finding}: its macro-F1 is {result.macro_f1:.3f} "
         f"(95% interval {low:.3f} to {high:.3f}), and a guess gets {baseline:.3f}."
     )
 
@@ -64,6 +65,7 @@ def cautions(result: Evaluation) -> Iterator[str]:
 
 def evaluation_notes(result: Evaluation) -> list[str]:
     notes = {
+        "Figures use the sample's weights; counts of posts do not": result.weighted,
         "Threshold: {:.3f}": result.threshold,
         f"The table shows {MOST_ROWS} of {{:,}} perspectives; --json has all": len(result.perspectives)
         * (len(result.perspectives) > MOST_ROWS),

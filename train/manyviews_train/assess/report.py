@@ -108,7 +108,9 @@ def write_report(
         studies=studies,
         studied=studied,
         group_charts={trait: charts.group_rates(study) for trait, study in studies.items()},
-        reliability=charts.reliability_curve(truth[known], new.said.probability[known]),
+        reliability=charts.reliability_curve(
+            truth[known], new.said.probability[known], annotations.post_weights()[known]
+        ),
         disputed=_disputed(new, annotations, [trait for trait, study in studies.items() if study.differs]),
         mistakes=_mistakes(new, annotations, truth),
         equity=_equity_charts(result, new),

@@ -69,6 +69,7 @@ class Evaluation(Quality):
 
     bundle: str
     bundle_id: str
+    weighted: bool  # whether all but the counts use the weights of a `sample`
     macro_f1_interval: tuple[float, float]
     baseline_macro_f1: float
     labels: dict[str, LabelResult]

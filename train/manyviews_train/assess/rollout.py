@@ -1,7 +1,6 @@
 """A new bundle against an old one, on the same posts."""
 
 import numpy as np
-import polars as pl
 
 from manyviews_score.arrays import Array
 from manyviews_score.errors import ManyviewsError, listing
@@ -9,6 +8,7 @@ from manyviews_score.format.labels import label_key
 from manyviews_score.format.manifest import Manifest
 from manyviews_train.assess.measures import Measured
 from manyviews_train.assess.results import Against, Flip, GroupChange
+from manyviews_train.data.annotations import Annotations
 from manyviews_train.data.votes import NO_LABEL
 from manyviews_train.fit.metrics import bootstrap_f1, interval
 
@@ -27,28 +27,32 @@ def check_comparable(new: Manifest, old: Manifest) -> None:
         )
 
 
-def _group_change(name: str, new: Measured, old: Measured) -> GroupChange:
+def _mean_probability(name: str, side: Measured, weights: Array) -> float:
+    probabilities = side.said.calibrated.probabilities[:, side.scorer.perspectives.index(name), -1]
+    return float(np.average(probabilities, weights=weights[side.said.sample]))
+
+
+def _group_change(name: str, new: Measured, old: Measured, weights: Array) -> GroupChange:
     after, before = (side.result.perspectives[name] for side in (new, old))
-    means = [
-        side.said.calibrated.probabilities[:, side.scorer.perspectives.index(name), -1].mean()
-        for side in (new, old)
-    ]
+    shift = _mean_probability(name, new, weights) - _mean_probability(name, old, weights)
     change, loss = after.macro_f1 - before.macro_f1, None
     if after.own_macro_f1 is not None and before.own_macro_f1 is not None:
         change = after.own_macro_f1 - before.own_macro_f1
     if after.own_log_loss is not None and before.own_log_loss is not None:
         loss = after.own_log_loss - before.own_log_loss
-    return GroupChange(macro_f1=change, log_loss=loss, mean_probability=float(means[0] - means[1]))
+    return GroupChange(macro_f1=change, log_loss=loss, mean_probability=shift)
 
 
 def against(
-    new: Measured, old: Measured, posts: pl.DataFrame, truth: Array, min_gain: float | None
+    new: Measured, old: Measured, annotations: Annotations, truth: Array, min_gain: float | None
 ) -> Against:
     """Without a `min_gain`, only a bundle that is clearly worse fails."""
     known, labels = truth != NO_LABEL, new.scorer.manifest.labels
-    low, high = interval(
-        bootstrap_f1(truth[known], new.predicted[known]) - bootstrap_f1(truth[known], old.predicted[known])
+    posts, weights = annotations.posts, annotations.post_weights()
+    new_f1, old_f1 = (
+        bootstrap_f1(truth[known], side.predicted[known], weights[known]) for side in (new, old)
     )
+    low, high = interval(new_f1 - old_f1)
     flipped = np.flatnonzero(known & (new.predicted != old.predicted))
     mended, broken = (side.predicted[flipped] == truth[flipped] for side in (new, old))
     moves = np.abs(new.said.probability[flipped] - old.said.probability[flipped]).max(axis=1)
@@ -82,6 +86,6 @@ def against(
         mended=mended.sum(),
         broken=broken.sum(),
         flips=flips,
-        perspectives={name: _group_change(name, new, old) for name in shared},
+        perspectives={name: _group_change(name, new, old, weights) for name in shared},
         seen_in_training=old.result.seen_in_training,
     )

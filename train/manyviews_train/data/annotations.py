@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
+import polars.selectors as cs
 
+from manyviews_score.answers.samples.weights import is_sample, row_weights
 from manyviews_score.arrays import Array
 from manyviews_score.errors import ManyviewsError, listing, log
 from manyviews_score.format.cleaning import clean
@@ -18,7 +21,7 @@ from manyviews_score.io.sources import blamed
 from manyviews_score.io.tables import read_whole
 from manyviews_score.io.writers import without_apostrophes
 from manyviews_score.names import tidy
-from manyviews_score.options import SAMPLE_WEIGHT, PostColumns
+from manyviews_score.options import PostColumns
 from manyviews_train.config import DataConfig
 from manyviews_train.data.annotators import infer_annotators, names_a_person, person_ids, report_similar_ids
 from manyviews_train.data.labels import Labels, find_labels, label_indices
@@ -55,6 +58,11 @@ class Annotations:
     likely_annotator: str | None  # a column that may name annotators, where none was found
     slices: pl.DataFrame  # other columns that were asked for, one row per judgement
     empty_rows: int
+    sample_weights: Array | None = None  # per post, where they were asked for and `sample` drew the posts
+
+    def post_weights(self) -> Array:
+        """How many posts each stands for."""
+        return np.ones(len(self.posts)) if self.sample_weights is None else self.sample_weights
 
     def label_counts(self) -> Array:
         post, label, weight = (self.judgements[name].to_numpy() for name in ("post", "label", "weight"))
@@ -198,13 +206,23 @@ def read_table(config: DataConfig) -> pl.DataFrame:
 def _as_judgements(table: pl.DataFrame, config: DataConfig, slices: Sequence[str]) -> pl.DataFrame:
     if table.is_empty():
         raise ManyviewsError(f"{config.data} has no rows.")
-    if SAMPLE_WEIGHT in table.columns:  # `sample` wrote it, for a spreadsheet
-        table = table.with_columns(
-            without_apostrophes(column) for column in table if column.dtype == pl.String
-        )
     paths = [*_post_names(config), config.label_column, config.judgements or "", *config.by, *slices]
     with blamed(config.data):
-        return lengthen(frame_with_nested(table, paths), config)
+        table = lengthen(frame_with_nested(table, paths), config)
+    if not is_sample(table):
+        return table
+    # `sample` wrote it for a spreadsheet.
+    return table.with_columns(without_apostrophes(column) for column in table if column.dtype == pl.String)
+
+
+def _sample_weights(table: pl.DataFrame, post: pl.Series) -> Array | None:
+    """Some tools return a post's other columns inside an object, as Prodigy does in `meta`."""
+    fields = [
+        field.alias(f"{column.name}.{field.name}")
+        for column in table.select(cs.struct())
+        for field in column.struct.unnest()
+    ]
+    return row_weights(table.with_columns(fields), post)
 
 
 def read_annotations(
@@ -213,11 +231,12 @@ def read_annotations(
     usual_split: str | None = None,
     table: pl.DataFrame | None = None,
     slices: Sequence[str] = (),
+    weighted: bool = False,
 ) -> Annotations:
     """Pass a model's terms to read the table as that model would. Its traits may then be absent.
 
     `usual_split` names a column to split by if the table has it and the config names none. A `table` stands
-    in for the config's data.
+    in for the config's data. `weighted` also reads the weights, if the table is a labelled sample.
     """
     table = _as_judgements(read_table(config) if table is None else table, config, slices)
     columns = _find_columns(table.columns, config, bool(terms and terms.needs_context))
@@ -264,5 +283,14 @@ def read_annotations(
         [trait_values(described, name, annotators, unhidden) for name in dict.fromkeys(slices)]
     )
     return Annotations(
-        labels, posts, judgements, traits, frozenset(personal), cleaning, likely, sliced, cleaned.null_count()
+        labels=labels,
+        posts=posts,
+        judgements=judgements,
+        traits=traits,
+        personal=frozenset(personal),
+        cleaning=cleaning,
+        likely_annotator=likely,
+        slices=sliced,
+        empty_rows=cleaned.null_count(),
+        sample_weights=_sample_weights(table, post) if weighted else None,
     )
