@@ -8,10 +8,10 @@ from manyviews_score.errors import ManyviewsError, needs_extra
 if TYPE_CHECKING:
     from manyviews_export.exporting import export
     from manyviews_score.answers.prevalence import prevalence
-    from manyviews_score.answers.sampling import sample
+    from manyviews_score.answers.samples.sampling import sample
     from manyviews_score.runtime.scorer import Scorer
     from manyviews_train.assess.evaluation import evaluate
-    from manyviews_train.people.study import groups
+    from manyviews_train.people.command import groups
     from manyviews_train.training import train
 
 __all__ = ["ManyviewsError", "Scorer", "evaluate", "export", "groups", "prevalence", "sample", "train"]
@@ -20,9 +20,9 @@ _HOMES = {
     "Scorer": "manyviews_score.runtime.scorer",
     "train": "manyviews_train.training",
     "evaluate": "manyviews_train.assess.evaluation",
-    "groups": "manyviews_train.people.study",
+    "groups": "manyviews_train.people.command",
     "prevalence": "manyviews_score.answers.prevalence",
-    "sample": "manyviews_score.answers.sampling",
+    "sample": "manyviews_score.answers.samples.sampling",
     "export": "manyviews_export.exporting",
 }
 

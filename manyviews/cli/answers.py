@@ -19,12 +19,16 @@ _SCORES: shared.Group = {
 _PREVALENCE: shared.Group = {
     "by": shared.option(list[str], "A column such as the day. A time counts as its day. Repeatable."),
     "labelled": shared.option(
-        str, "A labelled random sample of these posts, which corrects the model's bias."
+        str, "Labelled samples of these posts: a file, folder or glob. A share needs them."
     ),
     "label_column": shared.ANNOTATIONS["label_column"],
+    "annotator_column": shared.ANNOTATIONS["annotator_column"],
     "weights": shared.option(str, "A table of trait, value and weight: each group's share of a population."),
+    "plot": shared.PLOT,
+    "bundle": shared.option(Path, "The one that scored the posts, if they are not in Parquet or Arrow."),
 }
 _SAMPLE: shared.Group = {
+    "earlier": shared.option(str, "Samples to add to. [default: those in the output's folder]"),
     "seed": shared.option(int, "[default: 0]"),
     "keep": shared.option(list[str], "Also copy this column. Repeatable."),
     **{name: shared.POSTS[name] for name in ("text_column", "context_column")},
@@ -34,22 +38,18 @@ _SAMPLE: shared.Group = {
 @shared.takes(_PREVALENCE, _SCORES)
 def prevalence(
     scored: ScoredInput,
-    plot: Annotated[Path | None, Option(help="Also draw it, as .png, .svg or .pdf.")] = None,
     json: shared.Json = False,
     **settings: Any,
 ) -> None:
-    """Estimate what share of the scored posts is positive, with an interval."""
-    from manyviews.cli.summaries import describe_prevalence
-    from manyviews_score.answers.plot import draw
+    """Estimate what share of the scored posts is positive, from a labelled sample."""
+    from manyviews.cli.shares import describe_prevalence
     from manyviews_score.answers.prevalence import estimate
     from manyviews_score.errors import log
 
     result = estimate(scored, **settings)
     print(dumps(result.cells, indent=2) if json else printable(describe_prevalence(result)))
     if json:
-        log.info("%s", result.note)
-    if plot:
-        draw(result.cells, result.by, plot)
+        log.info("%s", "\n".join(result.notes))
 
 
 @shared.takes(_SAMPLE, _SCORES)
@@ -61,7 +61,7 @@ def sample(
     **settings: Any,
 ) -> None:
     """Draw the posts to label next, more often where the model is unsure."""
-    from manyviews_score.answers import sampling
+    from manyviews_score.answers.samples import sampling
 
     drawn = sampling.sample(scored, size, output=output, overwrite=overwrite, **settings)
     print(f"Drew {len(drawn):,} posts. Fill in `label` from the top down, and keep the other columns.")

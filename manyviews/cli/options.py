@@ -28,6 +28,7 @@ Device = Annotated[str, Option(help=_DEVICES)]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an existing, different result.")]
 EncoderOption = Annotated[str | None, Option(help="A hub name or folder. [default: the preset's]")]
+PLOT = option(Path, "Also draw it, as .png, .svg or .pdf.")
 
 SCORER: Group = {
     "device": option(str, f"{_DEVICES} [default: auto]"),
@@ -63,7 +64,9 @@ ANNOTATIONS: Group = {
     "label_columns": option(list[str], "A label column per annotator: a name or pattern. Repeatable."),
     "count_columns": option(list[str], "A column of vote counts per class: a name or pattern. Repeatable."),
     "judgements": option(str, "A column that lists each post's judgements."),
-    "annotator_column": option(str, "The column of annotator ids. [default: annotator]"),
+    "annotator_column": option(
+        str, "The column of annotator ids. [default: annotator, worker_id or the like]"
+    ),
     **POSTS,
     **TABLE,
 }

@@ -17,7 +17,7 @@ def _group_verdicts(studies: dict[str, TraitStudy]) -> list[str]:
         "No clear difference by": [
             trait for trait, own in studies.items() if not (own.differs or own.too_few)
         ],
-        "Too few annotators on shared posts to tell for": [
+        "Too few annotators or shared posts to tell for": [
             trait for trait, own in studies.items() if own.too_few
         ],
     }
@@ -56,20 +56,22 @@ def describe_groups(study: GroupStudy) -> str:
     ]
     if parts:
         parts.append(
-            "Figures are adjusted for which posts each group saw, and low and high bound a 95% interval over "
-            "its annotators.\np comes from dealing annotators into random groups, corrected for testing "
-            f"{len(parts)} trait(s)."
+            "Figures are adjusted for which posts each group saw. Low and high bound a 95% interval, which "
+            "allows for how few\nannotators a group has and how few posts link it to the others. p is "
+            f"corrected for testing {len(parts)} trait(s)."
         )
     agreement = "cannot be measured" if study.agreement is None else f"is {study.agreement:.2f}"
     parts.append(
         f"{study.annotators:,} annotators gave {study.judgements:,} judgements of {study.posts:,} posts. "
         f"Their agreement {agreement} (Krippendorff's alpha: 0 is chance, 1 is perfect)."
     )
-    rows = [[each.annotator, each.judgements, each.reason] for each in study.outliers[:MOST_ROWS]]
+    rows = [[each.annotator, each.judgements, each.kind, each.reason] for each in study.outliers[:MOST_ROWS]]
+    more = len(study.outliers) - len(rows)
     parts.append(
-        text_table(["far from everyone", "judgements", "how"], rows)
+        text_table(["annotator to look at", "judgements", "kind", "how"], rows)
+        + (f"\nand {more:,} more, in --json and --tables" if more else "")
         if rows
-        else "Nobody stands far from everyone."
+        else "No annotator was found to be careless, or to lean far from everyone."
     )
     return "\n\n".join(parts)
 

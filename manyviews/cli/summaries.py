@@ -1,15 +1,11 @@
-"""Jobs, bundles and prevalence in words."""
+"""Jobs and bundles in words."""
 
 from collections.abc import Iterator
-from itertools import islice
-from typing import Any
 
-from manyviews_score.answers.prevalence import Prevalence
 from manyviews_score.errors import listing
 from manyviews_score.format.bundle import Bundle
 from manyviews_score.format.manifest import Description
 from manyviews_score.format.text_tables import (
-    MOST_ROWS,
     NO_BETTER_THAN_CHANCE,
     describe_languages,
     describe_network,
@@ -105,44 +101,3 @@ def describe_bundle(bundle: Bundle) -> str:
         f"Held out, {manifest.default_rule}: {describe_quality(manifest.quality)}\n\n"
         f"{perspective_table(manifest.perspectives, manifest.labels)}\n\n{describe_precisions(bundle)}"
     )
-
-
-def _shares(estimate: dict[str, Any]) -> list[str]:
-    return ["" if estimate[key] is None else f"{estimate[key]:.1%}" for key in ("share", "low", "high")]
-
-
-def describe_prevalence(result: Prevalence) -> str:
-    overall = result.overall
-    if not overall["posts"]:
-        return f"No post was read: {overall['empty']:,} are empty and {overall['unfamiliar']:,} unfamiliar."
-    share, low, high = _shares(overall)
-    lines = [
-        f"Most annotators would give the positive label to {share} of {overall['posts']:,} posts (95% "
-        f"interval {low} to {high}).",
-        f"That is the figure to report. `prediction` flags {overall['flagged_share']:.1%}, since its "
-        "threshold is set for sorting single posts, not for counting them.",
-        f"Counted apart: {overall['empty']:,} empty and {overall['unfamiliar']:,} unfamiliar posts.",
-        result.note,
-    ]
-    parts = ["\n".join(lines)]
-    groups = overall["perspectives"] | {
-        f"population, by {t}": own for t, own in overall["populations"].items()
-    }
-    if len(groups) > 1:
-        rows = ([name, *_shares(own), own["labelled"]] for name, own in islice(groups.items(), MOST_ROWS))
-        parts.append(text_table(["one member of", "share", "low", "high", "labelled"], rows))
-    if result.by:
-        counts, traits = ["posts", "labelled", "empty", "unfamiliar"], list(overall["populations"])
-        cells = (
-            [
-                *(c[n] for n in result.by),
-                *_shares(c),
-                *(f"{c[n]:,}" for n in counts),
-                *(_shares(c["populations"][t])[0] for t in traits),
-            ]
-            for c in result.cells
-        )
-        parts.append(
-            text_table([*result.by, "share", "low", "high", *counts, *(f"by {t}" for t in traits)], cells)
-        )
-    return "\n\n".join(parts)

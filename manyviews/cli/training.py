@@ -23,6 +23,11 @@ _ONE_MODEL: shared.Group = {
     "teacher": shared.option(str, "A slower run to learn from. [default: a strong one is trained]"),
     "unlabelled": shared.option(str, "Posts of your own, of which a teacher labels a sample."),
 }
+_GROUPS: shared.Group = {
+    "tables": shared.option(Path, "A folder for CSV tables of the groups, contrasts, posts and annotators."),
+    "plot": shared.PLOT,
+    "seed": _ONE_MODEL["seed"],
+}
 _MANY_MODELS: shared.Group = {
     "models": shared.option(list[str], "Repeatable. [default: logistic, svm, forest, xgboost]", "--model"),
     "calibrations": shared.option(list[str], "Repeatable. [default: none and the preset's]", "--calibration"),
@@ -96,13 +101,13 @@ def evaluate(
         raise Exit(_FAILS_THE_GATE)
 
 
-@shared.takes(shared.LABELS, {"seed": _ONE_MODEL["seed"]}, shared.ANNOTATIONS)
+@shared.takes(shared.LABELS, _GROUPS, shared.ANNOTATIONS)
 def groups(json: shared.Json = False, **settings: Any) -> None:
     """Test whether groups of annotators differ, from their labels alone."""
     from manyviews.cli.results import describe_groups
-    from manyviews_train.people import study
+    from manyviews_train.people import command
 
-    result = study.groups(**settings)
+    result = command.groups(**settings)
     print(result.model_dump_json(indent=2) if json else describe_groups(result))
 
 

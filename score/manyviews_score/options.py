@@ -16,6 +16,7 @@ FileFormat = Literal["parquet", "csv", "tsv", "jsonl", "json", "arrow", "xlsx"]
 
 STANDARD_STREAM = "-"
 SAMPLE_WEIGHT = "sample_weight"  # the column that `sample` adds
+FEWEST_ANNOTATORS = 3  # in a group that figures are given for
 DEFAULT_BUNDLE = Path("artifacts/bundle")
 
 

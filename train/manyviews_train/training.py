@@ -35,7 +35,7 @@ from manyviews_train.fit.fitting import Fit, fit_network
 from manyviews_train.fit.lessons import Teacher
 from manyviews_train.fit.scale import settle_scale
 from manyviews_train.options import DEFAULT_RUN
-from manyviews_train.people.study import study_groups
+from manyviews_train.people.study import Study
 from manyviews_train.runs.figures import Trial, table_quality, teaching_figures
 from manyviews_train.runs.model import Model
 from manyviews_train.runs.replacing import check_replaceable, keep_previous, make_private, previous_of
@@ -148,7 +148,8 @@ def _train(config: Config, table: pl.DataFrame | None, out: Path, overwrite: boo
     log.info("%s", perspective_table(dataset.perspectives, dataset.labels))
     log.info("Training on %s posts, on %s", f"{len(dataset.posts):,}", embedder.device)
     dataset = settle_scale(dataset, config, config, embedder)
-    groups = study_groups(dataset.annotations, dataset.ordinal, config.seed).traits
+    findings = Study(dataset.annotations, dataset.ordinal, config.seed).traits
+    groups = {trait: own.stored() for trait, own in findings.items()}
     with staged_folder(out) as staged:
         make_private(staged.parent)
         work = staged.with_name("fine-tuned")

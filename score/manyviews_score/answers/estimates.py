@@ -1,68 +1,142 @@
-"""A share and its 95% interval, from a model's probabilities and perhaps a labelled sample."""
+"""Estimators of a share of posts, from a model's probabilities and a labelled sample."""
 
-import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from manyviews_score.answers.intervals import RISK, Interval, normal_quantile, student_quantile, wilson
 from manyviews_score.arrays import Array
 
-_Z = 1.959964
-
-
-class Estimate(NamedTuple):
-    share: float | None
-    low: float | None
-    high: float | None
-    labelled: int = 0
+_MOST_RELIANCE = 2
+_UNSEEN_MISTAKES = 2
+_SMALL_COUNT = 20
+_BISECTIONS = 20
 
 
 class Sample(NamedTuple):
+    """Each array has an entry per labelled post."""
+
     truth: Array
-    said: Array
-    weights: Array  # one over each post's chance of being drawn, in any unit
+    probability: Array
+    weights: Array  # how many posts each stands for, in any unit. 0 if it stands only for itself
 
 
-def _wilson(share: float, posts: float) -> tuple[float, float]:
-    prior = _Z**2 / posts
-    spread = math.sqrt(prior * share * (1 - share) + prior**2 / 4)
-    low, high = ((share + prior / 2 + side * spread) / (1 + prior) for side in (-1, 1))
-    return max(0.0, min(share, low)), min(1.0, max(share, high))
+class Votes(NamedTuple):
+    """Each array has an entry per judgement."""
+
+    post: Array  # its place in the sample
+    annotator: Array  # numbered from 0
+    vote: Array
 
 
-def from_model(total: float, squares: float, posts: int) -> Estimate:
-    """If each probability is right, only the luck of each post is left."""
-    if not posts:
-        return Estimate(None, None, None)
-    share, half = total / posts, _Z * math.sqrt(max(total - squares, 0)) / posts
-    return Estimate(share, max(0.0, share - half), min(1.0, share + half))
+class People(NamedTuple):
+    """The variance of a group's share, split by where it comes from."""
+
+    between: float  # between its members, each with their own noise
+    freedom: float  # of that estimate
+    shared: float  # from posts that several members judged
+
+
+@dataclass(frozen=True)
+class Estimate:
+    share: float
+    variance: float  # over draws of the sample
+    effective: float  # Kish's number of labelled posts
+    people: People | None = None
+    unreached: float = 0.0  # the share of the posts that no sample could have drawn
+
+    def interval(self, risk: float = RISK) -> Interval:
+        """Wilson's, at the number of plain random labels that would give this variance."""
+        z, variance = normal_quantile(risk), self.variance
+        if self.people:
+            # Each part of the variance is weighted by its own quantile (Banerjee, 1961).
+            between = self.people.between * (student_quantile(risk, self.people.freedom) / z) ** 2
+            variance = max(variance, between + self.people.shared)
+        low = high = self.share
+        if variance > 0:
+            tempered = (self.share * self.effective + 2) / (self.effective + 4)  # Agresti and Coull's
+            size = tempered * (1 - tempered) / variance
+            # Wilson's misses too often above a small count (Brown, Cai and DasGupta, 2001), so that end gives way.
+            below, above = (count < _SMALL_COUNT for count in (self.share * size, (1 - self.share) * size))
+            low = wilson(max(0.0, self.share - below / size), size, z).low
+            high = wilson(min(1.0, self.share + above / size), size, z).high
+        # Posts that were out of reach may be all negative, or all positive.
+        return Interval(self.share, low * (1 - self.unreached), high * (1 - self.unreached) + self.unreached)
 
 
 def reliance(sample: Sample) -> float:
-    """How far to lean on the model: 0 where it says nothing of the labels, so that it can do no harm."""
-    if len(sample.truth) < 3:
-        return 0.0
-    (spread, together), _ = np.cov(sample.said, sample.truth, aweights=sample.weights**2)
-    return float(np.clip(together / spread, 0, 2)) if spread > 1e-9 else 0.0
+    """The λ that gives the least variance: the slope of the labels on the probabilities.
 
-
-def corrected(mean_said: float, posts: int, sample: Sample, lean: float, is_census: bool) -> Estimate:
-    """Prediction-powered inference (Angelopoulos et al., 2023), with power tuning.
-
-    `is_census` says that labels for all of the posts would leave no doubt. For a group, other members remain.
+    It is 0 where the model says nothing of the labels, so that it can do no harm (Angelopoulos, Duchi and
+    Zrnic, 2023, "PPI++").
     """
-    if not (count := len(sample.truth)):
-        return Estimate(mean_said, 0.0, 1.0)
-    weights, errors = sample.weights / sample.weights.sum(), sample.truth - lean * sample.said
-    share = float(np.clip(lean * mean_said + weights @ errors, 0, 1))
-    if count == 1:
-        return Estimate(share, 0.0, 1.0, 1)
-    undrawn = np.clip(1 - is_census / (weights * posts), 0, 1)
-    effective = 1 / np.square(weights).sum()
-    variance = (undrawn * np.square(weights * (errors - weights @ errors))).sum() * count / max(1, count - 2)
-    # A sample may hold none of the model's rare mistakes, so it counts as having seen two more.
-    variance += 2 * (weights @ undrawn) / effective**2
-    if variance < 1e-12:
-        return Estimate(share, share, share, count)
-    tempered = (share * effective + 2) / (effective + 4)
-    return Estimate(share, *_wilson(share, tempered * (1 - tempered) / variance), count)
+    if np.count_nonzero(sample.weights) < 3:
+        return 0.0
+    (spread, together), _ = np.cov(sample.probability, sample.truth, aweights=sample.weights**2)
+    return float(np.clip(together / spread, 0, _MOST_RELIANCE)) if spread > 1e-9 else 0.0
+
+
+def _shares_of_posts(weights: Array, posts: int) -> Array:
+    """The weights scaled to sum to 1, with each labelled post standing for itself at least."""
+    others = np.maximum(weights * posts / weights.sum() - 1, 0)
+    unlabelled = posts - len(weights)
+    return (1 + (others * unlabelled / others.sum() if unlabelled else 0 * others)) / posts
+
+
+def _people(votes: Votes, errors: Array, shares: Array) -> People:
+    """Two-way clustering, by annotator and by post (Cameron, Gelbach and Miller, 2011).
+
+    Between annotators it is the jackknife's, which leaves out one person at a time.
+    """
+    weights = (shares / np.bincount(votes.post))[votes.post]
+    parts = weights * errors
+    workloads, totals = np.bincount(votes.annotator, weights), np.bincount(votes.annotator, parts)
+    between = np.square(totals / (1 - workloads)).sum() * (1 - 1 / len(totals))
+    shared = np.square(np.bincount(votes.post, parts)).sum() - np.square(parts).sum()
+    return People(float(between), float(1 / np.square(workloads).sum() - 1), max(0.0, float(shared)))
+
+
+def prediction_powered(
+    sample: Sample, mean_probability: float, posts: int, slope: float, votes: Votes | None = None
+) -> Estimate:
+    """The mean label of all the posts, by prediction-powered inference (Angelopoulos et al., 2023).
+
+    With λ as `slope`, and weights w that sum to 1:
+
+        share = λ * mean_probability + Σ w * e,  where e = truth - λ * probability
+        variance = Σ (1 - 1 / (w * posts)) * w**2 * (e - Σ w * e)**2
+
+    This is survey sampling's regression estimator (Särndal et al., 1992, chapter 6), and is valid whatever the
+    model. It is about these posts, so with all of them labelled no doubt is left. With `votes` it is about one
+    member of a group instead, and the doubt about the members who were not asked remains.
+    """
+    count, shares = len(sample.truth), _shares_of_posts(sample.weights, posts)
+    residuals = sample.truth - slope * sample.probability
+    correction = shares @ residuals
+    undrawn = 1 - 1 / (shares * posts) if votes is None else np.ones(count)
+    effective = 1 / np.square(shares).sum()
+    variance = undrawn @ np.square(shares * (residuals - correction)) * count / max(1, count - 2)
+    # A sample may hold none of the model's rare mistakes, so it counts as having seen a few more.
+    variance += _UNSEEN_MISTAKES * (shares @ undrawn) / effective**2
+    people = None
+    if votes is not None:
+        people = _people(votes, votes.vote - slope * sample.probability[votes.post] - correction, shares)
+    share = np.clip(slope * mean_probability + correction, 0, 1)
+    return Estimate(float(share), float(variance) if variance > 1e-12 else 0.0, float(effective), people)
+
+
+def shifted_share(probabilities: Array, posts: Array, base_rate: float) -> float:
+    """The base rate under which these scores are likeliest, if only that has changed since training.
+
+    It is the fixed point of Saerens, Latinne and Decaestecker's (2002) expectation-maximisation: the π that
+    maximises Σ log(π * p / base_rate + (1 - π) * (1 - p) / (1 - base_rate)). A change in what posts look like
+    moves it too, and nothing shows which happened, so it has no interval. `posts` counts each probability.
+    """
+    positive, negative = probabilities / base_rate, (1 - probabilities) / (1 - base_rate)
+    low, high = 0.0, 1.0
+    for _ in range(_BISECTIONS):
+        rate = (low + high) / 2
+        rises = posts @ ((positive - negative) / (rate * positive + (1 - rate) * negative)) > 0
+        low, high = (rate, high) if rises else (low, rate)
+    return (low + high) / 2

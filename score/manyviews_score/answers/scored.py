@@ -2,22 +2,23 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
-from manyviews_score.errors import ManyviewsError, listing, log
+from manyviews_score.answers.origins import Origins
+from manyviews_score.errors import ManyviewsError, listing
 from manyviews_score.format.labels import label_key, positive_keys
 from manyviews_score.format.manifest import Label
 from manyviews_score.io.columns import as_text, find_column, require_column
 from manyviews_score.io.nested import as_frame, frame_with_nested
 from manyviews_score.io.readers.base import Needs
-from manyviews_score.io.sources import blamed, find_source
+from manyviews_score.io.sources import SourceFile, blamed, find_source
 from manyviews_score.io.tables import Table, read_whole
-from manyviews_score.io.writers import without_apostrophes
 from manyviews_score.options import TableFormat
 
 Positive = Label | list[Label] | None
+READ = "ok", "truncated"  # the statuses of the posts that the model read
 _WINDOW_ROWS = 262_144
 
 
@@ -29,15 +30,23 @@ def small_table(given: Any, form: TableFormat, needs: Needs) -> pl.DataFrame:
     return read_whole(given, form.for_second_table(), needs) if is_location(given) else as_frame(given)
 
 
-def as_ids(column: pl.Series) -> pl.Series:
-    """As text, the same whether they went through a spreadsheet or not."""
-    return without_apostrophes(as_text(column).str.strip_chars()).str.strip_suffix(".0")
+class Window(NamedTuple):
+    columns: pl.DataFrame
+    status: pl.Series
+    file: int  # its place among the files
+    start: int  # its first row's place among the rows of all files
+
+    @property
+    def is_read(self) -> pl.Series:
+        return self.status.is_in(READ).fill_null(False)
 
 
 class Scored:
     def __init__(self, given: Any, form: TableFormat, prefix: str) -> None:
         self._given, self._form, self.prefix = given, form, prefix
-        self._files = find_source(given).files if is_location(given) else []
+        self.files = find_source(given).files if is_location(given) else []
+        self.origins = Origins()
+        self._rows: int | None = None
         self.columns = self._first_columns()
         stem = f"{prefix}probability"
         self.classes = (
@@ -52,9 +61,9 @@ class Scored:
             )
 
     def _first_columns(self) -> list[str]:
-        if not self._files:
+        if not self.files:
             return as_frame(self._given.head(0) if hasattr(self._given, "head") else self._given).columns
-        for file in self._files:
+        for file in self.files:
             table = Table(file, self._form, Needs(f"{self.prefix}status", keeps_all=False))
             if (window := next(table.windows(1))).num_columns:
                 return table.known_columns(window)
@@ -79,39 +88,43 @@ class Scored:
             n[len(start) :].removesuffix(suffix) for n in later if n.startswith(start) and n.endswith(suffix)
         ]
 
-    def _frames(self, names: list[str], advice: str) -> Iterator[pl.DataFrame]:
-        if not self._files:
-            frame = frame_with_nested(as_frame(self._given, names), names)
-            known = [*frame.columns, *(name for name in self.columns if not find_column(frame.columns, name))]
-            yield from pl.DataFrame({n: frame[require_column(known, n, advice)] for n in names}).iter_slices(
-                _WINDOW_ROWS
-            )
-        origins = set()
-        for file in self._files:
-            table = Table(file, self._form, Needs(f"{self.prefix}status", kept=names, keeps_all=False))
-            for window in (window for window in table.windows(_WINDOW_ROWS) if len(window)):
-                said = window.schema.metadata or {}
-                if b"manyviews.where" in said:
-                    raise ManyviewsError(
-                        f"{file} was scored with --where, so it lacks the posts that did not match."
-                    )
-                origins.add(said.get(b"manyviews.bundle_id"))
+    @property
+    def last_probability(self) -> str:
+        """The column of the positive class, or of the last of several."""
+        return f"{self.prefix}probability" + (f"_{self.classes[-1]}" if self.classes else "")
+
+    def _slices_of_frame(self, names: list[str], advice: str) -> Iterator[pl.DataFrame]:
+        frame = frame_with_nested(as_frame(self._given, names), names)
+        known = [*frame.columns, *(name for name in self.columns if not find_column(frame.columns, name))]
+        named = pl.DataFrame({name: frame[require_column(known, name, advice)] for name in names})
+        return named.iter_slices(_WINDOW_ROWS)
+
+    def _slices_of_file(self, file: SourceFile, names: list[str], advice: str) -> Iterator[pl.DataFrame]:
+        table = Table(file, self._form, Needs(f"{self.prefix}status", kept=names, keeps_all=False))
+        rows = 0
+        metadata: dict[bytes, bytes] = {}
+        for window in table.windows(_WINDOW_ROWS):
+            metadata = window.schema.metadata or {}
+            self.origins.note_metadata(file, metadata)
+            if len(window):
+                rows += len(window)
                 yield table.frame(window, names, advice)
-        if len(origins - {None}) > 1:
-            log.warning("These posts were scored by %d different bundles", len(origins - {None}))
+        if b"manyviews.bundle_id" not in metadata:
+            self.origins.check_ledger(file, rows)
 
-    def windows(
-        self, numbers: Sequence[str], others: Sequence[str], advice: str
-    ) -> Iterator[tuple[pl.DataFrame, pl.Series]]:
-        """Those columns, and each row's status."""
-        status = f"{self.prefix}status"
-        for frame in self._frames(list(dict.fromkeys([status, *numbers, *others])), advice):
-            with blamed("The scores are not numbers"):
-                typed = frame.with_columns(
-                    frame[name].cast(pl.Float64) for name in numbers if not frame[name].dtype.is_float()
-                )
-            yield typed, frame[status]
-
-
-def is_read(status: pl.Series) -> pl.Series:
-    return as_text(status).is_in(["ok", "truncated"]).fill_null(False)
+    def windows(self, numbers: Sequence[str], others: Sequence[str], advice: str) -> Iterator[Window]:
+        """Those columns of every row, in the same order each time."""
+        status, start = f"{self.prefix}status", 0
+        names = list(dict.fromkeys([status, *numbers, *others]))
+        sources = [self._slices_of_file(file, names, advice) for file in self.files]
+        for file, frames in enumerate(sources or [self._slices_of_frame(names, advice)]):
+            for frame in frames:
+                with blamed("The scores are not numbers"):
+                    typed = frame.with_columns(
+                        frame[name].cast(pl.Float64) for name in numbers if not frame[name].dtype.is_float()
+                    )
+                yield Window(typed, as_text(frame[status]), file, start)
+                start += len(frame)
+        if self._rows not in (None, start):
+            raise ManyviewsError("The scored posts changed while they were being read. Run this again.")
+        self._rows = start

@@ -1,90 +1,169 @@
 """One pass over scored posts: sums per cell, and the rows of those that are labelled."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
-from manyviews_score.answers.labelled import MAJORITY
-from manyviews_score.answers.scored import Positive, Scored, as_ids, is_read
+from manyviews_score.answers.samples.drawing import doubt_of
+from manyviews_score.answers.samples.strata import Strata
+from manyviews_score.answers.scored import READ, Positive, Scored, Window
+from manyviews_score.arrays import Array
 from manyviews_score.errors import ManyviewsError
 from manyviews_score.format.labels import label_key
 from manyviews_score.io.columns import as_text
 
+OVERALL = ""  # among the perspectives' names
 MAX_CELLS = 100_000
 _MERGE_EVERY = 50
+_BANDS_PER_LOGIT, _WIDEST_LOGIT = 2, 8
+_ISO_TIME = r"^(\d{4}-\d\d-\d\d)[T ]\d\d:\d\d.*$"
+_TWITTER_TIME = r"^\w{3} (\w{3} \d\d) \d\d:\d\d:\d\d [+-]\d{4} (\d{4})$"
+
+CellKey = tuple[str | None, ...]
 
 
 def _as_key(column: pl.Series) -> pl.Series:
-    """A time counts as its day. Any other type becomes text, since files may differ in it."""
-    return as_text(column.dt.date() if column.dtype == pl.Datetime else column)
+    """A time counts as its day, also where it is stored as text. All is text, since files may differ in type."""
+    if column.dtype != pl.String:
+        return as_text(column.dt.date() if column.dtype == pl.Datetime else column)
+    days = column.str.replace(_ISO_TIME, "$1")
+    if days.str.contains(_TWITTER_TIME).any():
+        dates = days.str.replace(_TWITTER_TIME, "$1 $2").str.to_date("%b %d %Y", strict=False)
+        return dates.cast(pl.String).fill_null(days)
+    return days
+
+
+def _band(probability: Array) -> Array:
+    """Probabilities in one band are so close that their mean can stand for them."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        logit = np.log(probability) - np.log1p(-np.minimum(probability, 1))
+    return (
+        (np.nan_to_num(logit).clip(-_WIDEST_LOGIT, _WIDEST_LOGIT) * _BANDS_PER_LOGIT).round().astype(np.int64)
+    )
+
+
+class CellTotals(NamedTuple):
+    """The arrays have an entry for each part of the cell's readable posts."""
+
+    part: Array
+    posts: Array
+    probabilities: Array  # (parts, names), summed over the posts
+    flagged: int
+    empty: int
+    unfamiliar: int
 
 
 class Totals:
-    """Columns go by their place: by0, by1 and so on, and said0, said1 for each of `names`."""
+    """Columns go by their place: by0, by1 and so on, and probability0, probability1 for each of `names`.
 
-    def __init__(
-        self, scored: Scored, by: Sequence[str], positive: Positive, weights: dict[str, dict[str, float]]
-    ) -> None:
+    Posts are summed in parts: by stratum where there are labels, and otherwise by band of probability.
+    """
+
+    def __init__(self, scored: Scored, by: Sequence[str], positive: Positive) -> None:
         self._scored, self._by, self._suffixes = scored, by, scored.suffixes(positive)
-        self.names = [MAJORITY, *scored.perspectives()]
+        self.names = [OVERALL, *scored.perspectives()]
         stems = [scored.prefix + (f"p_{name}" if name else "probability") for name in self.names]
         self._columns = [[stem + suffix for suffix in self._suffixes] for stem in stems]
-        self._mixes = [
-            {self.names.index(name): share for name, share in own.items()} for own in weights.values()
-        ]
+        self._probabilities = [f"probability{place}" for place in range(len(self.names))]
         self.keys = [f"by{place}" for place in range(len(by))]
         self.types: list[pl.DataType] = []
+        self.sums = self.matches = pl.DataFrame()
 
-    def _rows(self, window: pl.DataFrame, status: pl.Series) -> pl.DataFrame:
-        said = [sum((window[name] for name in own[1:]), window[own[0]]) for own in self._columns]
-        said += [
-            sum((share * said[place] for place, share in mix.items()), 0 * said[0]) for mix in self._mixes
-        ]
-        self.types = self.types or [window[name].dtype for name in self._by]
-        columns = {key: _as_key(window[name]) for key, name in zip(self.keys, self._by, strict=True)}
-        columns |= {
-            "status": as_text(status),
-            "prediction": as_text(window[f"{self._scored.prefix}prediction"]),
-        }
-        return pl.DataFrame(columns | {f"said{place}": column for place, column in enumerate(said)})
+    def _rows(self, window: Window, strata: Strata | None) -> pl.DataFrame:
+        table, rows = window.columns, window.start + np.arange(len(window.columns))
+        self.types = self.types or [table[name].dtype for name in self._by]
+        probabilities = [sum((table[name] for name in own[1:]), table[own[0]]) for own in self._columns]
+        overall = probabilities[0].to_numpy().astype(np.float64)
+        columns = {key: _as_key(table[name]) for key, name in zip(self.keys, self._by, strict=True)}
+        columns |= dict(zip(self._probabilities, probabilities, strict=True))
+        return pl.DataFrame(columns).with_columns(
+            status=window.status,
+            prediction=as_text(table[f"{self._scored.prefix}prediction"]),
+            part=pl.Series(strata.of_rows(rows) if strata else _band(overall)),
+            doubt=pl.Series(doubt_of(overall[:, None])),
+        )
 
     def _merged(self, parts: list[pl.DataFrame]) -> pl.DataFrame:
-        sums = pl.concat(parts).group_by(*self.keys, "status", "prediction").sum()
+        sums = pl.concat(parts).group_by(*self.keys, "part", "status", "prediction").sum()
         if self.keys and sums.n_unique(self.keys) > MAX_CELLS:
             raise ManyviewsError(f"--by gives more cells than the limit of {MAX_CELLS:,}.")
         return sums
 
-    def add_up(self, id_column: str, ids: pl.Series | None) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """Sums by cell, status and prediction, and the rows that have these ids."""
-        numbers = [name for own in self._columns for name in own]
-        others = [f"{self._scored.prefix}prediction", *self._by, *([] if ids is None else [id_column])]
-        said, parts, matches = pl.col("^said.*$").cast(pl.Float64), [], []
-        for window, status in self._scored.windows(numbers, others, "Check --by and --id-column."):
-            rows = self._rows(window, status)
-            sums = pl.len().cast(pl.Int64), said.sum(), (said**2).sum().name.prefix("squares_")
-            parts.append(rows.group_by(*self.keys, "status", "prediction").agg(*sums))
+    def add_up(self, strata: Strata | None, wanted: Array, text_column: str | None) -> None:
+        """Fills `sums`, and `matches` with the wanted rows, whose numbers must rise."""
+        scored = self._scored
+        numbers = [scored.last_probability, *(name for own in self._columns for name in own)]
+        others = [f"{scored.prefix}prediction", *self._by, *filter(None, [text_column])]
+        sums = [
+            pl.len().cast(pl.Int64).alias("posts"),
+            pl.col(*self._probabilities, "doubt").cast(pl.Float64).sum(),
+            (pl.col("probability0", "doubt").cast(pl.Float64) ** 2).sum().name.prefix("squared_"),
+        ]
+        parts, matches = [], []
+        for window in scored.windows(numbers, others, "Check --by."):
+            rows = self._rows(window, strata)
+            parts.append(rows.group_by(*self.keys, "part", "status", "prediction").agg(sums))
             if len(parts) > _MERGE_EVERY or len(parts[-1]) > MAX_CELLS / _MERGE_EVERY:
                 parts = [self._merged(parts)]
-            if ids is not None:
-                own = as_ids(window[id_column])
-                matches.append(rows.with_columns(said, id=own).filter(own.is_in(ids.implode())))
+            own = wanted[slice(*np.searchsorted(wanted, [window.start, window.start + len(rows)]))]
+            places = own - window.start
+            texts = as_text(window.columns[text_column].gather(places)).to_list() if text_column else None
+            matches.append(
+                rows[places].with_columns(
+                    pl.col(self._probabilities).cast(pl.Float64),
+                    row=pl.Series(own),
+                    last_probability=window.columns[scored.last_probability].gather(places).cast(pl.Float64),
+                    text=pl.lit(None, pl.String) if texts is None else pl.Series(texts, dtype=pl.String),
+                )
+            )
         if not parts:
             raise ManyviewsError("There are no scored posts.")
-        sums_by_cell = self._merged(parts)
-        return sums_by_cell, pl.concat(matches) if matches else pl.DataFrame()
+        is_read = pl.col("status").is_in(READ).fill_null(False)
+        self.sums = self._merged(parts).with_columns(is_read=is_read)
+        self.matches = pl.concat(matches).filter(is_read)
 
-    def flagged_labels(self, sums: pl.DataFrame) -> tuple[list[str], list[str]]:
-        """The keys of the predicted labels, the positive last, and of those that count as positive."""
-        read = (
-            sums.filter(is_read(sums["status"]))
-            .drop_nulls("prediction")
-            .group_by("prediction")
-            .agg(pl.col("said0", "len").sum())
-        )
-        means = {label_key(name.removeprefix("'")): total / count for name, total, count in read.iter_rows()}
-        predicted = sorted(means, key=means.__getitem__)
+    def labels(self) -> tuple[list[str], list[str]]:
+        """The keys of the model's labels, the positive last, and of those that count as positive."""
         if self._scored.classes:
-            return list(map(label_key, self._scored.classes)), [
-                label_key(suffix[1:]) for suffix in self._suffixes
-            ]
+            return list(map(label_key, self._scored.classes)), [label_key(end[1:]) for end in self._suffixes]
+        read = self.sums.filter("is_read").drop_nulls("prediction")
+        by_label = read.group_by("prediction").agg(pl.col("probability0").sum() / pl.col("posts").sum())
+        means = {_prediction_key(name): mean for name, mean in by_label.iter_rows()}
+        predicted = sorted(means, key=means.__getitem__)
         return predicted, [key for key in predicted[-1:] if len(predicted) == 2 or means[key] >= 0.5]
+
+    def cells(self) -> Iterator[tuple[CellKey | None, CellTotals]]:
+        """All the posts together, whose key is None, and then each cell in order."""
+        positive = self.labels()[1]
+        flagged = [
+            name
+            for name in self.sums["prediction"].drop_nulls().unique()
+            if _prediction_key(name) in positive
+        ]
+        order = [each for key in self.keys for each in (pl.col(key).cast(pl.Float64, strict=False), key)]
+        sums = self.sums.sort(*order, "part", "status", "prediction", nulls_last=True)
+        kinds = sums.select(
+            flagged=pl.col("is_read") & pl.col("prediction").is_in(flagged),
+            empty=pl.col("status") == "empty",
+            unfamiliar=pl.col("status") == "unfamiliar",
+        )
+        part, posts, is_read = (sums[name].to_numpy() for name in ("part", "posts", "is_read"))
+        counts = kinds.fill_null(False).to_numpy() * posts[:, None]
+        probabilities = sums[self._probabilities].to_numpy()
+
+        def totals(rows: Array) -> CellTotals:
+            read = rows[is_read[rows]]
+            return CellTotals(
+                part[read], posts[read], probabilities[read], *counts[rows].sum(axis=0).tolist()
+            )
+
+        yield None, totals(np.arange(len(sums)))
+        if self.keys:
+            cells = sums.with_row_index().group_by(self.keys, maintain_order=True).agg("index")
+            yield from ((tuple(key), totals(np.array(rows))) for *key, rows in cells.iter_rows())
+
+
+def _prediction_key(name: str) -> str:
+    return label_key(name.removeprefix("'"))

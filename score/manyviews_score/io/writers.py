@@ -1,10 +1,12 @@
 """Writing windows of rows. A column keeps its values, or is refused by name."""
 
+import codecs
 import io
 import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import closing
 from functools import partial
 from typing import IO, Any
 
@@ -188,3 +190,14 @@ WRITERS: dict[str, type[Writer]] = {
     "tsv": TsvWriter,
     "arrow": ArrowWriter,
 }
+SPREADSHEET_WRITERS = WRITERS | {"xlsx": WorkbookWriter}
+
+
+def spreadsheet_bytes(table: pl.DataFrame, kind: str) -> bytes:
+    """A small table as a file that people will open in a spreadsheet."""
+    content = io.BytesIO()
+    with closing(SPREADSHEET_WRITERS[kind](content, {})) as writer:
+        writer.write(table.to_arrow())
+    written = content.getvalue()
+    # Without the mark, Excel takes another encoding.
+    return codecs.BOM_UTF8 + written if kind in ("csv", "tsv") and not written.isascii() else written

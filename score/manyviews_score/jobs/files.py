@@ -1,6 +1,7 @@
 """Scoring one file. The job's own process and each Ray worker do it alike."""
 
 import io
+import json
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
@@ -140,6 +141,20 @@ class FileScorer:
                     yield chunk.window, (whole if whole is scores else whole.sort(ROW)).drop(ROW), new
                     parts = []
 
+    def _metadata(self, checkpoints: Checkpoints | None) -> dict[str, str]:
+        scorer, baseline = self.scorer, self.scorer.manifest.baseline
+        metadata = {
+            "manyviews.bundle_id": scorer.manifest.id,
+            "manyviews.precision": ",".join(checkpoints.precisions if checkpoints else [scorer.precision]),
+            "manyviews.aggregation": scorer.rule,
+            "manyviews.threshold": "" if scorer.threshold is None else repr(scorer.threshold),
+        }
+        if self._options.where:
+            metadata["manyviews.where"] = self._options.where
+        if baseline and len(scorer.chosen) == len(scorer.manifest.perspectives):  # it is of all together
+            metadata["manyviews.base_rates"] = json.dumps(baseline.mean_probability)
+        return metadata
+
     def write(
         self,
         table: Table,
@@ -150,12 +165,7 @@ class FileScorer:
     ) -> tuple[Counts, int]:
         """Also how many rows were scored now."""
         scorer, counts, rows_scored, rows_written = self.scorer, Counts(), 0, 0
-        metadata = {
-            "manyviews.bundle_id": scorer.manifest.id,
-            "manyviews.precision": ",".join(checkpoints.precisions if checkpoints else [scorer.precision]),
-            "manyviews.aggregation": scorer.rule,
-            "manyviews.threshold": "" if scorer.threshold is None else repr(scorer.threshold),
-        } | ({"manyviews.where": self._options.where} if self._options.where else {})
+        metadata = self._metadata(checkpoints)
         chunks = self._chunks(table, kind, checkpoints, 0, float("inf"))
         with closing(WRITERS[kind](sink, metadata, self._options.escape_formulas)) as writer:
             for window, scores, new in self._scored(chunks, checkpoints, advance):

@@ -18,6 +18,7 @@ from manyviews_score.jobs.files import FileScorer
 from manyviews_score.jobs.recipe import Recipe
 from manyviews_score.jobs.summary import Files, Progress, Summary
 from manyviews_score.ledger.counts import Counts
+from manyviews_score.ledger.entries import Entry, Ledger
 from manyviews_score.options import STANDARD_STREAM, JobOptions
 
 
@@ -71,5 +72,8 @@ def score_stream(
         progress.start(0)
         for file in files:
             counts += scorer.write(scorer.layout.table(file), sink, kind, progress.advance)[0]
+    if options.where and not piped:  # a text file cannot say itself that it was filtered
+        entry = Entry(name="", source=location, root=location, job=recipe.digest(kind), counts=counts)
+        Ledger(Place.of(str(output)).resolved()).record(entry)
     done = Files(files_scored=len(files))
     return recipe.summary(output or STANDARD_STREAM, scorer.setup, done, counts, counts, counts.rows)

@@ -85,6 +85,9 @@ class Ledger:
         found = map_at(folder, lambda name: load(Entry, folder / name), names)
         return {entry.name: entry for entry in found if entry}
 
+    def entry(self, name: str) -> Entry | None:
+        return load(Entry, self._place_of(name))
+
     def record(self, entry: Entry) -> None:
         self._place_of(entry.name).write(entry.model_dump_json().encode())
 

@@ -9,14 +9,15 @@ import numpy as np
 from scipy import stats
 
 from manyviews_score.arrays import Array
-from manyviews_score.charts import MAIN, MUTED, chart
+from manyviews_score.charts import MAIN, MUTED, ROW_HEIGHT, chart, name_rows
 from manyviews_score.format.aggregation import Verdicts
 from manyviews_train.assess.results import Evaluation
 from manyviews_train.fit.metrics import reliability
+from manyviews_train.people.output.plot import draw_rates, panel_height
 from manyviews_train.people.results import TraitStudy
 
-_WIDTH, _ROW_HEIGHT = 4.8, 0.24
-_MOST_POSTS, _MOST_GROUPS, _NAME_CHARS = 600, 30, 26
+_WIDTH = 4.8
+_MOST_POSTS = 600
 
 
 def _picture(figure: Any) -> str:
@@ -25,34 +26,9 @@ def _picture(figure: Any) -> str:
     return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 
-def _name_rows(axes: Any, names: Sequence[str]) -> None:
-    axes.set_yticks(
-        range(len(names)),
-        [name if len(name) <= _NAME_CHARS else f"…{name[1 - _NAME_CHARS :]}" for name in names],
-    )
-    axes.set_ylim(len(names) - 0.5, -0.5)
-
-
 def group_rates(study: TraitStudy) -> str:
-    groups = sorted(study.groups.items(), key=lambda item: -item[1].annotators)[:_MOST_GROUPS]
-    rate, low, high, raw = np.array(
-        [[own.rate, own.low, own.high, own.unadjusted] for _, own in groups], float
-    ).T
-    with chart(_WIDTH, 1.3 + _ROW_HEIGHT * len(groups)) as figure:
-        axes, places = figure.subplots(), np.arange(len(groups))
-        axes.errorbar(
-            rate,
-            places,
-            None,
-            [rate - low, high - rate],
-            "o",
-            color=MAIN,
-            capsize=3,
-            label="Adjusted, 95% interval",
-        )
-        axes.plot(raw, places, "x", color=MUTED, label="Unadjusted")
-        _name_rows(axes, [name for name, _ in groups])
-        axes.set(xlabel=study.measure)
+    with chart(_WIDTH, panel_height(study)) as figure:
+        draw_rates(figure.subplots(), study)
         figure.legend(loc="outside lower center", ncols=2)
         return _picture(figure)
 
@@ -80,14 +56,14 @@ def reliability_curve(truth: Array, probability: Array, weights: Array) -> str:
 
 
 def heat_map(names: Sequence[str], shown: Array, verdicts: Verdicts, order: Array, title: str) -> str:
-    with chart(_WIDTH, 1.7 + _ROW_HEIGHT * len(shown)) as figure:
+    with chart(_WIDTH, 1.7 + ROW_HEIGHT * len(shown)) as figure:
         axes, cells = (
             figure.subplots(),
             verdicts.confidence[np.ix_(order[:: 1 + len(order) // _MOST_POSTS], shown)].T,
         )
         image = axes.imshow(cells, aspect="auto", vmin=0, vmax=1, interpolation="nearest")
         axes.set(title=title, xlabel="Posts, by probability", xticks=[])
-        _name_rows(axes, [names[index] for index in shown])
+        name_rows(axes, [names[index] for index in shown])
         figure.colorbar(image, location="bottom", label="Confidence")
         return _picture(figure)
 
@@ -97,7 +73,7 @@ def decision_bars(result: Evaluation, names: Sequence[str]) -> str:
         (result.decision_share_uncalibrated, MUTED, "Before calibration"),
         (result.decision_share, MAIN, "After"),
     )
-    with chart(_WIDTH, 1.3 + 1.3 * _ROW_HEIGHT * len(names)) as figure:
+    with chart(_WIDTH, 1.3 + 1.3 * ROW_HEIGHT * len(names)) as figure:
         axes = figure.subplots()
         for offset, (shares, colour, label) in zip((-0.2, 0.2), sides, strict=True):
             axes.barh(
@@ -107,7 +83,7 @@ def decision_bars(result: Evaluation, names: Sequence[str]) -> str:
                 color=colour,
                 label=label,
             )
-        _name_rows(axes, names)
+        name_rows(axes, names)
         axes.set(xlabel="Per cent of posts that it decides")
         figure.legend(loc="outside lower center", ncols=2)
         return _picture(figure)

@@ -1,5 +1,6 @@
 """An evaluation as sentences and tables, for the terminal and the report alike."""
 
+import math
 from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
@@ -128,20 +129,23 @@ def against_tables(old: Against) -> Iterator[Grid]:
 
 
 def group_table(trait: str, study: TraitStudy, narrow: bool = False) -> Grid:
-    rows = [
-        [
-            value,
-            f"{own.annotators:,}",
-            f"{own.judgements:,}",
-            *map(_shown, (own.rate, own.low, own.high, own.unadjusted)),
-        ]
-        for value, own in islice(study.groups.items(), MOST_ROWS)
-    ]
-    if narrow:
-        return Grid(
-            ["group", "annotators", "adjusted", "low", "high"], [[*row[:2], *row[3:6]] for row in rows]
-        )
-    return Grid([trait, "annotators", "judgements", study.measure, "low", "high", "unadjusted"], rows)
+    """A group that could not be compared with others has no adjusted figure."""
+    names = sorted(study.groups, key=lambda name: study.set_of(name) or math.inf)
+    rows = []
+    for name in names[:MOST_ROWS]:
+        own = study.groups[name]
+        adjusted = map(_shown, (None if own.low is None else own.rate, own.low, own.high))
+        if narrow:
+            rows.append([name, f"{own.annotators:,}", *adjusted])
+        else:
+            rows.append(
+                [name, f"{own.annotators:,}", f"{own.judgements:,}", *adjusted, _shown(own.unadjusted)]
+            )
+    header = [trait, "annotators", "judgements", study.measure, "low", "high", "unadjusted"]
+    header = ["group", "annotators", "adjusted", "low", "high"] if narrow else header
+    if any(study.set_of(name) == 2 for name in names):
+        return Grid([*header, "set"], [[*row, _shown(study.set_of(row[0]), "d")] for row in rows])
+    return Grid(header, rows)
 
 
 def rule_table(result: Evaluation) -> Grid:

@@ -1,5 +1,6 @@
 """The evaluation as one HTML page that needs no other file and runs no script."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +16,15 @@ from manyviews_train.assess.measures import Measured
 from manyviews_train.assess.results import Evaluation
 from manyviews_train.data.annotations import Annotations
 from manyviews_train.data.votes import NO_LABEL
+from manyviews_train.people.differences.posts import describe_votes
 from manyviews_train.people.results import TraitStudy
-from manyviews_train.people.study import study_groups
+from manyviews_train.people.study import Study
 from manyviews_train.runs.run_record import RunFolder
 
 _TEMPLATE = Path(__file__).with_name("report.html.jinja")
 _TITLE = b"<title>manyviews evaluation</title>"
 _MOST_PERSPECTIVES, _SHOWN_POSTS = 40, 8
-_SMALLEST_GAP = 0.05
+_FALSE_DISCOVERY_RATE = 0.1
 
 
 def check_report_path(path: Path, overwrite: bool) -> None:
@@ -32,35 +34,33 @@ def check_report_path(path: Path, overwrite: bool) -> None:
         raise ManyviewsError(f"{path} exists and is not a manyviews report. Pass --overwrite to replace it.")
 
 
-def _studies(
-    new: Measured, annotations: Annotations, run: RunFolder | None
-) -> tuple[dict[str, TraitStudy], str]:
+def _findings(study: Study, run: RunFolder | None) -> tuple[Mapping[str, TraitStudy], str]:
     """From whichever annotations say more, and what to call those."""
-    here = study_groups(annotations, new.scorer.decision.ordinal).traits
-    options = (here, "these annotations"), (run.record.groups if run else {}, "the training annotations")
+    options: list[tuple[Mapping[str, TraitStudy], str]] = [(study.traits, "these annotations")]
+    options += [(run.record.groups, "the training annotations")] if run else []
     return max(
         options,
-        key=lambda pair: sum(own.judgements for study in pair[0].values() for own in study.groups.values()),
+        key=lambda pair: sum(own.judgements for trait in pair[0].values() for own in trait.groups.values()),
     )
 
 
-def _disputed(new: Measured, annotations: Annotations, differing: list[str]) -> list[dict[str, Any]]:
-    """Only between groups of a trait that passed the test, since elsewhere the widest gaps are noise."""
-    manifest, said, rows = new.scorer.manifest, new.said, list[dict[str, Any]]()
-    chosen = [manifest.perspectives[index] for index in new.scorer.chosen]
-    for trait in differing:
-        if len(places := [place for place, each in enumerate(chosen) if each.trait == trait]) < 2:
-            continue
-        probabilities = said.calibrated.probabilities[:, places]
-        gaps = np.ptp(probabilities, axis=1)
-        for row in np.argsort(-gaps.max(axis=1), kind="stable")[:_SHOWN_POSTS].tolist():
-            label = 1 if len(manifest.labels) == 2 else int(gaps[row].argmax())
-            column = probabilities[row, :, label]
-            ends = [(chosen[places[at]].name, float(column[at])) for at in (column.argmax(), column.argmin())]
-            post = annotations.posts.row(int(said.sample[row]), named=True)
-            rows.append(post | {"label": manifest.labels[label], "ends": ends, "gap": gaps[row, label]})
-    return sorted((row for row in rows if row["gap"] >= _SMALLEST_GAP), key=lambda row: -row["gap"])[
-        :_SHOWN_POSTS
+def _disputed(study: Study) -> list[dict[str, Any]]:
+    """The posts whose own votes part the groups, over the traits that differ in these annotations."""
+    found = [
+        (trait, test)
+        for trait, own in study.traits.items()
+        if own.differs
+        for test in study.posts(trait)
+        if test.false_discovery_rate <= _FALSE_DISCOVERY_RATE
+    ]
+    return [
+        study.annotations.posts.row(test.post, named=True)
+        | {
+            "trait": trait,
+            "votes": describe_votes(test, study.analyses[trait].trait.names, study.scale.labels),
+            "rate": test.false_discovery_rate,
+        }
+        for trait, test in sorted(found, key=lambda pair: pair[1].p_value)[:_SHOWN_POSTS]
     ]
 
 
@@ -95,11 +95,9 @@ def write_report(
     truth: Array,
     run: RunFolder | None,
 ) -> None:
-    (studies, studied), known, manifest = (
-        _studies(new, annotations, run),
-        truth != NO_LABEL,
-        new.scorer.manifest,
-    )
+    known, manifest = truth != NO_LABEL, new.scorer.manifest
+    study = Study(annotations, new.scorer.decision.ordinal)
+    studies, studied = _findings(study, run)
     page = jinja2.Template(_TEMPLATE.read_text("utf-8"), autoescape=True).render(
         result=result,
         manifest=manifest,
@@ -107,11 +105,13 @@ def write_report(
         words=presentation,
         studies=studies,
         studied=studied,
-        group_charts={trait: charts.group_rates(study) for trait, study in studies.items()},
+        group_charts={trait: charts.group_rates(own) for trait, own in studies.items()},
         reliability=charts.reliability_curve(
             truth[known], new.said.probability[known], annotations.post_weights()[known]
         ),
-        disputed=_disputed(new, annotations, [trait for trait, study in studies.items() if study.differs]),
+        disputed=_disputed(study),
+        tested_here=bool(study.traits),
+        false_discovery_rate=_FALSE_DISCOVERY_RATE,
         mistakes=_mistakes(new, annotations, truth),
         equity=_equity_charts(result, new),
         most_perspectives=_MOST_PERSPECTIVES,

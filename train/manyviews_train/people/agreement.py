@@ -1,18 +1,19 @@
-"""How far annotators agree, and who stands far from everyone."""
+"""How far annotators agree: all together, and each with the others."""
 
 import numpy as np
 
 from manyviews_score.arrays import Array
-from manyviews_train.people.leanings import Leanings
-from manyviews_train.people.results import Outlier
-
-_FAR = 3.5  # robust standard deviations
-_FEWEST_JUDGEMENTS, _FEWEST_PEOPLE = 10, 5
+from manyviews_train.people.leans import Leans
 
 
 def krippendorff_alpha(counts: Array, values: Array) -> float | None:
-    """From each post's votes. Ratings count by their squared distance, and classes as equal or not."""
-    counts = counts[counts.sum(axis=1) > 1]
+    """1 - observed / expected disagreement (Krippendorff, 2011), from (posts, labels) votes.
+
+    Ratings count by their squared distance, and classes as equal or not. None if nothing can disagree.
+    """
+    counts = counts[
+        counts.sum(axis=1).round() > 1
+    ]  # the shares of one person's vote may sum to a little over 1
     distances, totals = np.square(values[:, None] - values).sum(axis=-1), counts.sum(axis=0)
     if not (expected := totals @ distances @ totals):
         return None
@@ -20,34 +21,20 @@ def krippendorff_alpha(counts: Array, values: Array) -> float | None:
     return float(1 - observed * (totals.sum() - 1) / expected)
 
 
-def _standardised(values: Array, evidence: Array) -> Array:
-    """Against the other annotators, allowing for the noise in those who judged less than most."""
-    centred = (values - np.median(values)) * np.sqrt(np.minimum(1, evidence / np.median(evidence)))
-    noise = np.median(np.abs(centred)) / 0.6745
-    return centred / noise if noise else np.zeros_like(centred)
-
-
-def find_outliers(leanings: Leanings, measures: list[str]) -> list[Outlier]:
-    people = np.flatnonzero(leanings.evidence >= _FEWEST_JUDGEMENTS / 2)
-    if len(people) < _FEWEST_PEOPLE:
-        return []
-    evidence, effects = leanings.evidence[people], leanings.effects[people]
-    leans = effects / np.sqrt(leanings.variances[people, None])
-    leans = np.stack([_standardised(column, np.ones(len(people))) for column in leans.T], axis=1)
-    apart, outliers = _standardised(leanings.distances()[people], evidence), []
-    lean = np.abs(leans).max(axis=1) * (np.abs(effects).max(axis=1) > 0.1 * leanings.said.std())
-    for place in np.argsort(-np.maximum(lean, apart), kind="stable"):
-        person, column = people[place], int(np.abs(leans[place]).argmax())
-        reasons = [
-            f"{measures[column]} {effects[place, column]:+.2f} against others on the same posts"
-        ] * bool(lean[place] > _FAR)
-        reasons += ["disagrees with the others far more than most do"] * bool(apart[place] > _FAR)
-        if reasons:
-            outliers.append(
-                Outlier(
-                    annotator=leanings.names[person],
-                    judgements=leanings.judged[person],
-                    reason="; ".join(reasons),
-                )
-            )
-    return outliers
+def correlations_with_others(leans: Leans) -> Array:
+    """Per annotator, Pearson's correlation with the others' mean on the same posts. NaN where either is constant."""
+    design = leans.design
+    company = design.size[design.post][:, None] - 1
+    shared = company > 0
+    counts = np.maximum(design.annotator_sums(shared.astype(float)), 1)
+    others = (design.post_sums(leans.values)[design.post] - leans.values) / np.maximum(company, 1)
+    own, others = (
+        shared * (side - (design.annotator_sums(shared * side) / counts)[design.annotator])
+        for side in (leans.values, others)
+    )
+    together, own_squares, other_squares = (
+        design.annotator_sums((first * second).sum(axis=1))
+        for first, second in ((own, others), (own, own), (others, others))
+    )
+    varies = np.minimum(own_squares, other_squares) > 1e-9
+    return np.where(varies, together / np.sqrt(np.maximum(own_squares * other_squares, 1e-18)), np.nan)

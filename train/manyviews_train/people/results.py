@@ -1,6 +1,10 @@
 """What `groups` returns. docs/answers.md explains each field."""
 
+from typing import Literal
+
 from manyviews_score.format.records import Record
+
+OutlierKind = Literal["random", "constant", "inverted", "lean"]
 
 
 class GroupRate(Record):
@@ -13,6 +17,8 @@ class GroupRate(Record):
 
 
 class TraitStudy(Record):
+    """The part of a trait's findings that a run stores."""
+
     p_value: float  # corrected for the number of traits
     rate_p_value: float
     pattern_p_value: float
@@ -22,10 +28,28 @@ class TraitStudy(Record):
     verdict: str
     groups: dict[str, GroupRate]
 
+    def set_of(self, group: str) -> int | None:
+        """Groups can be compared only within a set. A run does not store the sets."""
+        return None
+
+
+class TraitFindings(TraitStudy):
+    differs_in_rate: bool
+    differs_in_posts: bool
+    less_consistent: list[str]
+    sets: list[list[str]]  # the groups that can be compared with each other
+
+    def set_of(self, group: str) -> int | None:
+        return next((number for number, names in enumerate(self.sets, 1) if group in names), None)
+
+    def stored(self) -> TraitStudy:
+        return TraitStudy(**{name: getattr(self, name) for name in TraitStudy.model_fields})
+
 
 class Outlier(Record):
     annotator: str
     judgements: int
+    kind: OutlierKind
     reason: str
 
 
@@ -34,7 +58,7 @@ class GroupStudy(Record):
     annotators: int
     judgements: int
     agreement: float | None
-    traits: dict[str, TraitStudy]
+    traits: dict[str, TraitFindings]
     outliers: list[Outlier]
 
     def __repr__(self) -> str:

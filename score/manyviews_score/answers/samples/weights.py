@@ -60,10 +60,10 @@ def row_weights(table: pl.DataFrame, post: pl.Series) -> Array | None:
             )
         density = pl.len().over(FRAME) / (pl.col("frame_rows") * pl.col("read_share"))
         weights = pooled_weights(rows.unique([*DRAW, "post"], maintain_order=True), density)
-        # Posts with different ids share a number when their texts are equal.
-        numbers = rows.unique("post", maintain_order=True).select("post", "number")
-        by_number = numbers.join(weights, on="post").group_by("number").agg(pl.col("weight").sum())
-        by_number = rows.select("number").unique().join(by_number, on="number", how="left").fill_null(0)
+        # Posts whose texts are equal share a number, and a post whose text was edited has two.
+        numbered = rows.select("post", "number").unique().join(weights, on="post")
+        shared = numbered.with_columns(pl.col("weight") / pl.len().over("post"))
+        by_number = shared.group_by("number").agg(pl.col("weight").sum())
     elif (written := written_weights(table)) is not None:
         by_number = pl.DataFrame({"number": post, "weight": written}).group_by("number").mean()
     else:

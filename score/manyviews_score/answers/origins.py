@@ -1,0 +1,58 @@
+"""What scored files say of the job that made them, in their metadata or in its ledger."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+
+from manyviews_score.errors import ManyviewsError
+from manyviews_score.io.places import Place
+from manyviews_score.io.sources import SourceFile
+from manyviews_score.ledger.entries import Entry, Ledger
+
+
+def _filtered(file: SourceFile) -> ManyviewsError:
+    return ManyviewsError(
+        f"{file} was scored with --where, so it lacks the posts that did not match. Score them all, and use "
+        "--by for a part."
+    )
+
+
+class Origins:
+    def __init__(self) -> None:
+        self.bundle_ids: set[str] = set()
+        self._base_rates: set[bytes | None] = set()
+        self._has_ledger: dict[Place, bool] = {}
+
+    @property
+    def base_rates(self) -> list[float] | None:
+        """Each label's mean probability in training, if all files give the same."""
+        stated, *others = self._base_rates or [None]
+        return None if others or stated is None else json.loads(stated)
+
+    def note_metadata(self, file: SourceFile, metadata: Mapping[bytes, bytes]) -> None:
+        if b"manyviews.where" in metadata:
+            raise _filtered(file)
+        if bundle_id := metadata.get(b"manyviews.bundle_id"):
+            self.bundle_ids.add(bundle_id.decode())
+        self._base_rates.add(metadata.get(b"manyviews.base_rates"))
+
+    def _entry(self, result: Place) -> Entry | None:
+        """The output that it belongs to may be the file itself, or any folder above it."""
+        output = result
+        while True:
+            ledger = Ledger(output)
+            if output not in self._has_ledger:
+                self._has_ledger[output] = False
+                with suppress(OSError):  # the user may have no right to look there
+                    self._has_ledger[output] = ledger.folder.is_folder()
+            if self._has_ledger[output] and (entry := ledger.entry(str(result.within(output)))):
+                return entry
+            if output.is_root:
+                return None
+            output = output.parent
+
+    def check_ledger(self, file: SourceFile, rows: int) -> None:
+        """For a file without metadata. An entry with another count of rows is about an earlier file."""
+        entry = None if file.place.scheme == "hf" else self._entry(file.place.resolved())
+        if entry and entry.counts and rows == entry.counts.rows_written < entry.counts.rows:
+            raise _filtered(file)

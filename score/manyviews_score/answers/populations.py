@@ -1,0 +1,64 @@
+"""`--weights`: each group's share of a population."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import polars as pl
+
+from manyviews_score.answers.scored import small_table
+from manyviews_score.errors import ManyviewsError, listing
+from manyviews_score.io.columns import as_text, find_column
+from manyviews_score.io.readers.base import Needs
+from manyviews_score.names import name_key
+from manyviews_score.options import TableFormat
+
+_WEIGHT_NAMES = "weight", "share", "population", "proportion", "count"
+
+
+def _weight_rows(given: Any, form: TableFormat) -> list[tuple[str, str, Any]]:
+    """Each row's trait, group and weight."""
+    if isinstance(given, Mapping):
+        return [(trait, str(value), weight) for trait, own in given.items() for value, weight in own.items()]
+    table = small_table(given, form, Needs("weight"))
+    weight = next(filter(None, (find_column(table.columns, name) for name in _WEIGHT_NAMES)), None)
+    if weight is None or table.width not in (2, 3):
+        raise ManyviewsError(
+            f"The weights have the columns {listing(table.columns)}. They need `trait`, `value` and "
+            "`weight`, or a trait's own name and `weight`."
+        )
+    *traits, values = map(as_text, table.drop(weight))
+    return list(zip(traits[0] if traits else [values.name] * len(table), values, table[weight], strict=True))
+
+
+def _find_group(trait: str, value: str, perspectives: list[str]) -> tuple[str, str]:
+    """The trait as the scores spell it, and the perspective."""
+    found = find_column(perspectives, f"{trait}_{value}") or find_column(perspectives, value)
+    ending = [name for name in perspectives if name_key(name).endswith(f" {name_key(value)}")]
+    if found is None and len(ending) != 1:
+        raise ManyviewsError(
+            f"The weights name the group {value!r}. The perspectives are {listing(perspectives)}."
+        )
+    name = found or ending[0]
+    return (name.partition("_")[0] if name_key(name) == name_key(value) else name[: -len(value) - 1]), name
+
+
+def read_weights(given: Any, form: TableFormat, perspectives: list[str]) -> dict[str, dict[str, float]]:
+    """By trait, each perspective's share of the population."""
+    weights: dict[str, dict[str, float]] = {}
+    for given_trait, value, given_weight in _weight_rows(given, form):
+        trait, name = _find_group(str(given_trait), str(value), perspectives)
+        weight = pl.Series([str(given_weight).strip(" %")]).cast(pl.Float64, strict=False).item()
+        if weight is None or not 0 <= weight < math.inf or name in weights.setdefault(trait, {}):
+            raise ManyviewsError(f"The group {value!r} needs one weight, which is a number and not negative.")
+        weights[trait][name] = weight
+    for trait, own in weights.items():
+        absent = [name for name in perspectives if name.startswith(f"{trait}_") and name not in own]
+        if absent or not sum(own.values()):
+            raise ManyviewsError(
+                f"The weights leave out {listing(absent or own)}. A group that the population lacks gets 0."
+            )
+    return {
+        trait: {name: weight / sum(own.values()) for name, weight in own.items()}
+        for trait, own in weights.items()
+    }

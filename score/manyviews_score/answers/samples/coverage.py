@@ -1,0 +1,116 @@
+"""Which of the scored posts a labelled sample can speak for."""
+
+import math
+
+import numpy as np
+import polars as pl
+
+from manyviews_score.answers.samples.keys import DRAW, FRAME
+from manyviews_score.answers.samples.lake import Frame, Lake
+from manyviews_score.answers.samples.strata import Strata
+from manyviews_score.answers.samples.weights import pooled_weights
+from manyviews_score.arrays import Array
+from manyviews_score.errors import ManyviewsError, listing, log
+
+# A set of posts in which so many labels were to be expected has none by chance once in 160,000 times.
+IMPLAUSIBLE_GAP = 12
+_MOST_UNMATCHED = 0.1
+_MOST_NEWLY_READ = 0.01
+_MOST_SCORE_CHANGE = 0.01  # another precision moves scores less than this, on average
+_STANDARD_ERRORS = 4
+
+
+def _check_matched(rows: pl.DataFrame, lake: Lake) -> None:
+    posts = rows.unique("post", maintain_order=True)
+    if len(absent := posts.join(lake.found, on="post", how="anti", maintain_order="left")["id"]):
+        problem = f"{len(absent):,} labelled id(s) are not among the scored posts ({listing(absent, 3)})"
+        if len(absent) > _MOST_UNMATCHED * len(posts):
+            raise ManyviewsError(
+                f"{problem}. The sample must be of these posts. A spreadsheet may round long ids."
+            )
+        log.warning("%s", problem)
+
+
+def _check_weights_add_up(weights: pl.Series, posts: int) -> None:
+    """Their sum estimates the number of posts that they were drawn from (Horvitz and Thompson, 1952)."""
+    values = weights.to_numpy()
+    if values.min() < 1:  # they are in another unit
+        return
+    # The number of rows is fixed, so the sum varies by the weights' spread and by where the draw stopped.
+    variance = np.square(values - values.mean()).sum() + (values.sum() - len(values)) ** 2 / len(values)
+    if abs(values.sum() - posts) > _STANDARD_ERRORS * math.sqrt(variance) + 0.01 * posts:
+        raise ManyviewsError(
+            f"The sample's weights stand for about {values.sum():,.0f} posts, and {posts:,} were read. It was "
+            "drawn from other posts, merged with another or cut short, and has no `sample_key` to tell how. "
+            "Keep that column, or draw a new sample."
+        )
+
+
+def _files_within_reach(rows: pl.DataFrame, lake: Lake) -> list[range]:
+    """For a sample without keys: all files, less any run of them that is too large to have been missed."""
+    posts = rows.unique("post").join(lake.found, on="post")
+    weights = posts["weight"].to_numpy()
+    posts_per_label = lake.file_read.sum() * weights.max() / weights.sum()
+    labelled = np.unique(np.searchsorted(lake.file_starts, posts["row"].to_numpy(), side="right") - 1)
+    within = np.ones(len(lake.file_read), bool)
+    for before, after in zip([-1, *labelled], [*labelled, len(within)], strict=True):
+        gap = slice(before + 1, after)
+        within[gap] = lake.file_read[gap].sum() < IMPLAUSIBLE_GAP * posts_per_label
+    return [range(*lake.file_starts[file : file + 2]) for file in np.flatnonzero(within)]
+
+
+class Coverage:
+    def __init__(self, rows: pl.DataFrame, written_weights: pl.Series | None, lake: Lake) -> None:
+        """`rows` are the labelled ones, with the fields of their keys. Without keys they count as one draw."""
+        self._found, self._own_frame = lake.found, None
+        if rows["frame_rows"].count():
+            stated = [Frame(*each) for each in rows[FRAME].drop_nulls().unique(maintain_order=True).rows()]
+            frames = {frame: runs for frame in stated if (runs := lake.locate(frame))}
+            if not frames:
+                raise ManyviewsError(
+                    f"The sample was drawn from {max(stated).rows:,} posts, which are not all among these "
+                    f"{lake.rows:,}, or are mixed with others. Pass the --input and --id-column that `sample` "
+                    "had, with --by for a part of the posts, or draw a new sample."
+                )
+        else:
+            _check_matched(rows, lake)
+            if written_weights is not None:
+                _check_weights_add_up(written_weights, int(lake.file_read.sum()))
+            self._own_frame = lake.whole
+            frames = {lake.whole: _files_within_reach(rows, lake)}
+        self.strata = Strata(lake.rows, frames)
+        self.wanted_rows = lake.found["row"].to_numpy()
+        self._frame_posts = np.zeros(len(frames))  # that the model read. 0 where the frame is of no use
+        self.rescored = np.zeros(len(self.strata), bool)
+
+    def placed(self, rows: pl.DataFrame, matches: pl.DataFrame) -> pl.DataFrame:
+        """Those that the model read, with their scores. `frame` is null if theirs was not found."""
+        frames = pl.DataFrame(self.strata.frames, dict.fromkeys(FRAME, pl.UInt64), orient="row")
+        if self._own_frame:
+            rows = rows.with_columns(pl.lit(frames[name][0], pl.UInt64).alias(name) for name in FRAME)
+        rows = rows.join(self._found, on="post", maintain_order="left")
+        rows = rows.join(frames.with_row_index("frame"), on=FRAME, how="left", maintain_order="left")
+        return rows.join(matches, on="row", maintain_order="left")
+
+    def compare_with_scores(self, placed: pl.DataFrame, stratum_posts: Array) -> None:
+        """Note what has changed since the draws. `stratum_posts` counts those that the model read."""
+        self._frame_posts = stratum_posts @ self.strata.inside
+        if self._own_frame:
+            return
+        change = (pl.col("last_probability") - pl.col("probability")).abs().mean()
+        draws = placed.drop_nulls("frame").group_by("frame", *DRAW)
+        for draw in draws.agg(pl.col("read_share").first(), change=change).iter_rows(named=True):
+            frame = draw["frame"]
+            # A model that was trained on the labels would look right on them, and not on the other posts.
+            if draw["change"] > _MOST_SCORE_CHANGE:
+                self.rescored |= self.strata.inside[:, frame]
+            if self._frame_posts[frame] > draw["frame_rows"] * draw["read_share"] * (1 + _MOST_NEWLY_READ):
+                self._frame_posts[frame] = 0  # posts that were unfamiliar then could not be drawn
+
+    def weights(self, placed: pl.DataFrame) -> tuple[pl.DataFrame, Array]:
+        """The weight of each post that stands for others, and whether they reach each stratum."""
+        usable = pl.col("frame").is_in(np.flatnonzero(self._frame_posts).tolist())
+        drawn = placed.filter(usable).unique([*DRAW, "post"], maintain_order=True)
+        labels = np.bincount(drawn["frame"].to_numpy(), minlength=len(self._frame_posts))
+        density = self.strata.inside @ (labels / np.maximum(self._frame_posts, 1))
+        return pooled_weights(drawn, pl.lit(pl.Series(density[drawn["part"].to_numpy()]))), density > 0

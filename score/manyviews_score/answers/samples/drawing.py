@@ -1,0 +1,135 @@
+"""Drawing posts in one pass, more often where the model is unsure, and on top of earlier samples.
+
+This is successive sampling by exponential clocks (Rosén, 1972; Efraimidis and Spirakis, 2006). A post is drawn
+at a random time, exponential with its doubt as the rate, and a sample is the first posts to come. A frame's
+exposure is the time that its clocks have run. They have no memory, so a later sample only lets them run on:
+posts that are new to the lake catch up first, and then all go on together. Between the exposures s and t,
+
+    P(a post is drawn) = exp(-doubt * s) - exp(-doubt * t).
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from manyviews_score.answers.samples.ids import id_hashes
+from manyviews_score.answers.samples.keys import FRAME, SAMPLE_KEY, Key, encode_key
+from manyviews_score.answers.samples.lake import Frame, Lake
+from manyviews_score.answers.samples.strata import Strata
+from manyviews_score.answers.scored import Scored, Window
+from manyviews_score.arrays import Array
+from manyviews_score.errors import ManyviewsError
+from manyviews_score.io.columns import as_text
+from manyviews_score.options import SAMPLE_WEIGHT
+
+_FLOOR = 0.08  # so that a post which the model is wrongly sure of still has a fair chance
+_ADVICE = "Check --text-column, --context-column and --keep."
+
+
+def doubt_of(probabilities: Array) -> Array:
+    """The standard deviation of a post's label, to which its best chance is proportional (Neyman, 1934).
+
+    `probabilities` has a column per class, or the positive one alone.
+    """
+    both = np.hstack([probabilities, 1 - probabilities]) if probabilities.shape[1] == 1 else probabilities
+    return _FLOOR + np.sqrt(np.clip(1 - np.square(both).sum(axis=1), 0, 1) / 2)
+
+
+class Request(NamedTuple):
+    size: int
+    seed: int
+    columns: dict[str, str]  # the scored posts' column behind each of the sample's
+    classes: Sequence[Sequence[str]]  # the columns whose sum is each class's probability
+
+
+def _frames_to_draw_from(lake: Lake, exposed: dict[Frame, float]) -> tuple[Strata, Array]:
+    """Frames that do not overlap and that can be found again, one per stratum, and the exposure of each."""
+    located = {frame: runs for frame in exposed if (runs := lake.locate(frame))}
+    earlier = Strata(lake.rows, located)
+    exposures = np.where(earlier.inside, [exposed[frame] for frame in located], 0.0).max(axis=1, initial=0)
+    frames, exposure_of = {}, {}
+    for stratum, exposure in enumerate(exposures):
+        runs = earlier.runs(stratum)
+        for part in [runs] if lake.locate(lake.frame_of(runs)) else [[run] for run in runs]:
+            frame = lake.frame_of(part)
+            frames[frame], exposure_of[frame] = part, exposure
+    strata = Strata(lake.rows, frames)
+    return strata, np.array([exposure_of[frame] for frame in _frame_of_each(strata)])
+
+
+def _frame_of_each(strata: Strata) -> list[Frame]:
+    return [strata.frames[place] for place in strata.inside.argmax(axis=1)]
+
+
+def _copied(window: Window, rows: Array, columns: dict[str, str]) -> pl.Series:
+    """Through Python strings, since a slice of a column would keep its whole window in memory."""
+    texts = {name: as_text(window.columns[own].gather(rows)).to_list() for name, own in columns.items()}
+    return pl.DataFrame(texts, dict.fromkeys(columns, pl.String)).to_struct()
+
+
+def _first_to_come(
+    scored: Scored,
+    request: Request,
+    strata: Strata,
+    exposures: Array,
+    taken: Array,
+    random: np.random.Generator,
+) -> tuple[pl.DataFrame, Array]:
+    """One more post than the size, in the order of their times, and each stratum's count of readable posts."""
+    numbers = [scored.last_probability, *(name for own in request.classes for name in own)]
+    kept, cut, read = list[pl.DataFrame](), np.inf, np.zeros(len(strata))
+    for window in scored.windows(numbers, list(request.columns.values()), _ADVICE):
+        rows, is_read = window.start + np.arange(len(window.columns)), window.is_read.to_numpy()
+        stratum = strata.of_rows(rows)
+        read += np.bincount(stratum, is_read, len(strata))
+        classes = [window.columns[list(own)].to_numpy().astype(float).sum(axis=1) for own in request.classes]
+        doubt = doubt_of(np.stack(classes, axis=1))
+        times = exposures[stratum] + random.exponential(size=len(rows)) / doubt
+        early = np.flatnonzero(is_read & (times < cut) & ~np.isin(rows, taken))
+        early = early[np.argsort(times[early])[: request.size + 1]]
+        candidates = {
+            "time": times[early],
+            "doubt": doubt[early],
+            "stratum": stratum[early],
+            "probability": window.columns[scored.last_probability].gather(early).cast(pl.Float64),
+            "copied": _copied(window, early, request.columns),
+        }
+        kept = [pl.concat([*kept, pl.DataFrame(candidates)]).sort("time").head(request.size + 1)]
+        if len(kept[0]) > request.size:
+            cut = kept[0]["time"][-1]
+    return kept[0], read
+
+
+def draw(scored: Scored, lake: Lake, earlier: pl.DataFrame, request: Request) -> pl.DataFrame:
+    """`earlier` has the keys of the posts that were drawn before, whose rows the lake has found."""
+    if not lake.file_read.any():
+        raise ManyviewsError("There are no scored posts that the model could read.")
+    exposed = earlier.drop_nulls().group_by(FRAME, maintain_order=True).agg(pl.col("exposure").max())
+    strata, exposures = _frames_to_draw_from(lake, {Frame(n, total): t for n, total, t in exposed.rows()})
+    taken = lake.found["row"].to_numpy()
+    # Samples of different posts must be independent, also under one seed.
+    random = np.random.default_rng([request.seed, lake.whole.sum, len(taken)])
+    first, read = _first_to_come(scored, request, strata, exposures, taken, random)
+    if first.is_empty():
+        raise ManyviewsError("Every post that the model could read is in an earlier sample.")
+    end = first["time"][-1] if len(first) > request.size else np.inf
+    # Shuffled, so that a sample which is labelled only part of the way down is still a fair one.
+    drawn = first[random.permutation(min(len(first), request.size))]
+    doubt, stratum = drawn["doubt"].to_numpy(), drawn["stratum"].to_numpy()
+    start = exposures[stratum]
+    weights = 1 / (np.exp(-doubt * start) * -np.expm1(-doubt * (end - start)))
+    posts, frame_of = drawn["copied"].struct.unnest(), _frame_of_each(strata)
+    frames = [frame_of[own] for own in stratum]
+    keys = [
+        encode_key(Key(frame.rows, frame.sum, count / frame.rows, end, post, weight, probability))
+        for frame, count, post, weight, probability in zip(
+            frames, read[stratum], id_hashes(posts["id"]), weights, drawn["probability"], strict=True
+        )
+    ]
+    return posts.with_columns(
+        pl.lit(None, pl.String).alias("label"),
+        pl.Series(SAMPLE_WEIGHT, weights.round(4)),
+        pl.Series(SAMPLE_KEY, keys),
+    )

@@ -1,0 +1,115 @@
+"""`manyviews sample`: which posts to label next."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from manyviews_score.answers.samples.drawing import Request, draw
+from manyviews_score.answers.samples.earlier import named_sample, samples_beside
+from manyviews_score.answers.samples.keys import KEY_SCHEMA, SAMPLE_KEY
+from manyviews_score.answers.samples.lake import open_lake
+from manyviews_score.answers.scored import Positive, Scored
+from manyviews_score.errors import ManyviewsError, listing, log
+from manyviews_score.io.columns import root_column
+from manyviews_score.io.places import Place
+from manyviews_score.io.sources import split_name
+from manyviews_score.io.writers import SPREADSHEET_WRITERS, spreadsheet_bytes
+from manyviews_score.options import SAMPLE_WEIGHT, table_format
+
+MAX_SIZE = 1_000_000
+
+
+def _check_output(place: Place, overwrite: bool) -> str:
+    _, kind, compression = split_name(place.name)
+    if kind is None or kind not in SPREADSHEET_WRITERS or compression:
+        raise ManyviewsError(f"Cannot write {place}: end its name in .{', .'.join(SPREADSHEET_WRITERS)}.")
+    if place.stat() and not overwrite:
+        raise ManyviewsError(
+            f"{place} exists, and may hold labels. To add to it, name a new file in the same folder. "
+            "Pass --overwrite to replace it."
+        )
+    return kind
+
+
+def _class_columns(source: Scored, positive: Positive) -> list[list[str]]:
+    stem = f"{source.prefix}probability"
+    if source.classes and positive is None:
+        return [[f"{stem}_{name}"] for name in source.classes]
+    return [[stem + suffix for suffix in source.suffixes(positive)]]
+
+
+def sample(
+    scored: Any,
+    size: int,
+    *,
+    output: str | Path | None = None,
+    earlier: Any = None,
+    seed: int = 0,
+    keep: Sequence[str] = (),
+    positive: Positive = None,
+    overwrite: bool = False,
+    id_column: str = "id",
+    text_column: str = "text",
+    context_column: str = "context",
+    prefix: str = "",
+    **reading: Any,
+) -> pl.DataFrame:
+    """Draw posts to label, more often where the model is unsure. Its scores are left out, lest they sway.
+
+    Args:
+        scored: What `score` wrote: a file, folder, glob or s3:// location, or a Polars or pandas frame.
+        size: How many posts to draw.
+        output: A .csv, .xlsx, .tsv, .jsonl or .parquet file to write them to.
+        earlier: Samples to add to, as a location or a frame. By default, those in the output's folder.
+        seed: The same one draws the same posts, given the same scores and earlier samples.
+        keep: Other columns to copy.
+        positive: Of more than two classes, those whose share is wanted.
+        overwrite: Replace the output if it exists.
+        id_column: The scored posts' column of ids, which must not repeat.
+        text_column: Their column of texts.
+        context_column: Their column of contexts, if they have one.
+        prefix: The one that `score` had.
+        **reading: The options for reading a table, such as `encoding`.
+
+    Returns:
+        Each post's id, text and context, an empty `label`, its `sample_weight` and its `sample_key`.
+
+    Raises:
+        ManyviewsError: A setting is unknown or wrong, the posts are unusable, or the output exists.
+    """
+    if not 1 <= size <= MAX_SIZE or seed < 0:
+        raise ManyviewsError(f"--size is 1 to {MAX_SIZE:,}, and --seed is not negative.")
+    place = None if output is None else Place.of(output)
+    kind = place and _check_output(place, overwrite)
+    form = table_format(reading)
+    source = Scored(scored, form, prefix)
+    columns = {"id": id_column, "text": text_column}
+    if context_column != "context" or root_column(source.columns, "context"):
+        columns["context"] = context_column
+    columns |= {name: name for name in keep if name not in ("label", SAMPLE_WEIGHT, SAMPLE_KEY, *columns)}
+    request = Request(size, seed, columns, _class_columns(source, positive))
+
+    if earlier is not None:
+        samples = {"--earlier": named_sample(earlier, form)}
+    else:
+        samples = samples_beside(place) if place else {}
+    keys = pl.concat([pl.DataFrame(schema=KEY_SCHEMA), *samples.values()])
+    with open_lake(source, id_column, keys["post"]) as lake:
+        if lake.read_without_id:
+            raise ManyviewsError(
+                f"{lake.read_without_id:,} post(s) have no {id_column!r}, so their labels could not be "
+                "joined. Check --id-column."
+            )
+        found = lake.found["post"].implode()
+        if used := [name for name, own in samples.items() if own["post"].is_in(found).any()]:
+            log.info(
+                "Adding to %s posts that were drawn before, in %s", f"{len(lake.found):,}", listing(used)
+            )
+        drawn = draw(source, lake, keys, request)
+    if len(drawn) < size:
+        log.warning("There are only %d posts to draw from", len(drawn))
+    if place and kind:
+        place.write(spreadsheet_bytes(drawn, kind))
+    return drawn

@@ -1,0 +1,75 @@
+"""Whether groups differ in how often they give a label, or in how high they rate."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from manyviews_score.answers.intervals import RISK, Interval, wilson
+from manyviews_score.arrays import Array
+from manyviews_train.people.differences.consistency import Consistency
+from manyviews_train.people.differences.effects import Estimate, GroupEffects
+from manyviews_train.people.leans import Leans
+
+
+class RateTest(NamedTuple):
+    p_value: float
+    plain_p_value: float  # without allowing for noise
+    column: int  # of the values, on which the groups differ most clearly
+    group: int  # that stands out there
+    tested: list[int]  # the groups that enough posts link to others
+
+
+def _drift(leans: Leans, values: Array) -> Array:
+    """How far a group's rate moves for each unit of inconsistency, if that comes from answers given at random.
+
+    A share s of such answers moves it by s * (middle - mean), where the middle is the mean of the scale's values.
+    To first order they add s * E(random answer - post's level)² / σ² to the inconsistency.
+    """
+    to_middle = values.mean(axis=0) - leans.values.mean(axis=0)
+    distance = values.var(axis=0).sum() + to_middle @ to_middle + leans.signal()
+    return to_middle * leans.noise.sum() / distance
+
+
+def _p_value_beyond_noise(gap: Estimate, inconsistency: Estimate | None, drift: Array) -> Array:
+    """Of the part of a gap in rates that a clear gap in consistency does not explain. 0 where none applies."""
+    if inconsistency is None or inconsistency.p_value().item() > RISK:
+        return np.zeros_like(gap.value)
+    explained = inconsistency.value * drift
+    left = np.maximum(np.abs(gap.value) - np.abs(explained), 0)
+    p_values = Estimate(left, np.hypot(gap.error, inconsistency.error * drift), gap.freedom).p_value()
+    return np.where(explained * gap.value > 0, p_values, 0)
+
+
+def rate_test(
+    effects: GroupEffects, consistency: Consistency, leans: Leans, values: Array
+) -> RateTest | None:
+    """Each group against the rest by a t test, with Bonferroni's correction for the groups and the classes.
+
+    The gap of a noisier group must also be more than its noise explains. `values` are the scale's. None if no
+    group can be compared.
+    """
+    gaps = {group: gap for group in range(len(effects.set)) if (gap := effects.against_rest(group))}
+    if not gaps:
+        return None
+    tested, drift = list(gaps), _drift(leans, values)
+    in_pairs = np.bincount(effects.set)[effects.set[tested]] == 2  # there, both groups' tests are the same
+    tests = np.ceil(len(tested) - in_pairs.sum() / 2) * values.shape[1]
+    plain = tests * np.array([gap.p_value() for gap in gaps.values()])  # (groups, columns)
+    beyond_noise = [_p_value_beyond_noise(gap, consistency.gaps[group], drift) for group, gap in gaps.items()]
+    p_values = np.maximum(plain, beyond_noise)
+    row, column = np.unravel_index(p_values.argmin(), p_values.shape)
+    return RateTest(min(1.0, p_values.min()), min(1.0, plain.min()), int(column), tested[row], tested)
+
+
+def rate_interval(rate: Estimate, column: int, lowest: float, highest: float) -> Interval:
+    """Wilson's on the scale's range, since near an end the doubt is mostly on one side (Korn and Graubard, 1998).
+
+    Of several classes, the one shown is chosen by its gaps, so the intervals hold for all classes together.
+    """
+    span, quantile = highest - lowest, float(rate.quantile(RISK / len(rate.value))[column])
+    share, error = float(np.clip((rate.value[column] - lowest) / span, 0, 1)), rate.error[column] / span
+    tempered = float(np.clip(share, min(error, 0.5), max(1 - error, 0.5)))  # at an end, the size would be 0
+    interval = wilson(share, tempered * (1 - tempered) / error**2, quantile)
+    # Wilson's is shorter on the side of the nearer end, which is right only for plain counts.
+    low, high = min(interval.low, share - quantile * error), max(interval.high, share + quantile * error)
+    return Interval(*(float(lowest + span * np.clip(end, 0, 1)) for end in (share, low, high)))

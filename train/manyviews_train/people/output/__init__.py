@@ -1,0 +1,1 @@
+"""A study as files: tables for a paper, and a chart of the rates."""
