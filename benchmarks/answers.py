@@ -1,4 +1,4 @@
-"""Whether `groups` and `prevalence` keep their promises, in simulated studies and on real corpora, and their speed."""
+"""Whether `groups` and `prevalence` keep their promises, in simulations and on real corpora, and how fast."""
 
 import logging
 import multiprocessing
@@ -49,7 +49,8 @@ def _table(check, designs, runs, outcomes):
         yield f"| {runs} runs | {' | '.join(outcomes)} |"
         for name, design in designs.items():
             found = shares(check, design, runs, pool.map)
-            yield f"| {name} | {' | '.join(f'{100 * found[key]:.1f}' if key in found else '' for key in outcomes)} |"
+            cells = (f"{100 * found[key]:.1f}" if key in found else "" for key in outcomes)
+            yield f"| {name} | {' | '.join(cells)} |"
 
 
 def _corpus(contest, name):

@@ -7,7 +7,7 @@ import numpy as np
 
 
 def shares(check, design, runs, mapper=map):
-    """How often each of the check's outcomes is true, over the seeds from 0 on. One that never arose is left out."""
+    """How often each outcome is true, over the seeds from 0 on. One that never arose is left out."""
     outcomes = defaultdict(list)
     for found in mapper(partial(check, design), range(runs)):
         for name, own in found.items():

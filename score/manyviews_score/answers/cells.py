@@ -66,7 +66,7 @@ class Cells:
         self._names, self._evidence, self._mixes, self._base_rate = totals.names, evidence, mixes, base_rate
         (_, whole), *parts = totals.cells()
         posts = int(whole.posts.sum())
-        # Labels that leave out a large cell are no sample of the whole, though they may be one of each other cell.
+        # Labels that leave out a large cell are no sample of the whole, but may be one of the other cells.
         fair = {
             name: own
             for name, own in evidence.items()

@@ -57,7 +57,7 @@ class Estimate:
         if variance > 0:
             tempered = (self.share * self.effective + 2) / (self.effective + 4)  # Agresti and Coull's
             size = tempered * (1 - tempered) / variance
-            # Wilson's misses too often above a small count (Brown, Cai and DasGupta, 2001), so that end gives way.
+            # Wilson's undercovers near a small count (Brown, Cai and DasGupta, 2001): widen it by one.
             below, above = (count < _SMALL_COUNT for count in (self.share * size, (1 - self.share) * size))
             low = wilson(max(0.0, self.share - below / size), size, z).low
             high = wilson(min(1.0, self.share + above / size), size, z).high
@@ -107,9 +107,9 @@ def prediction_powered(
         share = λ * mean_probability + Σ w * e,  where e = truth - λ * probability
         variance = Σ (1 - 1 / (w * posts)) * w**2 * (e - Σ w * e)**2
 
-    This is survey sampling's regression estimator (Särndal et al., 1992, chapter 6), and is valid whatever the
-    model. It is about these posts, so with all of them labelled no doubt is left. With `votes` it is about one
-    member of a group instead, and the doubt about the members who were not asked remains.
+    This is survey sampling's regression estimator (Särndal et al., 1992, chapter 6), and is valid whatever
+    the model. It is about these posts, so with all of them labelled no doubt is left. With `votes` it is
+    about one member of a group instead, and the doubt about the members who were not asked remains.
     """
     count, shares = len(sample.truth), _shares_of_posts(sample.weights, posts)
     residuals = sample.truth - slope * sample.probability

@@ -1,4 +1,4 @@
-"""Prevalence as a chart. Shares of posts and members' rates are different things, so each has its own panel."""
+"""Prevalence as a chart. Shares of posts and members' rates differ in kind, so each has its own panel."""
 
 import re
 from pathlib import Path

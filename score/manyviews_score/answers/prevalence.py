@@ -100,9 +100,9 @@ def _why_no_share(evidence: Evidence, totals: Totals) -> str:
     if unreached := posts[~evidence.reached[read["part"].to_numpy()]].sum():
         return (
             f"There is no share for all {posts.sum():,} posts, since no labelled sample stands for "
-            f"{unreached:,} of them. They came, or became readable, after it was drawn, or their own sample is "
-            "not labelled or not given. `manyviews sample` adds a sample of new posts, and --labelled takes a "
-            "folder or glob of samples."
+            f"{unreached:,} of them. They came, or became readable, after it was drawn, or their own sample "
+            "is not labelled or not given. `manyviews sample` adds a sample of new posts, and --labelled "
+            "takes a folder or glob of samples."
         )
     if len(evidence.posts) < 2:
         return "There is no share, since fewer than two of the labelled posts were read by the model."
@@ -117,7 +117,7 @@ def _notes(cells: Cells, labels: _Labels, evidence: dict[str, Evidence], totals:
     yield "The intervals hold even if the model is wrong, provided that " + (
         "the sample was labelled from the top down."
         if labels.table.has_keys
-        else "the labelled posts were drawn at random from all of these, and the model was not trained on them."
+        else "the labelled posts were drawn at random from all of these, and were not trained on."
     )
     if evidence[OVERALL].estimand == "one annotator":
         yield "Most annotators' share is another figure, which takes three labels a post."
@@ -127,12 +127,12 @@ def _notes(cells: Cells, labels: _Labels, evidence: dict[str, Evidence], totals:
             "Their share rests on the labels alone."
         )
     if any(cell["share"] is None for cell in cells.cells):
-        yield "A cell has no share unless a sample was drawn from all of it, and two of its posts are labelled."
+        yield "A cell's share needs a sample that was drawn from all of it, and two labelled posts."
     groups = cells.overall["perspectives"].values()
     if len(groups) > 1 and any(group["share"] is None for group in groups):
         yield (
-            f"A group has no share without labels from {FEWEST_ANNOTATORS} of its members, in a sample with a "
-            "column for its trait and one for the annotator."
+            f"A group has no share without labels from {FEWEST_ANNOTATORS} of its members, in a sample with "
+            "a column for its trait and one for the annotator."
         )
 
 
@@ -219,7 +219,7 @@ def prevalence(
         What `--json` prints: a dictionary per cell. `share`, `low` and `high` are None where none is valid.
 
     Raises:
-        ManyviewsError: A setting is unknown or wrong, a table is unusable, or the sample is not of these posts.
+        ManyviewsError: A setting is wrong, a table is unusable, or the sample is not of these posts.
     """
     result = estimate(
         scored,

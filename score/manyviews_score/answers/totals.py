@@ -25,7 +25,7 @@ CellKey = tuple[str | None, ...]
 
 
 def _as_key(column: pl.Series) -> pl.Series:
-    """A time counts as its day, also where it is stored as text. All is text, since files may differ in type."""
+    """As text, since files may differ in type. A time counts as its day, also if it is stored as text."""
     if column.dtype != pl.String:
         return as_text(column.dt.date() if column.dtype == pl.Datetime else column)
     days = column.str.replace(_ISO_TIME, "$1")

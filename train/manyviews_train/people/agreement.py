@@ -11,9 +11,8 @@ def krippendorff_alpha(counts: Array, values: Array) -> float | None:
 
     Ratings count by their squared distance, and classes as equal or not. None if nothing can disagree.
     """
-    counts = counts[
-        counts.sum(axis=1).round() > 1
-    ]  # the shares of one person's vote may sum to a little over 1
+    # Rounded, since the shares of one person's vote may sum to a little over 1.
+    counts = counts[counts.sum(axis=1).round() > 1]
     distances, totals = np.square(values[:, None] - values).sum(axis=-1), counts.sum(axis=0)
     if not (expected := totals @ distances @ totals):
         return None
@@ -22,7 +21,7 @@ def krippendorff_alpha(counts: Array, values: Array) -> float | None:
 
 
 def correlations_with_others(leans: Leans) -> Array:
-    """Per annotator, Pearson's correlation with the others' mean on the same posts. NaN where either is constant."""
+    """Each annotator's Pearson correlation with the others' mean. NaN where either is constant."""
     design = leans.design
     company = design.size[design.post][:, None] - 1
     shared = company > 0

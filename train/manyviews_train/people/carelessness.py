@@ -10,7 +10,7 @@ from manyviews_score.arrays import Array, softmax
 from manyviews_train.people.design import Design, indicators
 from manyviews_train.people.leans import Leans
 
-# An annotator's slope on the others' view, as a multiple of the usual one, and how common each is taken to be.
+# An annotator's slope on the others' view, as a multiple of the usual one, and its prior probability.
 _SLOPES = np.array([-1.0, 0.0, 0.5, 1.0, 1.5])
 _PRIOR = np.array([0.01, 0.04, 0.15, 0.55, 0.25])
 _PRIOR_PEOPLE, _MIXTURE_STEPS = 50, 30
@@ -46,7 +46,7 @@ def _usual_model(support: Array, label: Array) -> tuple[Array, float]:
 
 
 def _log_likelihoods(design: Design, logits: Array, label: Array, counts: Array) -> Array:
-    """Of each annotator's labels, once their own habit of giving each label is fitted by iterative scaling."""
+    """Of each annotator's labels, with their habit of giving each label fitted by iterative scaling."""
     usual = (counts.sum(axis=0) + 1) / (counts.sum() + counts.shape[1])
     habits = np.zeros(counts.shape)
     for _ in range(_HABIT_STEPS):
@@ -67,11 +67,11 @@ def _posteriors(log_likelihoods: Array) -> Array:
 
 
 def find_careless(leans: Leans, label: Array, values: Array) -> Carelessness:
-    """Bayes' rule over how steeply each annotator follows the others, in the spirit of MACE (Hovy et al., 2013).
+    """Bayes' rule over how steeply each annotator follows the others, much like MACE (Hovy et al., 2013).
 
-    A label's logit is its intercept, the annotator's habit, and a slope times its support among the post's other
-    annotators. Careful people have about the usual slope, random ones none, and inverted ones its negative.
-    Where labels are rare or the others agree on nothing, the evidence is weak and nobody is named.
+    A label's logit is its intercept, the annotator's habit, and a slope times its support among the post's
+    other annotators. Careful people have about the usual slope, random ones none, and inverted ones its
+    negative. Where labels are rare or the others agree on nothing, the evidence is weak and nobody is named.
     """
     design, (_, others) = leans.design, leans.own_and_others()
     company = design.size[design.post] - 1
@@ -79,7 +79,7 @@ def find_careless(leans: Leans, label: Array, values: Array) -> Carelessness:
     support = view @ (values - values.mean(axis=0)).T
     support /= max(support.std(), 1e-9)
     intercepts, slope = _usual_model(support, label)
-    counts = design.annotator_sums(indicators(label, len(values))).toarray()
+    counts = (design.annotators.T @ indicators(label, len(values))).toarray()
 
     likelihoods = [
         _log_likelihoods(design, intercepts + each * slope * support, label, counts) for each in _SLOPES

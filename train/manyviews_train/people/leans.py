@@ -14,8 +14,8 @@ class Leans:
     """The two-way mixed model y_ij = post_i + lean_j + noise_ij, fitted to each column of the values.
 
     Posts are fixed effects, so annotators are compared only on posts that they share. Leans are random, with
-    variance τ², and the noise has variance σ². Both are estimated by the method of moments (Searle, Casella and
-    McCulloch, 1992, chapter 5).
+    variance τ², and the noise has variance σ². Both are estimated by the method of moments (Searle, Casella
+    and McCulloch, 1992, chapter 5).
     """
 
     def __init__(self, design: Design, values: Array) -> None:
@@ -54,7 +54,7 @@ class Leans:
         return self.shrunk * (evidence + self.ridge) / np.maximum(evidence, 1e-9)
 
     def own_and_others(self) -> tuple[Array, Array]:
-        """Each judgement less its annotator's lean and the overall mean, and the sum of that over its post's others."""
+        """Each judgement less its lean and the overall mean, and the sum of that over its post's others."""
         own = self.values - self.shrunk[self.design.annotator]
         own = own - own.mean(axis=0)
         return own, self.design.post_sums(own)[self.design.post] - own

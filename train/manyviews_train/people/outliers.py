@@ -31,7 +31,7 @@ def _follows_own_group(judgements: Judgements, trait: Trait) -> Array:
 
 
 def _far_leans(leans: Leans) -> Array:
-    """(annotators, columns): whether a lean is far out, in units of what chance and the others' leans give."""
+    """(annotators, columns): whether a lean is further out than chance and the others' leans explain."""
     evidence, gaps = leans.design.evidence, leans.gaps()
     far, known = np.zeros(gaps.shape, bool), evidence >= _LEAST_EVIDENCE
     if known.sum() >= _FEWEST_PEOPLE:
@@ -69,7 +69,7 @@ def find_outliers(judgements: Judgements, leans: Leans, with_own_views: Iterable
         )
 
     outliers = []
-    for person in np.flatnonzero(found.constant | careless | far.any(axis=1)):
+    for person in np.flatnonzero(found.constant | careless | far.any(axis=1)).tolist():
         kind, reason = describe(person)
         outliers.append(
             Outlier(

@@ -25,8 +25,8 @@ def check_same_texts(labelled: pl.Series, scored: pl.Series) -> None:
     )
     if (differ := (first != second).drop_nulls()).sum() > len(differ) / 2:
         raise ManyviewsError(
-            f"{differ.sum():,} labelled rows have another text than the scored post with their id. A tool may "
-            "have renumbered them. Keep the `sample_key` column, or restore the ids."
+            f"{differ.sum():,} labelled rows have another text than the scored post with their id. A tool "
+            "may have renumbered them. Keep the `sample_key` column, or restore the ids."
         )
 
 
@@ -46,7 +46,7 @@ def check_balance(sample: pl.DataFrame, sums: pl.DataFrame) -> None:
         variance = max(np.square(parts).sum(), (square - mean**2) * np.square(shares).sum())
         if abs(parts.sum()) > limit * math.sqrt(variance) + 1e-4:
             raise ManyviewsError(
-                f"The labelled posts are no random sample of these: {words.format(mean + parts.sum(), mean)}. "
-                "They may have been picked by hand, trained on, or have lost the `sample_key` column. Draw a "
-                "new sample with `manyviews sample`, and label it from the top down."
+                f"The labelled posts are no random sample of these: {words.format(mean + parts.sum(), mean)}."
+                " They may have been picked by hand, trained on, or have lost the `sample_key` column. Draw "
+                "a new sample with `manyviews sample`, and label it from the top down."
             )

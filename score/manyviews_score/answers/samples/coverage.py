@@ -40,9 +40,9 @@ def _check_weights_add_up(weights: pl.Series, posts: int) -> None:
     variance = np.square(values - values.mean()).sum() + (values.sum() - len(values)) ** 2 / len(values)
     if abs(values.sum() - posts) > _STANDARD_ERRORS * math.sqrt(variance) + 0.01 * posts:
         raise ManyviewsError(
-            f"The sample's weights stand for about {values.sum():,.0f} posts, and {posts:,} were read. It was "
-            "drawn from other posts, merged with another or cut short, and has no `sample_key` to tell how. "
-            "Keep that column, or draw a new sample."
+            f"The sample's weights stand for about {values.sum():,.0f} posts, and {posts:,} were read. It "
+            "was drawn from other posts, merged with another or cut short, and has no `sample_key` to tell "
+            "how. Keep that column, or draw a new sample."
         )
 
 
@@ -61,7 +61,7 @@ def _files_within_reach(rows: pl.DataFrame, lake: Lake) -> list[range]:
 
 class Coverage:
     def __init__(self, rows: pl.DataFrame, written_weights: pl.Series | None, lake: Lake) -> None:
-        """`rows` are the labelled ones, with the fields of their keys. Without keys they count as one draw."""
+        """`rows` are the labelled ones, with the fields of their keys. Keyless ones are one draw."""
         self._found, self._own_frame = lake.found, None
         if rows["frame_rows"].count():
             stated = [Frame(*each) for each in rows[FRAME].drop_nulls().unique(maintain_order=True).rows()]
@@ -69,8 +69,8 @@ class Coverage:
             if not frames:
                 raise ManyviewsError(
                     f"The sample was drawn from {max(stated).rows:,} posts, which are not all among these "
-                    f"{lake.rows:,}, or are mixed with others. Pass the --input and --id-column that `sample` "
-                    "had, with --by for a part of the posts, or draw a new sample."
+                    f"{lake.rows:,}, or are mixed with others. Pass the --input and --id-column that "
+                    "`sample` had, with --by for a part of the posts, or draw a new sample."
                 )
         else:
             _check_matched(rows, lake)

@@ -1,9 +1,10 @@
 """Drawing posts in one pass, more often where the model is unsure, and on top of earlier samples.
 
-This is successive sampling by exponential clocks (Rosén, 1972; Efraimidis and Spirakis, 2006). A post is drawn
-at a random time, exponential with its doubt as the rate, and a sample is the first posts to come. A frame's
-exposure is the time that its clocks have run. They have no memory, so a later sample only lets them run on:
-posts that are new to the lake catch up first, and then all go on together. Between the exposures s and t,
+This is successive sampling by exponential clocks (Rosén, 1972; Efraimidis and Spirakis, 2006). A post is
+drawn at a random time, exponential with its doubt as the rate, and a sample is the first posts to come. A
+frame's exposure is the time that its clocks have run. They have no memory, so a later sample only lets them
+run on: posts that are new to the lake catch up first, and then all go on together. Between the exposures s
+and t,
 
     P(a post is drawn) = exp(-doubt * s) - exp(-doubt * t).
 """
@@ -77,7 +78,7 @@ def _first_to_come(
     taken: Array,
     random: np.random.Generator,
 ) -> tuple[pl.DataFrame, Array]:
-    """One more post than the size, in the order of their times, and each stratum's count of readable posts."""
+    """One more post than the size, in order of time, and each stratum's count of readable posts."""
     numbers = [scored.last_probability, *(name for own in request.classes for name in own)]
     kept, cut, read = list[pl.DataFrame](), np.inf, np.zeros(len(strata))
     for window in scored.windows(numbers, list(request.columns.values()), _ADVICE):

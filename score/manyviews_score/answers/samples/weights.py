@@ -38,8 +38,9 @@ def pooled_weights(drawn: pl.DataFrame, density: pl.Expr) -> pl.DataFrame:
 
         weight(i) = (w_i / mean of w over d's labelled posts) / density(i),
 
-    where w is one over the chance of being drawn, and density(i) is the number of labels per post, summed over
-    the draws that could have taken i. So a draw that is labelled only in part still stands for its frame.
+    where w is one over the chance of being drawn, and density(i) is the number of labels per post, summed
+    over the draws that could have taken i. So a draw that is labelled only in part still stands for its
+    frame.
     """
     relative = pl.col("weight") / pl.col("weight").mean().over(DRAW)
     weighted = drawn.with_columns(weight=relative / density)

@@ -97,7 +97,7 @@ class TraitAnalysis:
         return rates
 
     def contrasts(self) -> Iterator[Contrast]:
-        """Each pair's t interval and test. By Bonferroni's correction, they hold together within the trait."""
+        """Each pair's t interval and test. By Bonferroni's correction, they hold together in a trait."""
         if self.effects is None:
             return
         pairs, measures = list(combinations(range(len(self.names)), 2)), self._judgements.scale.measures

@@ -16,7 +16,8 @@ _SLOPE, _INCONSISTENCY = range(2)
 def consistency_scores(leans: Leans) -> Leans | None:
     """Two scores per judgement, whose annotator effects are relative to the usual annotator's.
 
-    With z_ij a judgement less its annotator's lean, r_ij its gap to the post's mean, and n the post's judgements:
+    With z_ij a judgement less its annotator's lean, r_ij its gap to the post's mean, and n the post's
+    judgements:
 
         slope = z_ij * Σ_others z / (n - 2) / signal
         noise = r_ij² * n / (n - 2) / σ²
@@ -45,7 +46,7 @@ def _p_value(gap: Estimate) -> float:
 
 
 class Consistency:
-    """Each group against the rest. Where nothing can be told, its slope is the usual one and it has no gap."""
+    """Each group against the rest. One that cannot be compared has the usual slope and no gap."""
 
     def __init__(self, scores: Leans | None, group: Array, groups: int) -> None:
         self.slopes = np.zeros(groups)  # less the usual one, which is 1

@@ -40,8 +40,8 @@ class GroupEffects:
         people: Σ_j (L a)_j² τ²[group of j], with each group's own τ², as in Welch's (1947) test;
         posts:  Σ_i (Σ_j a_j residual_ij)², clustered by post (Liang and Zeger, 1986).
 
-    The second is what a whole pool shares when few posts link it to the rest. Neither is taken to be less than
-    the pooled model gives, since a few people or posts may agree by luck. The degrees of freedom are
+    The second is what a whole pool shares when few posts link it to the rest. Neither is taken to be less
+    than the pooled model gives, since a few people or posts may agree by luck. The degrees of freedom are
     Satterthwaite's (1946).
     """
 
@@ -70,9 +70,8 @@ class GroupEffects:
         left = leans.totals - np.stack([design.laplacian(column) for column in fitted.T], axis=1)
         compared = (group != NO_GROUP) & (design.evidence > 0)
         sizes = membership @ (compared @ membership)
-        excess = leans.excess(
-            left, inflation=(sizes / np.maximum(sizes - 1, 1))[:, None]
-        )  # for the fitted mean
+        bessel = sizes / np.maximum(sizes - 1, 1)  # since each group's mean is fitted
+        excess = leans.excess(left, inflation=bessel[:, None])
         self._pooled = leans.pooled(excess, compared)
         self._excess = np.where(compared[:, None], excess, self._pooled)
         self._own_noise = np.outer(compared / np.maximum(design.evidence, 1e-9), leans.noise)

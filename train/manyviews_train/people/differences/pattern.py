@@ -20,7 +20,9 @@ _RESAMPLES, _ENOUGH_EXCEEDANCES, _CELLS_AT_ONCE = 1999, 50, 4_000_000
 
 def _pairs(post: Array) -> tuple[Array, Array]:
     """Pairs of rows of one post, where `post` rises. Past the limit, only rows that lie close are paired."""
-    firsts, seconds, rows = [], [], np.arange(len(post))
+    firsts: list[Array] = []
+    seconds: list[Array] = []
+    rows = np.arange(len(post))
     while True:
         step = len(firsts) + 1
         rows = rows[rows + step < len(post)]
@@ -61,9 +63,10 @@ def pattern_test(leans: Leans, group: Array, means: Array, slopes: Array, seed: 
     where z is a judgement less its annotator's lean. δ is the variance, over posts, of the gap between two
     groups. A noisy annotator is further from everyone, which noise_j takes up, so only taste is left for δ.
 
-    The score for δ is resampled by flipping each annotator's sign, which keeps their workload and any taste of
-    their own (the wild bootstrap for pairs: Menzel, 2021). What the pairs of one post share is added as normal
-    noise. The p-value is 1 if no post has three judgements, or if fixed teams leave nothing to compare.
+    The score for δ is resampled by flipping each annotator's sign, which keeps their workload and any taste
+    of their own (the wild bootstrap for pairs: Menzel, 2021). What the pairs of one post share is added as
+    normal noise. The p-value is 1 if no post has three judgements, or if fixed teams leave nothing to
+    compare.
     """
     design, random = leans.design, np.random.default_rng(seed)
     in_group = group[design.annotator] != NO_GROUP

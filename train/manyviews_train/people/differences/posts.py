@@ -31,7 +31,7 @@ def _spread(votes: Array, values: Array) -> Array:
 
 
 def _p_value(votes: Array, values: Array, rounds: list[int], random: np.random.Generator) -> float:
-    """The share of the ways to deal the post's votes among its groups that part them as far (Fisher, 1935)."""
+    """The share of the deals of the post's votes among its groups that part them as far (Fisher, 1935)."""
     if not (observed := _spread(votes, values)) or np.count_nonzero(votes.sum(axis=0)) < 2:
         return 1.0
     used, exceeded, drawn = votes.any(axis=0), 0, 0
@@ -51,8 +51,8 @@ def _p_value(votes: Array, values: Array, rounds: list[int], random: np.random.G
 def post_tests(judgements: Judgements, group: Array, trait_p_value: float, seed: int) -> list[PostTest]:
     """A permutation test for each post that two groups judged, the clearest first.
 
-    The false discovery rate is Benjamini and Hochberg's (1995). The same people judge many posts, so it is never
-    put below the trait's own p-value: groups that were not shown to differ do not differ on any post.
+    The false discovery rate is Benjamini and Hochberg's (1995). The same people judge many posts, so it is
+    never put below the trait's own p-value: groups that were not shown to differ do not differ on any post.
     """
     values, random = judgements.scale.values, np.random.default_rng(seed)
     rows = pl.DataFrame(
@@ -89,7 +89,7 @@ def post_tests(judgements: Judgements, group: Array, trait_p_value: float, seed:
 
 
 def describe_votes(test: PostTest, groups: list[str], labels: list[str]) -> str:
-    """Such as "older: 4 × yes, 1 × no; younger: 5 × no"."""
+    """Each group's count of each label, in words."""
     parts = []
     for group, votes in zip(test.groups, test.votes.tolist(), strict=True):
         counts = (f"{count} × {label}" for label, count in zip(labels, votes, strict=True) if count)

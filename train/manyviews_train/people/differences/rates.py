@@ -20,10 +20,10 @@ class RateTest(NamedTuple):
 
 
 def _drift(leans: Leans, values: Array) -> Array:
-    """How far a group's rate moves for each unit of inconsistency, if that comes from answers given at random.
+    """How far a group's rate moves per unit of inconsistency, if that comes from random answers.
 
-    A share s of such answers moves it by s * (middle - mean), where the middle is the mean of the scale's values.
-    To first order they add s * E(random answer - post's level)² / σ² to the inconsistency.
+    A share s of such answers moves it by s * (middle - mean), where the middle is the mean of the scale's
+    values. To first order they add s * E(random answer - post's level)² / σ² to the inconsistency.
     """
     to_middle = values.mean(axis=0) - leans.values.mean(axis=0)
     distance = values.var(axis=0).sum() + to_middle @ to_middle + leans.signal()
@@ -31,7 +31,7 @@ def _drift(leans: Leans, values: Array) -> Array:
 
 
 def _p_value_beyond_noise(gap: Estimate, inconsistency: Estimate | None, drift: Array) -> Array:
-    """Of the part of a gap in rates that a clear gap in consistency does not explain. 0 where none applies."""
+    """Of the part of a gap in rates that a clear gap in consistency leaves. 0 where none applies."""
     if inconsistency is None or inconsistency.p_value().item() > RISK:
         return np.zeros_like(gap.value)
     explained = inconsistency.value * drift
@@ -62,7 +62,7 @@ def rate_test(
 
 
 def rate_interval(rate: Estimate, column: int, lowest: float, highest: float) -> Interval:
-    """Wilson's on the scale's range, since near an end the doubt is mostly on one side (Korn and Graubard, 1998).
+    """Wilson's on the scale's range (Korn and Graubard, 1998), since near an end the doubt is one-sided.
 
     Of several classes, the one shown is chosen by its gaps, so the intervals hold for all classes together.
     """

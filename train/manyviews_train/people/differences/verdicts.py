@@ -25,7 +25,7 @@ class _Found(NamedTuple):
 
 
 def holm(p_values: list[float]) -> list[float]:
-    """Holm's (1979) correction: the k-th smallest of n is multiplied by n - k + 1, and none overtakes another."""
+    """Holm's (1979) correction: the k-th smallest of n is multiplied by n - k + 1, keeping their order."""
     order = np.argsort(p_values, kind="stable")
     corrected = np.maximum.accumulate(np.take(p_values, order) * np.arange(len(order), 0, -1))
     return np.minimum(corrected, 1.0)[np.argsort(order)].tolist()
@@ -89,7 +89,8 @@ def _clauses(
         how_often, which = "how high they rate", "which posts they rate high"
     if found.in_rate:
         both = ", and in which posts" if found.in_posts else ""
-        yield f"the groups differ in {how_often}{both} ({p_value}): {_range_of_rates(analysis, rates, measure)}"
+        extremes = _range_of_rates(analysis, rates, measure)
+        yield f"the groups differ in {how_often}{both} ({p_value}): {extremes}"
     elif found.in_posts:
         yield f"the groups differ in {which}, and not clearly in {how_often} ({p_value})"
     else:
@@ -102,7 +103,7 @@ def _clauses(
     if untested := [name for name in analysis.names if not any(name in own for own in sets)]:
         yield f"too few posts link {_named(untested)} to the others to tell"
     if len(sets) > 1:
-        yield f"the groups fall into {len(sets)} sets that saw different posts, and are compared only within those"
+        yield f"the groups form {len(sets)} sets that saw different posts, and are compared within each"
 
 
 def judge(analyses: dict[str, TraitAnalysis], scale: Scale) -> dict[str, TraitFindings]:
