@@ -13,9 +13,11 @@ from manyviews_train.people.leans import Leans
 
 _MOST_PAIRS = 2_500_000
 _FEWEST_CONTRASTS = 5  # the sum of squares of what is left of "different groups" after the fixed effects
-_LEAST_CORRELATION = 0.98  # groups whose views of the posts correlate more are taken to be alike
+_LEAST_CORRELATION = 0.99  # groups whose views of the posts correlate more are taken to be alike
 _STEEPEST_GAP = 2
-_RESAMPLES, _ENOUGH_EXCEEDANCES, _CELLS_AT_ONCE = 1999, 50, 4_000_000
+_RESAMPLES = 2_000, 40_000  # for many pairs of annotators, and for few
+_RESAMPLED_PAIRS, _CELLS_AT_ONCE = 200_000_000, 4_000_000
+_ENOUGH_EXCEEDANCES = 200
 
 
 def _pairs(post: Array) -> tuple[Array, Array]:
@@ -44,11 +46,32 @@ def _tolerances(leans: Leans, means: Array, slopes: Array) -> Array:
     return tolerances * (1 - np.eye(len(means)))
 
 
+def _variance_within_posts(apart: Array, distance: Array, post: Array, first: Array, second: Array) -> float:
+    """What the covariances between the pairs of one post add to the variance of Σ apart * distance.
+
+    As in Mantel's (1967) test, pairs that overlap alike have one covariance: those that share a given
+    judgement, and those of a post that share none. So a real difference between groups does not inflate it.
+    """
+    post_of_row = np.zeros(max(first.max(), second.max()) + 1, int)
+    post_of_row[first] = post_of_row[second] = post
+
+    def products(values: Array) -> Array:
+        """Summed over each judgement's pairs of pairs, and then over each post's disjoint ones."""
+        ends, both = np.concatenate([first, second]), np.tile(values, 2)
+        sharing = np.square(np.bincount(ends, both)) - np.bincount(ends, np.square(both))
+        every = np.square(np.bincount(post, values)) - np.bincount(post, np.square(values))
+        return np.concatenate([sharing, every - np.bincount(post_of_row, sharing)])
+
+    covariances = products(distance) / np.maximum(products(np.ones(len(post))), 1)
+    return max(0.0, float(products(apart) @ covariances))
+
+
 def _bootstrap_p_value(by_pair: Any, post_variance: float, random: np.random.Generator) -> float:
     """It stops once the p-value is plainly large (Besag and Clifford, 1991)."""
     observed, exceeded, drawn = by_pair.sum(), 0, 0
     by_pair, batch = by_pair.astype(np.float32), int(np.clip(_CELLS_AT_ONCE // by_pair.shape[0], 1, 200))
-    while drawn < _RESAMPLES and exceeded < _ENOUGH_EXCEEDANCES:
+    resamples = np.clip(_RESAMPLED_PAIRS // by_pair.nnz, *_RESAMPLES)
+    while drawn < resamples and exceeded < _ENOUGH_EXCEEDANCES:
         signs = random.integers(2, size=(by_pair.shape[0], batch), dtype=np.int8).astype(np.float32) * 2 - 1
         resampled = ((by_pair @ signs) * signs).sum(axis=0) + random.normal(0, np.sqrt(post_variance), batch)
         exceeded, drawn = exceeded + int((resampled >= observed - 1e-4 * abs(observed)).sum()), drawn + batch
@@ -87,7 +110,5 @@ def pattern_test(leans: Leans, group: Array, means: Array, slopes: Array, seed: 
     apart, distance = pairs.residuals(columns, pairs.effects(columns)).T
     if apart @ apart < _FEWEST_CONTRASTS:
         return 1.0
-    scores = apart * distance
-    post_variance = np.square(pairs.post_sums(scores - scores.mean())).sum() - np.square(scores).sum()
-    by_pair = csr_array((scores, (one, other)), (len(group), len(group)))
-    return _bootstrap_p_value(by_pair, max(0.0, post_variance), random)
+    by_pair = csr_array((apart * distance, (one, other)), (len(group), len(group)))
+    return _bootstrap_p_value(by_pair, _variance_within_posts(apart, distance, post, first, second), random)

@@ -84,15 +84,15 @@ def _clauses(
     analysis: TraitAnalysis, found: _Found, rates: dict[str, GroupRate], measure: str
 ) -> Iterator[str]:
     p_value = "p < 0.001" if found.p_value < 0.001 else f"p = {found.p_value:.3f}"
-    how_often, which = "how often they give a label", "which posts they give a label"
+    how, verb, which = "how often", "they give a label", "which posts they give a label"
     if measure == "mean rating":
-        how_often, which = "how high they rate", "which posts they rate high"
+        how, verb, which = "how high", "they rate", "which posts they rate high"
     if found.in_rate:
         both = ", and in which posts" if found.in_posts else ""
         extremes = _range_of_rates(analysis, rates, measure)
-        yield f"the groups differ in {how_often}{both} ({p_value}): {extremes}"
+        yield f"the groups differ in {how} {verb}{both} ({p_value}): {extremes}"
     elif found.in_posts:
-        yield f"the groups differ in {which}, and not clearly in {how_often} ({p_value})"
+        yield f"the groups differ in {which}, and not clearly in {how} ({p_value})"
     else:
         yield f"no clear difference ({p_value}), though a small one could be missed"
     if found.less_consistent:
