@@ -75,6 +75,6 @@ def test_the_worked_study_runs_as_written(pytestconfig, encoder, tmp_path):
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     shown = subprocess.check_output(["bash", "-ec", script], cwd=tmp_path, env=environment, text=True)
     assert all(
-        words in shown for words in ("region: the groups differ", "Corrected with 28 labelled", "2026-03-05")
+        words in shown for words in ("region: the groups differ", "going by 28 labelled", "2026-03-05")
     )
     assert (tmp_path / "study/prevalence.png").stat().st_size > 10_000

@@ -54,7 +54,7 @@ def assert_scores_as_here(shell, tmp_path, bundle, scorer, posts):
 def test_the_base_wheel_scores_without_torch(shell, git_url, assert_scores_as_here):
     shell(f"pip wheel -q --no-deps {git_url}; pip install -q manyviews-*.whl")
     assert_scores_as_here()
-    assert "figure to report" in shell("manyviews prevalence --input known.scored.parquet --plot share.png")
+    assert "no valid share" in shell("manyviews prevalence --input known.scored.parquet --plot share.png")
     shell("manyviews sample --input known.scored.parquet --size 5 --output next.xlsx")
     assert "torch" not in shell("pip list")
     assert "pip install '.[train]'" in shell("manyviews export 2>&1 || true")

@@ -12,6 +12,7 @@ from manyviews_score.errors import ManyviewsError, listing, log
 from manyviews_score.folders import digest
 from manyviews_score.format.manifest import MAX_PERSPECTIVES, Perspective
 from manyviews_score.format.naming import score_columns
+from manyviews_score.options import FEWEST_ANNOTATORS
 from manyviews_train.config import VoteConfig
 from manyviews_train.data.annotations import Annotations
 from manyviews_train.data.dataset import Dataset
@@ -19,7 +20,6 @@ from manyviews_train.data.votes import NO_GROUP
 
 MIN_POSTS = 10
 MIN_VOTES_PER_LABEL = 2
-MIN_ANNOTATORS = 3
 EVERYONE = "all", "annotators"
 _ROWS_PER_CELL = 1.05  # up to this, rows are one per group but for a few repeated texts
 
@@ -106,7 +106,7 @@ def _fewest_annotators(dataset: Dataset) -> int:
         max((each.annotators or 0 for each in dataset.perspectives), default=0) != 2
         or not dataset.annotations.traits.width
     ):
-        return MIN_ANNOTATORS
+        return FEWEST_ANNOTATORS
     log.warning(
         "No group has three annotators. Those of two are kept: they describe individuals, as the card will "
         "say"

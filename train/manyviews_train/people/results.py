@@ -1,4 +1,4 @@
-"""What `groups` returns. docs/answers.md explains each field."""
+"""What `groups` returns. docs/groups.md explains each field."""
 
 from typing import Literal
 

@@ -1,4 +1,4 @@
-"""`groups --tables`: what a paper needs, as CSV files. docs/answers.md explains each column."""
+"""`groups --tables`: what a paper needs, as CSV files. docs/groups.md explains each column."""
 
 import csv
 from collections.abc import Iterator
