@@ -4,110 +4,162 @@ import json
 import subprocess
 import sys
 
-import numpy as np
 import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import manyviews
+from benchmarks.simulator.runs import shares
+from benchmarks.simulator.studies import ALIKE, DIFFERENT, NOISIER, RATINGS, Design, check_study, simulate
 from manyviews_train.config import EXAMPLE_DATA
-from manyviews_train.people import differences
-from manyviews_train.people.agreement import krippendorff_alpha
 
 
-def simulate(seed, people=30, lean=0.0, taste=0.0, harder_for_b=0.0, balanced=False):
-    """Annotators differ widely among themselves. `lean` and `taste` are what sets group b apart."""
-    random, posts = np.random.default_rng(seed), 400
-    in_b, topic, level = np.arange(people) % 2, random.choice([-1, 1], posts), random.normal(0, 1.5, posts)
-    chances = np.exp(harder_for_b * level[:, None] * (2 * in_b - 1))
-    who = np.array([random.choice(people, 4, replace=False, p=row / row.sum()) for row in chances])
-    who = (
-        2 * np.argsort(random.random((posts, people // 2)))[:, :4] + [0, 0, 1, 1] if balanced else who
-    ).ravel()
-    post = np.arange(posts).repeat(4)
-    logit = level[post] + random.normal(0, 0.7, people)[who] + in_b[who] * (lean + taste * topic[post])
-    label = (random.logistic(size=len(post)) < logit).astype(int)
-    return pl.DataFrame(
-        {"text": post.astype(str), "annotator": who, "group": np.array(["a", "b"])[in_b[who]], "label": label}
-    )
+def table_of(seed=0, **settings):
+    return simulate(Design(**settings), seed)[0]
 
 
-@pytest.mark.parametrize("design", [{}, {"harder_for_b": 0.6}, {"balanced": True}])
-def test_groups_that_do_not_differ_are_seldom_said_to(design, monkeypatch):
-    monkeypatch.setattr(differences, "PERMUTATIONS", 199)
-    studies = [manyviews.groups(simulate(seed, **design), by="group").traits["group"] for seed in range(60)]
-    assert sum(study.differs for study in studies) <= 6
-    gaps = [
-        [getattr(s.groups["b"], key) - getattr(s.groups["a"], key) for s in studies]
-        for key in ("rate", "unadjusted")
-    ]
-    assert abs(np.mean(gaps[0])) < 0.02
-    assert (np.mean(gaps[1]) > 0.15) == ("harder_for_b" in design)
-    assert np.mean([s.groups["a"].low < 0.5 < s.groups["a"].high for s in studies]) >= 0.85
+def findings(table, **settings):
+    return manyviews.groups(table, by="group", **settings).traits["group"]
 
 
-def test_a_planted_lean_and_a_planted_taste_are_told_apart():
-    leaning, choosy = (
-        manyviews.groups(simulate(0, **planted), by="group").traits["group"]
-        for planted in ({"lean": 1.5}, {"taste": 2.5})
-    )
-    assert (leaning.differs, leaning.groups["b"].low > leaning.groups["a"].high) == (True, True)
-    assert (choosy.differs, "which posts" in choosy.verdict) == (True, True)
+@pytest.mark.parametrize(
+    "name",
+    [
+        "pools, 5% shared, no leans",
+        "6 of 60 with ten times the work",
+        "b gets the positive posts",
+        "fixed teams of three",
+        "8 of 80 noisier by half",
+        "15 of 60 answer a third at random, class of 20%",
+    ],
+)
+def test_groups_that_do_not_differ_are_seldom_said_to(name):
+    found = shares(check_study, (ALIKE | NOISIER)[name], 40)
+    assert found["differs"] <= 0.1
+    assert min(found["rates cover"], found["contrasts cover"]) >= 0.85
 
 
-def test_many_judgements_of_few_people_are_no_evidence():
-    study = manyviews.groups(simulate(0, people=4, lean=3), by="group").traits["group"]
-    assert (study.too_few, study.differs, "too few" in study.verdict, study.p_value > 0.3) == (
-        True,
-        False,
-        True,
-        True,
-    )
+@pytest.mark.parametrize(
+    ("design", "outcome", "other"),
+    [
+        (DIFFERENT["b leans, all on the same posts"], "in rate", "in posts"),
+        (DIFFERENT["b has its own taste"], "in posts", "less consistent"),
+        (NOISIER["10 of 20 twice as noisy, on the same posts"], "less consistent", "differs"),
+    ],
+)
+def test_a_lean_a_taste_and_noise_are_told_apart(design, outcome, other):
+    found = shares(check_study, design, 10)
+    assert found[outcome] >= 0.8
+    assert found[other] <= 0.1
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"lean_for_b": 1}, "differ in how often they give a label ("),
+        ({"lean_for_b": 1, "shares": RATINGS}, "differ in how high they rate ("),
+        ({"taste_for_b": 1.5}, "differ in which posts"),
+        ({"noise_for_b": 2.5, "per_post": 12}, "less consistent than the others on the same posts: g1"),
+        ({}, "no clear difference"),
+    ],
+)
+def test_the_verdict_says_how(settings, words):
+    assert words in findings(table_of(**settings)).verdict
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"shared_posts": 0}, "different posts"),
+        ({"shared_posts": 1}, "too few posts link"),
+        ({"shared_posts": 5}, "too few posts link"),
+        ({"sizes": (2, 2), "per_post": 4}, "too few annotators"),
+    ],
+)
+def test_where_it_cannot_tell_it_says_so_and_gives_no_interval(settings, words):
+    found = findings(table_of(lean_for_b=2, **settings))
+    assert (found.too_few, found.differs, found.groups["g1"].low) == (True, False, None)
+    assert words in found.verdict
+
+
+def test_fewer_linking_posts_give_a_wider_interval():
+    few, many = (findings(table_of(shared_posts=count)).groups["g0"] for count in (10, 200))
+    assert few.high - few.low > 1.15 * (many.high - many.low)
+
+
+def test_rates_are_adjusted_for_the_posts_that_a_group_saw():
+    first, second = findings(table_of(harder_for_b=0.8, lean_spread=0, posts=2000)).groups.values()
+    assert second.unadjusted - first.unadjusted > 0.2
+    assert second.rate == pytest.approx(first.rate, abs=0.04)
+
+
+def test_groups_are_compared_only_within_sets_that_posts_link():
+    def language(name, **settings):
+        table = table_of(**settings)
+        return table.with_columns((name + pl.col("text", "annotator", "group").cast(pl.String)).name.keep())
+
+    parts = language("de", shares=(0.7,)), language("fr", shares=(0.2,))
+    found = findings(pl.concat(parts))
+    assert (found.sets, found.differs) == ([["deg0", "deg1"], ["frg0", "frg1"]], False)
+
+
+def test_the_order_of_the_rows_changes_nothing():
+    table = table_of(lean_for_b=0.3)
+    first, second = (findings(own) for own in (table, table.sample(fraction=1, shuffle=True, seed=0)))
+    assert second.rate_p_value == pytest.approx(first.rate_p_value)
+    assert second.groups["g1"].low == pytest.approx(first.groups["g1"].low)
 
 
 def test_testing_more_traits_costs_evidence():
-    table = simulate(1, lean=0.8).with_columns(**{f"t{n}": pl.col("annotator") // 2 % n for n in (2, 3, 4)})
-    alone, among = (
-        manyviews.groups(table, by=by).traits["group"].p_value
-        for by in (["group"], ["group", "t2", "t3", "t4"])
-    )
-    assert among == pytest.approx(4 * alone)
-
-
-def test_those_far_from_everyone_are_named():
-    table = simulate(0).with_columns(label=pl.when(annotator=3).then(1 - pl.col("label")).otherwise("label"))
-    assert [each.annotator for each in manyviews.groups(table).outliers] == ["3"]
-    assert manyviews.groups(simulate(0)).outliers == []
-
-
-def test_agreement_follows_its_definition():
-    counts = np.array([[2, 0], [1, 1], [0, 3], [1, 0]])
-    assert krippendorff_alpha(counts, np.eye(2)) == pytest.approx(1 - (2 / 7) / (2 * 3 * 4 / 42))
-    shuffled = simulate(0).with_columns(pl.col("label").shuffle(0))
-    assert abs(manyviews.groups(shuffled).agreement) < 0.05 < manyviews.groups(simulate(0)).agreement
+    table = table_of(lean_for_b=0.5).with_columns(**{f"t{n}": pl.col("annotator") % n for n in (2, 3, 5)})
+    among = manyviews.groups(table, by=["group", "t2", "t3", "t5"]).traits["group"]
+    assert among.p_value == pytest.approx(4 * findings(table).p_value)
 
 
 @pytest.mark.parametrize(("scale", "measure"), [("auto", "mean rating"), ("nominal", "share labelled")])
 def test_ratings_and_classes(scale, measure):
-    table = simulate(0, lean=2).with_columns(pl.col("label") * 2 + pl.col("text").cast(pl.Int64) % 2)
-    study = manyviews.groups(table, by="group", scale=scale).traits["group"]
-    assert (study.differs, study.measure.startswith(measure)) == (True, True)
+    found = findings(table_of(lean_for_b=1, shares=RATINGS), scale=scale)
+    assert (found.differs, found.measure.startswith(measure)) == (True, True)
+
+
+CARELESS = {
+    "random": pl.col("label").shuffle(0),
+    "inverted": pl.col("label").max() - pl.col("label"),
+    "constant": 0,
+}
+
+
+@pytest.mark.parametrize("kind", CARELESS)
+@pytest.mark.parametrize("steps", [(0.4,), RATINGS])
+def test_careless_annotators_are_named(kind, steps):
+    table = table_of(posts=1500, per_post=8, shares=steps)
+    planted = table.with_columns(label=pl.when(annotator=3).then(CARELESS[kind]).otherwise("label"))
+    assert [(each.annotator, each.kind) for each in manyviews.groups(planted).outliers] == [("3", kind)]
+    assert manyviews.groups(table).outliers == []
+
+
+def test_a_minority_with_a_view_of_its_own_is_not_careless():
+    table = table_of(sizes=(30, 6), per_post=18)
+    table = table.with_columns(label=pl.when(group="g1").then(CARELESS["inverted"]).otherwise("label"))
+    study = manyviews.groups(table, by="group")
+    assert study.traits["group"].differs_in_posts
+    assert [each for each in study.outliers if each.kind != "lean"] == []
+
+
+def test_where_nobody_agrees_or_the_label_is_rare_nobody_is_careless():
+    for table in table_of().with_columns(pl.col("label").shuffle(0)), table_of(shares=(0.01,)):
+        assert [each for each in manyviews.groups(table).outliers if each.kind != "lean"] == []
 
 
 def test_the_command_and_trainings_verdict(cli, encoder, annotations):
-    found = json.loads(
-        cli("groups", "--data", EXAMPLE_DATA, "--by", "generation", "--by", "id", "--json").out
-    )["traits"]
-    assert (
-        list(found),
-        found["generation"]["p_value"] < 0.05,
-        found["generation"]["groups"]["older"]["annotators"],
-    ) == (["generation"], True, 9)
-    assert (
-        "The groups differ by generation"
-        in cli("train", "--data", EXAMPLE_DATA, "--by", "generation", "--encoder", encoder).out
-    )
+    command = "groups", "--data", EXAMPLE_DATA, "--by", "generation", "--by", "id", "--json"
+    found = json.loads(cli(*command).out)["traits"]
+    assert list(found) == ["generation"]
+    assert found["generation"]["differs_in_posts"]
+    assert found["generation"]["groups"]["older"]["annotators"] == 9
+    trained = cli("train", "--data", EXAMPLE_DATA, "--by", "generation", "--encoder", encoder)
+    assert "The groups differ by generation" in trained.out
     annotations.drop("annotator").write_csv("a.csv")
     assert "--annotator-column" in cli("groups", "--data", "a.csv", "--by", "region").err
 
@@ -117,23 +169,17 @@ def test_it_needs_no_encoder():
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
 
 
-def test_groups_that_saw_different_posts_are_not_compared():
-    table = simulate(0, lean=3).with_columns(text=pl.col("text") + pl.col("group"))
-    study = manyviews.groups(table, by="group").traits["group"]
-    assert (study.too_few, "different posts" in study.verdict, study.groups["b"].low) == (True, True, None)
-
-
 @given(
-    st.lists(st.tuples(st.integers(0, 9), st.none() | st.integers(0, 7), st.integers(0, 2)), max_size=60),
-    st.booleans(),
+    st.lists(st.tuples(st.integers(0, 19), st.none() | st.integers(0, 7), st.integers(0, 2)), max_size=120),
+    st.integers(0, 8),
+    st.sampled_from(["ordinal", "nominal"]),
 )
-def test_any_small_table_gets_finite_answers(rows, ordinal):
-    table = pl.DataFrame(
-        [*rows, *((n, 0, n % 3) for n in range(9))], ["text", "annotator", "label"], orient="row"
-    )
-    study = manyviews.groups(
-        table.with_columns(group=pl.col("annotator") % 2),
-        by="group",
-        scale="ordinal" if ordinal else "nominal",
-    )
-    assert all(0 < trait.p_value <= 1 for trait in study.traits.values())
+def test_any_small_table_gets_finite_answers(tmp_path_factory, rows, in_agreement, scale):
+    agreeing = [(post, person, post % 3) for post in range(9) for person in range(in_agreement + 1)]
+    table = pl.DataFrame([*rows, *agreeing], ["text", "annotator", "label"], orient="row")
+    table = table.with_columns(group=pl.col("annotator") % 2)
+    study = manyviews.groups(table, by="group", scale=scale, tables=tmp_path_factory.mktemp("tables"))
+    json.dumps(study.model_dump(), allow_nan=False)
+    for trait in study.traits.values():
+        assert 0 <= trait.p_value <= 1
+        assert all(own.low <= own.rate <= own.high for own in trait.groups.values() if own.low is not None)

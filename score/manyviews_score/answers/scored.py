@@ -120,9 +120,8 @@ class Scored:
         for file, frames in enumerate(sources or [self._slices_of_frame(names, advice)]):
             for frame in frames:
                 with blamed("The scores are not numbers"):
-                    typed = frame.with_columns(
-                        frame[name].cast(pl.Float64) for name in numbers if not frame[name].dtype.is_float()
-                    )
+                    texts = (name for name in numbers if not frame[name].dtype.is_float())
+                    typed = frame.cast(dict.fromkeys(texts, pl.Float64))
                 yield Window(typed, as_text(frame[status]), file, start)
                 start += len(frame)
         if self._rows not in (None, start):
