@@ -30,6 +30,9 @@ class Routine:
     filled: float = 1.0  # the share of the last sample that is labelled
     labels: int = 1  # per post
     members: int = 0  # of each of two groups that share the labelling. 0 leaves the annotators unnamed
+    new_people: bool = False  # each month has three annotators of its own
+    second_looks: bool = False  # a post keeps its later labels only if the first is positive
+    unsure: float = 0.0  # the share of the posts, all likely positives, that get "?"
     trained_on: bool = False  # the lake is scored again by a model that has learnt the sample by heart
 
 
@@ -58,13 +61,14 @@ def _judgements(routine, lake, random):
     shifts = np.array([-_GAP, _GAP]) / 2 * bool(routine.members)
     leans = random.normal(0, _LEAN_SPREAD, people) + shifts[side]
     post = np.arange(len(lake)).repeat(routine.labels)
-    annotator = (
-        random.integers(people, size=len(lake))[post] + np.arange(len(post)) % routine.labels
-    ) % people
+    turn = np.arange(len(post)) % routine.labels
+    annotator = (random.integers(people, size=len(lake))[post] + turn) % people
+    if routine.new_people:
+        annotator = annotator % 3 + 3 * (post // routine.posts)
     level = lake["level"].to_numpy()
     label = (level[post] + leans[annotator] + random.normal(size=len(post)) > 0).astype(int)
     table = pl.DataFrame({"id": lake["id"].gather(post), "label": label})
-    if routine.members:
+    if routine.members or routine.new_people:
         table = table.with_columns(annotator=annotator, side=np.array(["a", "b"])[side[annotator]])
     chances = ndtr((level[:, None] + shifts) / np.sqrt(1 + _LEAN_SPREAD**2))
     return table, {"side_a": chances[:, 0], "side_b": chances[:, 1]}
@@ -83,6 +87,18 @@ def _samples(routine, lake, seed):
     return samples
 
 
+def _handed_in(routine, lake, judgements):
+    """The judgements as the sample's file has them, and whether each post gets an answer."""
+    if routine.second_looks:
+        judgements = judgements.filter(
+            pl.col("id").is_first_distinct() | (pl.col("label").first().over("id") == 1)
+        )
+    answered = lake["level"].rank(descending=True) > routine.unsure * len(lake)
+    is_answered = pl.col("id").is_in(lake["id"].filter(answered).implode())
+    label = pl.when(is_answered).then(pl.col("label").cast(pl.String)).otherwise(pl.lit("?"))
+    return judgements.with_columns(label=label), answered.to_numpy()
+
+
 def _covers(figures, truth):
     return [] if figures["low"] is None else [figures["low"] - 1e-9 <= truth <= figures["high"] + 1e-9]
 
@@ -99,17 +115,23 @@ def check_lake(routine, seed):
     if routine.trained_on:
         learnt = pl.when(pl.col("id").is_in(drawn["id"].implode())).then(0.02 + 0.96 * pl.Series(votes))
         lake = lake.with_columns(probability=learnt.otherwise("probability"))
+    judgements, answered = _handed_in(routine, lake, judgements)
     day = lake["day"].to_numpy()
     try:
         result = estimate(
             lake,
             by=["day"] if day.max() else [],
-            labelled=drawn.join(judgements, on="id"),
+            labelled=drawn.join(judgements, on="id", maintain_order="left_right"),
             weights={"side": {"a": 1, "b": 3}},
         )
     except manyviews.ManyviewsError:
         return {"refused": [True]}
-    found = {"refused": [False], "overall": _covers(result.overall, truth.mean()), "cells": [], "groups": []}
+    found = {
+        "refused": [False],
+        "overall": _covers(result.overall, truth[answered].mean()),
+        "cells": [],
+        "groups": [],
+    }
     population = 0.25 * chances["side_a"] + 0.75 * chances["side_b"]
     found["population"] = _covers(result.overall["populations"]["side"], population.mean())
     differences = []
@@ -136,12 +158,15 @@ ROUTINES = {
     "30 labels": Routine(size=30, model="right"),
     "two labels a post": Routine(labels=2),
     "three labels a post": Routine((0.15,), labels=3),
+    "positives get a second label": Routine(size=400, labels=2, second_looks=True),
+    "a tenth marked unsure": Routine(size=400, model="right", unsure=0.1),
     "by 4 days": Routine(days=4),
     "by 30 days": Routine(days=30, model="right"),
     "a lake that grows": Routine((0.1, 0.5, 0.3)),
     "a lake that grows, the last sample a fifth labelled": Routine((0.1, 0.5), filled=0.2),
     "a lake that grows, the last sample not labelled": Routine((0.1, 0.5), filled=0),
     "a lake that grows, samples drawn apart and merged": Routine((0.1, 0.5), drawn="apart", filled=0.5),
+    "a lake that grows, with new annotators each month": Routine((0.3, 0.3), size=400, new_people=True),
     "two samples that take 60% of the posts": Routine(posts=500, size=150, samples_a_month=2, model="right"),
     "trained on the sample": Routine(trained_on=True),
     "trained on a sample drawn at random": Routine(drawn="at random", trained_on=True),

@@ -23,6 +23,8 @@ class Design:
     posts: int = 400
     per_post: int = 5
     shared_posts: int | None = None  # each group has its own posts, but for so many that all judge
+    one_of_each: bool = False  # every post gets one member of each group
+    b_breaks_ties: bool = False  # one of b judges only the posts on which the others disagree
     teams: bool = False  # the same few people always work together
     workload_spread: float = 0.0  # the standard deviation of the log of an annotator's workload
     work_for_b: float = 1.0
@@ -56,7 +58,13 @@ def _assignments(design, level, random):
     if design.shared_posts is not None:
         chances = np.where(group == posts[:, None] % len(design.sizes), chances, 1e-12)
     judged = np.zeros((design.posts, people), bool)
-    judged[posts[:, None], _draw_annotators(chances, design.per_post, random)] = True
+    if design.one_of_each or design.b_breaks_ties:
+        for number in range(len(design.sizes)):
+            count = design.per_post if design.b_breaks_ties and number < group.max() else 1
+            own = np.where(group == number, chances, 1e-12)
+            judged[posts[:, None], _draw_annotators(own, count, random)] = True
+    else:
+        judged[posts[:, None], _draw_annotators(chances, design.per_post, random)] = True
     judged[: design.shared_posts or 0] = True
     return *np.nonzero(judged), group
 
@@ -93,6 +101,9 @@ def simulate(design, seed):
     chances = np.diff(below, prepend=0, append=1)
     chances[-1] += design.slips_for_b * (1 / steps - chances[-1])
     table = pl.DataFrame({"text": post, "annotator": annotator, "group": own, "label": label})
+    if design.b_breaks_ties:
+        others = pl.col("group") < groups - 1
+        table = table.filter(others | (pl.col("label").filter(others).n_unique().over("text") > 1))
     table = table.with_columns(
         pl.format("post {}", "text").alias("text"), pl.format("g{}", pl.col("group")).alias("group")
     )
@@ -169,6 +180,8 @@ ALIKE = {
     "very uneven workloads": Design(workload_spread=1.5),
     "b gets the positive posts": Design(harder_for_b=0.8),
     "fixed teams of three": Design((21, 21), 1400, per_post=3, teams=True),
+    "one member of each of four groups on a post": Design((10, 10, 10, 10), one_of_each=True),
+    "b breaks the ties of two others": Design((10, 6), 600, 2, b_breaks_ties=True),
     "two labels a post": Design(posts=800, per_post=2),
     "a crowd with four labels each": Design((250, 250), per_post=5),
     "groups of 40, 12, 5, 3 and 3": Design((40, 12, 5, 3, 3), 800),
@@ -185,12 +198,19 @@ NOISIER = {
     "15 of 60 answer a third at random, class of 20%": Design(
         (45, 15), 1000, shares=(0.2,), slips_for_b=0.33
     ),
+    "30 of 60 answer wholly at random": Design(posts=1000, shares=(0.5,), slips_for_b=1),
 }
 DIFFERENT = {
     "b leans": Design(lean_for_b=0.5),
     "b leans, all on the same posts": Design((10, 10), per_post=20, lean_for_b=0.8),
     "b leans, class of 5%": Design(posts=1000, shares=(0.05,), lean_for_b=0.6),
     "b leans, pools with 5% shared": Design((10, 10), per_post=4, shared_posts=20, lean_for_b=0.8),
+    "b answers a tenth at random, so its rate is 14% for 10%": Design(
+        posts=1000, shares=(0.1,), slips_for_b=0.1
+    ),
+    "b has its own taste, one of each of four groups on a post": Design(
+        (10, 10, 10, 10), 1000, one_of_each=True, taste_for_b=1.2
+    ),
     "b has its own taste": Design(taste_for_b=1.2),
     "b has its own taste, three labels a post": Design(posts=2000, per_post=3, taste_for_b=1.2),
     "b has its own taste, pools with 5% shared": Design(

@@ -5,14 +5,14 @@ from manyviews_score.format.text_tables import MOST_ROWS, describe_quality, text
 from manyviews_train.assess import presentation
 from manyviews_train.assess.results import Evaluation
 from manyviews_train.assess.significance import Arm, Comparison
-from manyviews_train.people.results import GroupStudy, TraitStudy
+from manyviews_train.people.results import GroupStudy, TraitStudy, describe_p_value
 from manyviews_train.runs.run_record import RunRecord
 
 
 def _group_verdicts(studies: dict[str, TraitStudy]) -> list[str]:
     findings = {
         "The groups differ by": [
-            f"{trait} (p = {own.p_value:.3f})" for trait, own in studies.items() if own.differs
+            f"{trait} ({describe_p_value(own.p_value)})" for trait, own in studies.items() if own.differs
         ],
         "No clear difference by": [
             trait for trait, own in studies.items() if not (own.differs or own.too_few)

@@ -81,10 +81,11 @@ def _difference_table(result: Prevalence) -> Iterator[str]:
         ]
         for cell in result.cells
         for gap in cell["differences"]
+        if gap["difference"] is not None
     ]
     if rows:
         table = text_table([", ".join(result.by), "against", "difference", "low", "high", "clear"], rows)
-        yield f"{table}\nThese intervals all hold together at 95%."
+        yield f"{table}\nThese intervals all hold together at 95%, if the same people labelled each cell."
 
 
 def describe_prevalence(result: Prevalence) -> str:

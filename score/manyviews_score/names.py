@@ -2,6 +2,7 @@
 
 import re
 
+MISSING_WORDS = "", "#n/a", "n/a", "na", "nan", "null"  # in lower case, as tools write an empty cell
 # A terminal's escape sequences, then control characters and those that turn the direction of text.
 _UNPRINTABLE = re.compile(
     "(?:\x1b\\[|\x9b)[0-?]*[ -/]*[@-~]|\x1b\\][^\x07\x1b]*(?:\x07|\x1b\\\\)"

@@ -9,7 +9,13 @@ from scipy import stats
 from statsmodels.api import OLS
 from statsmodels.stats.proportion import confint_proportions_2indep, proportion_confint
 
-from manyviews_score.answers.estimates import Sample, Votes, prediction_powered, reliance, shifted_share
+from manyviews_score.answers.estimates import (
+    Sample,
+    Votes,
+    prediction_powered,
+    regression_slope,
+    shifted_share,
+)
 from manyviews_score.answers.intervals import difference, normal_quantile, student_quantile, wilson
 
 Z = normal_quantile(0.05)
@@ -55,7 +61,7 @@ def test_the_reliance_on_the_model_is_ppis():
     chance = random.beta(1, 2, 1_000_000)
     probability = (chance + random.normal(0, 0.2, len(chance))).clip(0, 1)
     sample = Sample((random.random(5000) < chance[:5000]).astype(float), probability[:5000], np.ones(5000))
-    found = prediction_powered(sample, probability.mean(), len(probability), reliance(sample))
+    found = prediction_powered(sample, probability.mean(), len(probability), regression_slope(sample))
     expected = ppi_mean_pointestimate(sample.truth, sample.probability, probability).item()
     assert found.share == pytest.approx(expected, abs=2e-4)
 

@@ -27,6 +27,8 @@ NO_FIGURE = None, None, None
         "a lake that grows, the last sample a fifth labelled",
         "a lake that grows, samples drawn apart and merged",
         "trained on the sample",
+        "positives get a second label",
+        "a tenth marked unsure",
         "groups of 3, 400 posts",
     ],
 )
@@ -86,6 +88,7 @@ def test_the_second_reading_comes_from_the_results_or_their_bundle(score, bundle
         (["11", "10"], "one annotator", 3 / 4),
         (["110", "100", "100"], "most annotators", 1 / 3),
         (["11", "100"], "most annotators", 1 / 2),
+        (["110"] * 20 + ["10"], "most annotators", 20.5 / 21),
         (["1100", "1110"], "most annotators", 3 / 4),
     ],
 )
@@ -108,7 +111,56 @@ def test_a_label_that_is_no_answer_is_left_out(mark):
     lake = known_lake().head(6)
     labelled = pl.DataFrame({"id": lake["id"], "label": ["1", "1", "0", "0", mark, mark]})
     (found,) = manyviews.prevalence(lake, labelled=labelled, positive=1)
-    assert found == manyviews.prevalence(lake, labelled=labelled.head(4))[0]
+    assert (found["share"], found["labelled"]) == (pytest.approx(0.5), 4)
+
+
+def test_marking_or_keeping_only_one_class_is_refused():
+    lake = known_lake()
+    labelled = filled(manyviews.sample(lake, 200), lake)
+    marked = [labelled.with_columns(label=pl.when(label=kept).then(kept)) for kept in (0, 1)]
+    for table in *marked, labelled.filter(label=1):
+        with pytest.raises(ManyviewsError, match="Fill in the other class"):
+            manyviews.prevalence(lake, labelled=table)
+
+
+def test_rows_that_were_skipped_here_and_there_count_as_unsure():
+    lake = known_lake()
+    labelled = filled(manyviews.sample(lake, 200), lake).cast({"label": pl.String})
+    answer = pl.when(pl.int_range(200) % 7 > 0).then("label")
+    blank, unsure = (labelled.with_columns(label=answer.otherwise(pl.lit(mark))) for mark in (None, "?"))
+    assert manyviews.prevalence(lake, labelled=blank) == manyviews.prevalence(lake, labelled=unsure)
+
+
+def test_rejected_work_and_copies_of_a_file_change_nothing():
+    lake = known_lake()
+    labelled = filled(manyviews.sample(lake, 200), lake)
+    approved = labelled.with_columns(WorkerId=pl.lit("A1"), AssignmentStatus=pl.lit("Approved"))
+    rejected = approved.with_columns(
+        pl.col("label") * 0 + 1, WorkerId=pl.lit("A2"), AssignmentStatus=pl.lit("Rejected")
+    )
+    for table in pl.concat([approved, rejected]), pl.concat([labelled] * 3):
+        assert manyviews.prevalence(lake, labelled=table) == manyviews.prevalence(lake, labelled=labelled)
+
+
+@pytest.mark.parametrize("column", ["annotator", "rater_id", "Labeler", "completed_by"])
+def test_a_group_needs_a_trait_of_people_and_not_one_of_posts(column):
+    lake = known_lake()
+    labelled = filled(lake.sample(200, seed=0), lake).with_columns(pl.int_range(200).mod(10).alias(column))
+
+    def share(in_a):
+        sides = labelled.with_columns(side=pl.when(in_a).then(pl.lit("a")).otherwise(pl.lit("b")))
+        return manyviews.prevalence(lake, labelled=sides)[0]["perspectives"]["side_a"]["share"]
+
+    assert share(pl.col(column) < 5) > 0
+    assert share(pl.int_range(200) < 100) is None
+
+
+def test_a_cell_without_majorities_gets_no_share_of_most_annotators():
+    lake = known_lake((0.3, 0.3), model="blind")
+    first, second = (filled(lake.filter(day=day).head(size), lake) for day, size in ((0, 200), (1, 10)))
+    labelled = pl.concat([first, first, first.with_columns(label=1 - pl.col("label")), second])
+    cells = manyviews.prevalence(lake, by="day", labelled=labelled)
+    assert [cell["estimand"] for cell in cells] == ["most annotators", None]
 
 
 def test_a_groups_interval_counts_its_members():
@@ -138,6 +190,15 @@ def test_cells_are_compared_with_each_other(cli):
     assert {pair: gap["low"] > 0 for pair, gap in gaps.items()} == {(1, 0): True, (2, 0): True, (2, 1): False}
     assert gaps[2, 0]["difference"] == pytest.approx(cells[2]["share"] - cells[0]["share"])
     assert "hold together" in cli(*command).out
+
+
+@pytest.mark.parametrize(("people_per_day", "compared"), [(0, True), (3, False)])
+def test_cells_that_different_people_labelled_are_not_compared(people_per_day, compared):
+    lake = known_lake(days=2)
+    annotator = pl.int_range(400) % 3 + people_per_day * pl.col("day")
+    labelled = filled(lake.sample(400, seed=0), lake).with_columns(annotator=annotator)
+    (gap,) = manyviews.prevalence(lake, by="day", labelled=labelled)[1]["differences"]
+    assert (gap["low"] is not None) == compared
 
 
 def test_the_plot_keeps_shares_of_posts_and_members_rates_apart(tmp_path, monkeypatch):
@@ -175,6 +236,15 @@ def test_several_classes_need_the_positive_ones():
     assert manyviews.prevalence(posts, positive="2,3")[0]["model_share"] == pytest.approx(0.8)
 
 
+def test_a_sample_of_several_classes_may_answer_yes_or_no():
+    scores = {f"probability_{name}": 1 / 3 for name in (-1, 0, 1)}
+    posts = pl.DataFrame({"id": [1, 2, 3, 4], "prediction": 0, **scores, "status": "ok"})
+    words = posts.select("id", label=pl.Series(["Yes", "no", "no", "no"]))
+    assert manyviews.prevalence(posts, labelled=words, positive=-1)[0]["share"] == pytest.approx(0.25)
+    with pytest.raises(ManyviewsError, match="write those words"):
+        manyviews.prevalence(posts, labelled=words.with_columns(pl.col("label") == "Yes"), positive=-1)
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -187,7 +257,12 @@ def test_several_classes_need_the_positive_ones():
         ({"labelled": pl.DataFrame({"id": ["1.2E+18"], "label": 1})}, "not among the scored"),
         ({"labelled": pl.DataFrame({"id": [1, 2], "label": ["cat", "dog"]})}, "--positive"),
         ({"labelled": pl.DataFrame({"id": [1], "label": None})}, "filled in"),
-        ({"labelled": pl.DataFrame({"id": [1, 2], "label": ["yes", "no"]}), "positive": 1}, "do not fit"),
+        ({"labelled": pl.DataFrame({"id": [1, 2], "label": ["rude", "fine"]}), "positive": 1}, "do not fit"),
+        (
+            {"labelled": pl.DataFrame({"id": [1, 2], "label": ["rude", "rudee"]}), "positive": "rude"},
+            "looks like",
+        ),
+        ({"labelled": pl.DataFrame({"id": [1], "label": [[{"choice": 1}]]})}, "a row per judgement"),
         ({"positive": 0}, "one minus"),
     ],
 )

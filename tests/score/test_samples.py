@@ -126,6 +126,29 @@ def test_a_model_that_learnt_the_sample_does_not_move_the_share():
     assert found["share"] == pytest.approx(alone, abs=1e-4)
 
 
+@pytest.mark.parametrize(("dropped", "message"), [([], "another text"), (["text"], "unrelated")])
+def test_a_sample_is_refused_for_other_posts_under_the_same_ids(dropped, message):
+    lake = known_lake((0.1, 0.5))
+    january, february = lake.head(4000), lake.tail(4000).with_columns(id=lake["id"].head(4000))
+    labelled = filled(manyviews.sample(january, 200), lake).drop(dropped)
+    with pytest.raises(ManyviewsError, match=message):
+        manyviews.prevalence(february, labelled=labelled)
+    assert covers(
+        manyviews.prevalence(january.with_columns(pl.col("probability") ** 2), labelled=labelled)[0], january
+    )
+
+
+def test_a_deletion_is_named_also_where_another_sample_still_fits():
+    lake = known_lake((0.3, 0.3))
+    first = manyviews.sample(lake.head(4000), 100)
+    labelled = filled(pl.concat([first, manyviews.sample(lake, 100, earlier=first)]), lake)
+    with pytest.raises(ManyviewsError, match="If only a few were deleted"):
+        manyviews.prevalence(lake.slice(1), labelled=labelled)
+    assert covers(
+        manyviews.prevalence(lake.slice(1), labelled=labelled.drop("sample_key", "sample_weight"))[0], lake
+    )
+
+
 def test_a_few_new_posts_only_widen_the_interval():
     lake = known_lake((0.3, 0.3))
     labelled = filled(manyviews.sample(lake.head(4000), 200), lake)

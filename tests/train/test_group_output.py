@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import manyviews
-from benchmarks.simulator.studies import Design, simulate
+from benchmarks.simulator.studies import NOISIER, Design, simulate
 
 DISPUTED = [f"post {number}" for number in range(20)]
 
@@ -40,6 +40,13 @@ def test_the_tables_hold_the_studys_figures_and_the_real_votes(table, tmp_path):
     assert len(people) == 30
     assert people["agreement"][0] == pytest.approx(np.corrcoef(own["label"], own["others"])[0, 1], abs=1e-3)
     assert people["lean"][0] == pytest.approx((own["label"] - own["others"]).mean(), abs=0.01)
+
+
+def test_a_contrast_that_noise_explains_is_marked(tmp_path):
+    table = simulate(NOISIER["15 of 60 answer a third at random, class of 20%"], 0)[0]
+    assert not manyviews.groups(table, by="group", tables=tmp_path).traits["group"].differs
+    (contrast,) = pl.read_csv(tmp_path / "contrasts.csv").to_dicts()
+    assert (contrast["p_value"] < 0.05, contrast["explained_by_noise"]) == (True, True)
 
 
 def test_no_post_is_discovered_where_groups_are_dealt_at_random(table, tmp_path):

@@ -31,6 +31,7 @@ def findings(table, **settings):
         "b gets the positive posts",
         "fixed teams of three",
         "8 of 80 noisier by half",
+        "30 of 60 answer wholly at random",
         "15 of 60 answer a third at random, class of 20%",
     ],
 )
@@ -74,6 +75,8 @@ def test_the_verdict_says_how(settings, words):
         ({"shared_posts": 0}, "different posts"),
         ({"shared_posts": 1}, "too few posts link"),
         ({"shared_posts": 5}, "too few posts link"),
+        ({"b_breaks_ties": True, "per_post": 2}, "decided which posts g1 saw"),
+        ({"b_breaks_ties": True, "per_post": 2, "shares": RATINGS}, "decided which posts g1 saw"),
         ({"sizes": (2, 2), "per_post": 4}, "too few annotators"),
     ],
 )
@@ -81,6 +84,24 @@ def test_where_it_cannot_tell_it_says_so_and_gives_no_interval(settings, words):
     found = findings(table_of(lean_for_b=2, **settings))
     assert (found.too_few, found.differs, found.groups["g1"].low) == (True, False, None)
     assert words in found.verdict
+
+
+def test_a_group_that_reviews_only_flagged_posts_is_left_out_of_the_tests():
+    table = table_of(sizes=(10, 10, 10), one_of_each=True, posts=1000)
+    is_reviewer = pl.col("group") == "g2"
+    found = findings(
+        table.filter(~is_reviewer | (pl.col("label").filter(~is_reviewer).max().over("text") == 1))
+    )
+    assert (found.sets, found.differs, found.less_consistent) == ([["g0", "g1"]], False, [])
+
+
+@pytest.mark.parametrize("settings", [{"one_of_each": True}, {"per_post": 2}])
+def test_without_two_members_on_a_post_a_groups_own_view_is_called_neither_noise_nor_careless(settings):
+    table = table_of(sizes=(10, 10, 10), posts=2000, taste_for_b=4, **settings)
+    study = manyviews.groups(table, by="group")
+    assert study.traits["group"].less_consistent == []
+    assert "cannot be tested for g0, g1, g2" in study.traits["group"].verdict
+    assert sum(each.kind != "lean" for each in study.outliers) <= 1
 
 
 def test_fewer_linking_posts_give_a_wider_interval():

@@ -13,6 +13,7 @@ from manyviews_score.format.cleaning import CLEANING
 from manyviews_score.format.manifest import CleaningStep, Label
 from manyviews_score.format.records import Record, describe_invalid
 from manyviews_score.io.nested import as_frame
+from manyviews_score.names import MISSING_WORDS
 from manyviews_score.options import FileFormat, Rule, TableFormat
 from manyviews_train.options import Calibration, ModelName, Preset, Scale, Span, TrainingDevice
 
@@ -46,7 +47,7 @@ class DataConfig(Record):
     traits_key: str | None = None
     bins: dict[str, dict[str, float]] = {}  # noqa: RUF012
     missing_traits: list[str] = list(PLACEHOLDERS)  # noqa: RUF012
-    missing_labels: list[str] = ["", "#n/a", "n/a", "na", "nan", "null"]  # noqa: RUF012
+    missing_labels: list[str] = list(MISSING_WORDS)  # noqa: RUF012
     split_column: str | None = None
     encoding: str = TableFormat.encoding
     delimiter: str | None = None

@@ -6,8 +6,8 @@ from typing import Any
 
 import polars as pl
 
-from manyviews_score.answers.estimates import Estimate, shifted_share
-from manyviews_score.answers.evidence import Evidence, Finding
+from manyviews_score.answers.estimates import shifted_share
+from manyviews_score.answers.evidence import CellEstimate, Evidence
 from manyviews_score.answers.intervals import RISK, difference
 from manyviews_score.answers.totals import OVERALL, CellKey, CellTotals, Totals
 
@@ -15,9 +15,10 @@ Cell = dict[str, Any]
 
 _FIGURES = "share", "low", "high"
 _MOST_CELLS_IN_ALL_PAIRS = 8
+_MOST_CHANGE_OF_ANNOTATORS = 5  # times what dealing the posts at random gives
 
 
-def _figures(finding: Finding, model_share: float | None) -> Cell:
+def _figures(finding: CellEstimate, model_share: float | None) -> Cell:
     interval = finding.estimate.interval() if finding.estimate else (None, None, None)
     return dict(zip(_FIGURES, interval, strict=True)) | {
         "labelled": finding.labelled,
@@ -26,7 +27,7 @@ def _figures(finding: Finding, model_share: float | None) -> Cell:
 
 
 def _population(mix: dict[str, float], groups: dict[str, Cell]) -> Cell:
-    """The groups' errors may go together, so their intervals are mixed whole."""
+    """The weighted mean of the groups' shares and interval ends, which holds under any correlation."""
     members = [(weight, groups[name]) for name, weight in mix.items() if weight]
 
     def mixed(key: str) -> float | None:
@@ -44,14 +45,30 @@ def _typed(value: str | None, kind: pl.DataType) -> Any:
     return value == "true" if kind == pl.Boolean else pl.Series([value]).cast(kind, strict=False).item()
 
 
-def _differences(estimates: dict[int, Estimate]) -> Iterator[tuple[int, int, Cell]]:
+def _have_same_annotators(first: CellEstimate, second: CellEstimate) -> bool:
+    """Whether the annotators' shares of the two cells' votes differ by little more than chance.
+
+    Their leans add variance to a difference in proportion to the summed squares of those gaps.
+    """
+    ones, others = first.workloads, second.workloads
+    if not (ones and others):
+        return True
+    one_total, other_total = sum(ones.values()), sum(others.values())
+    gaps = (ones.get(name, 0) / one_total - others.get(name, 0) / other_total for name in ones | others)
+    return sum(gap**2 for gap in gaps) <= _MOST_CHANGE_OF_ANNOTATORS * (1 / one_total + 1 / other_total)
+
+
+def _differences(cells: dict[int, CellEstimate]) -> Iterator[tuple[int, int, Cell]]:
     """Later cells less earlier ones. By Bonferroni's correction, all the intervals hold together at 95%."""
+    estimates = {number: own.estimate for number, own in cells.items() if own.estimate}
     few = len(estimates) <= _MOST_CELLS_IN_ALL_PAIRS
     pairs = list(combinations(estimates, 2) if few else pairwise(estimates))
-    intervals = {place: own.interval(RISK / len(pairs)) for place, own in estimates.items() if pairs}
+    intervals = {number: own.interval(RISK / len(pairs)) for number, own in estimates.items() if pairs}
     for earlier, later in pairs:
-        gap = difference(intervals[later], intervals[earlier])
-        yield later, earlier, dict(zip(("difference", "low", "high"), gap, strict=True))
+        gap: Cell = dict.fromkeys(("difference", "low", "high"))
+        if _have_same_annotators(cells[earlier], cells[later]):
+            gap = dict(zip(gap, difference(intervals[later], intervals[earlier]), strict=True))
+        yield later, earlier, gap
 
 
 class Cells:
@@ -75,26 +92,24 @@ class Cells:
         self.overall = self._cell(None, whole, fair)[0]
         self.by = [f"by_{name}" if name in self.overall else name for name in by]
         self.cells: list[Cell] = []
-        estimates: dict[int, Estimate] = {}
-        for place, (key, own) in enumerate(parts):
-            cell, estimate = self._cell(key, own, evidence)
+        estimates: dict[int, CellEstimate] = {}
+        for number, (key, own) in enumerate(parts):
+            cell, estimates[number] = self._cell(key, own, evidence)
             self.cells.append(dict(zip(self.by, map(_typed, key or (), totals.types), strict=True)) | cell)
-            if estimate:
-                estimates[place] = estimate
         for later, earlier, gap in _differences(estimates):
             against = {name: self.cells[earlier][name] for name in self.by}
             self.cells[later]["differences"].append({"against": against} | gap)
 
     def _cell(
         self, key: CellKey | None, totals: CellTotals, evidence: dict[str, Evidence]
-    ) -> tuple[Cell, Estimate | None]:
+    ) -> tuple[Cell, CellEstimate]:
         posts = int(totals.posts.sum())
         means = (totals.probabilities.sum(axis=0) / posts).tolist() if posts else [None] * len(self._names)
-        findings = {name: own.about(key, totals) for name, own in evidence.items()}
-        overall, groups = findings.get(OVERALL, Finding(None)), {}
+        findings = {name: own.estimate_cell(key, totals) for name, own in evidence.items()}
+        overall, groups = findings.get(OVERALL, CellEstimate(None)), {}
         for name, mean in zip(self._names[1:], means[1:], strict=True):
-            finding = findings.get(name, Finding(None))
-            groups[name] = _figures(finding, mean) | {"annotators": finding.annotators}
+            finding = findings.get(name, CellEstimate(None))
+            groups[name] = _figures(finding, mean) | {"annotators": len(finding.workloads)}
         shifted = None
         if posts and self._base_rate and not self._evidence:
             shifted = shifted_share(totals.probabilities[:, 0] / totals.posts, totals.posts, self._base_rate)
@@ -110,4 +125,4 @@ class Cells:
             "populations": {trait: _population(mix, groups) for trait, mix in self._mixes.items()},
             "differences": [],
         }
-        return cell, overall.estimate
+        return cell, overall

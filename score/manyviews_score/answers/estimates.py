@@ -8,7 +8,7 @@ import numpy as np
 from manyviews_score.answers.intervals import RISK, Interval, normal_quantile, student_quantile, wilson
 from manyviews_score.arrays import Array
 
-_MOST_RELIANCE = 2
+_STEEPEST_SLOPE = 2
 _UNSEEN_MISTAKES = 2
 _SMALL_COUNT = 20
 _BISECTIONS = 20
@@ -17,7 +17,7 @@ _BISECTIONS = 20
 class Sample(NamedTuple):
     """Each array has an entry per labelled post."""
 
-    truth: Array
+    truth: Array  # NaN where the post got no answer
     probability: Array
     weights: Array  # how many posts each stands for, in any unit. 0 if it stands only for itself
 
@@ -30,7 +30,7 @@ class Votes(NamedTuple):
     vote: Array
 
 
-class People(NamedTuple):
+class AnnotatorVariance(NamedTuple):
     """The variance of a group's share, split by where it comes from."""
 
     between: float  # between its members, each with their own noise
@@ -43,7 +43,7 @@ class Estimate:
     share: float
     variance: float  # over draws of the sample
     effective: float  # Kish's number of labelled posts
-    people: People | None = None
+    people: AnnotatorVariance | None = None
     unreached: float = 0.0  # the share of the posts that no sample could have drawn
 
     def interval(self, risk: float = RISK) -> Interval:
@@ -65,7 +65,7 @@ class Estimate:
         return Interval(self.share, low * (1 - self.unreached), high * (1 - self.unreached) + self.unreached)
 
 
-def reliance(sample: Sample) -> float:
+def regression_slope(sample: Sample) -> float:
     """The λ that gives the least variance: the slope of the labels on the probabilities.
 
     It is 0 where the model says nothing of the labels, so that it can do no harm (Angelopoulos, Duchi and
@@ -74,7 +74,7 @@ def reliance(sample: Sample) -> float:
     if np.count_nonzero(sample.weights) < 3:
         return 0.0
     (spread, together), _ = np.cov(sample.probability, sample.truth, aweights=sample.weights**2)
-    return float(np.clip(together / spread, 0, _MOST_RELIANCE)) if spread > 1e-9 else 0.0
+    return float(np.clip(together / spread, 0, _STEEPEST_SLOPE)) if spread > 1e-9 else 0.0
 
 
 def _shares_of_posts(weights: Array, posts: int) -> Array:
@@ -84,7 +84,17 @@ def _shares_of_posts(weights: Array, posts: int) -> Array:
     return (1 + (others * unlabelled / others.sum() if unlabelled else 0 * others)) / posts
 
 
-def _people(votes: Votes, errors: Array, shares: Array) -> People:
+def _linearised(truth: Array, shares: Array) -> Array:
+    """Values for all posts whose mean, and its variance, are those of the answered posts' mean.
+
+    This is Taylor's linearisation of a domain's mean (Särndal et al., 1992, section 5.8).
+    """
+    answered = ~np.isnan(truth)
+    mean = np.average(truth[answered], weights=shares[answered])
+    return mean + np.where(answered, truth - mean, 0) / shares[answered].sum()
+
+
+def _annotator_variance(votes: Votes, errors: Array, shares: Array) -> AnnotatorVariance:
     """Two-way clustering, by annotator and by post (Cameron, Gelbach and Miller, 2011).
 
     Between annotators it is the jackknife's, which leaves out one person at a time.
@@ -94,7 +104,9 @@ def _people(votes: Votes, errors: Array, shares: Array) -> People:
     workloads, totals = np.bincount(votes.annotator, weights), np.bincount(votes.annotator, parts)
     between = np.square(totals / (1 - workloads)).sum() * (1 - 1 / len(totals))
     shared = np.square(np.bincount(votes.post, parts)).sum() - np.square(parts).sum()
-    return People(float(between), float(1 / np.square(workloads).sum() - 1), max(0.0, float(shared)))
+    return AnnotatorVariance(
+        float(between), float(1 / np.square(workloads).sum() - 1), max(0.0, float(shared))
+    )
 
 
 def prediction_powered(
@@ -108,20 +120,22 @@ def prediction_powered(
         variance = Σ (1 - 1 / (w * posts)) * w**2 * (e - Σ w * e)**2
 
     This is survey sampling's regression estimator (Särndal et al., 1992, chapter 6), and is valid whatever
-    the model. It is about these posts, so with all of them labelled no doubt is left. With `votes` it is
-    about one member of a group instead, and the doubt about the members who were not asked remains.
+    the model. It is about these posts, so with all of them labelled its variance is 0. With `votes` it is
+    about one member of a group instead, and the variance between members remains.
     """
     count, shares = len(sample.truth), _shares_of_posts(sample.weights, posts)
-    residuals = sample.truth - slope * sample.probability
+    residuals = _linearised(sample.truth, shares) - slope * sample.probability
     correction = shares @ residuals
     undrawn = 1 - 1 / (shares * posts) if votes is None else np.ones(count)
     effective = 1 / np.square(shares).sum()
     variance = undrawn @ np.square(shares * (residuals - correction)) * count / max(1, count - 2)
-    # A sample may hold none of the model's rare mistakes, so it counts as having seen a few more.
+    # A floor of two pseudo-errors, since a small sample may hold none of the model's rare mistakes.
     variance += _UNSEEN_MISTAKES * (shares @ undrawn) / effective**2
     people = None
     if votes is not None:
-        people = _people(votes, votes.vote - slope * sample.probability[votes.post] - correction, shares)
+        people = _annotator_variance(
+            votes, votes.vote - slope * sample.probability[votes.post] - correction, shares
+        )
     share = np.clip(slope * mean_probability + correction, 0, 1)
     return Estimate(float(share), float(variance) if variance > 1e-12 else 0.0, float(effective), people)
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from manyviews_score.answers.origins import Origins
+from manyviews_score.arrays import Array
 from manyviews_score.errors import ManyviewsError, listing
 from manyviews_score.format.labels import label_key, positive_keys
 from manyviews_score.format.manifest import Label
@@ -81,7 +82,7 @@ class Scored:
         return [f"_{name}" for name in self.classes if label_key(name) in chosen]
 
     def perspectives(self) -> list[str]:
-        """They follow `probability`, which tells them from the input's own columns that start with p_."""
+        """From the p_* columns after `probability`. Any before it are the input's own."""
         suffix, start = f"_{self.classes[0]}" if self.classes else "", f"{self.prefix}p_"
         later = self.columns[self.columns.index(f"{self.prefix}probability{suffix}") :]
         return [
@@ -111,6 +112,16 @@ class Scored:
                 yield table.frame(window, names, advice)
         if b"manyviews.bundle_id" not in metadata:
             self.origins.check_ledger(file, rows)
+
+    def texts_at(self, rows: Array, column: str) -> pl.DataFrame:
+        """Each of those rows, and its `text`."""
+        found = [pl.DataFrame(schema={"row": pl.Int64, "text": pl.String})]
+        for window in self.windows([], [column], "Every scored file needs the posts' text."):
+            own = rows[(window.start <= rows) & (rows < window.start + len(window.columns))]
+            # Through Python strings, since a slice of a column would keep its whole window in memory.
+            texts = as_text(window.columns[column].gather(own - window.start)).to_list()
+            found.append(pl.DataFrame({"row": own, "text": texts}, found[0].schema))
+        return pl.concat(found)
 
     def windows(self, numbers: Sequence[str], others: Sequence[str], advice: str) -> Iterator[Window]:
         """Those columns of every row, in the same order each time."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from manyviews_score.answers.samples.drawing import doubt_of
+from manyviews_score.answers.samples.drawing import draw_rates
 from manyviews_score.answers.samples.strata import Strata
 from manyviews_score.answers.scored import READ, Positive, Scored, Window
 from manyviews_score.arrays import Array
@@ -45,11 +45,11 @@ def _band(probability: Array) -> Array:
 
 
 class CellTotals(NamedTuple):
-    """The arrays have an entry for each part of the cell's readable posts."""
+    """The arrays have an entry for each stratum of the cell's readable posts."""
 
-    part: Array
+    stratum: Array
     posts: Array
-    probabilities: Array  # (parts, names), summed over the posts
+    probabilities: Array  # (strata, names), summed over the posts
     flagged: int
     empty: int
     unfamiliar: int
@@ -58,11 +58,12 @@ class CellTotals(NamedTuple):
 class Totals:
     """Columns go by their place: by0, by1 and so on, and probability0, probability1 for each of `names`.
 
-    Posts are summed in parts: by stratum where there are labels, and otherwise by band of probability.
+    Posts are summed by stratum. Where there are no samples to define strata, bands of probability do.
     """
 
     def __init__(self, scored: Scored, by: Sequence[str], positive: Positive) -> None:
         self._scored, self._by, self._suffixes = scored, by, scored.suffixes(positive)
+        self._positive = positive
         self.names = [OVERALL, *scored.perspectives()]
         stems = [scored.prefix + (f"p_{name}" if name else "probability") for name in self.names]
         self._columns = [[stem + suffix for suffix in self._suffixes] for stem in stems]
@@ -81,41 +82,39 @@ class Totals:
         return pl.DataFrame(columns).with_columns(
             status=window.status,
             prediction=as_text(table[f"{self._scored.prefix}prediction"]),
-            part=pl.Series(strata.of_rows(rows) if strata else _band(overall)),
-            doubt=pl.Series(doubt_of(overall[:, None])),
+            stratum=pl.Series(strata.of_rows(rows) if strata else _band(overall)),
+            draw_rate=pl.Series(draw_rates(overall[:, None])),
         )
 
     def _merged(self, parts: list[pl.DataFrame]) -> pl.DataFrame:
-        sums = pl.concat(parts).group_by(*self.keys, "part", "status", "prediction").sum()
+        sums = pl.concat(parts).group_by(*self.keys, "stratum", "status", "prediction").sum()
         if self.keys and sums.n_unique(self.keys) > MAX_CELLS:
             raise ManyviewsError(f"--by gives more cells than the limit of {MAX_CELLS:,}.")
         return sums
 
-    def add_up(self, strata: Strata | None, wanted: Array, text_column: str | None) -> None:
+    def add_up(self, strata: Strata | None, wanted: Array) -> None:
         """Fills `sums`, and `matches` with the wanted rows, whose numbers must rise."""
         scored = self._scored
         numbers = [scored.last_probability, *(name for own in self._columns for name in own)]
-        others = [f"{scored.prefix}prediction", *self._by, *filter(None, [text_column])]
+        others = [f"{scored.prefix}prediction", *self._by]
         sums = [
             pl.len().cast(pl.Int64).alias("posts"),
-            pl.col(*self._probabilities, "doubt").cast(pl.Float64).sum(),
-            (pl.col("probability0", "doubt").cast(pl.Float64) ** 2).sum().name.prefix("squared_"),
+            pl.col(*self._probabilities, "draw_rate").cast(pl.Float64).sum(),
+            (pl.col("probability0", "draw_rate").cast(pl.Float64) ** 2).sum().name.prefix("squared_"),
         ]
         parts, matches = [], []
         for window in scored.windows(numbers, others, "Check --by."):
             rows = self._rows(window, strata)
-            parts.append(rows.group_by(*self.keys, "part", "status", "prediction").agg(sums))
+            parts.append(rows.group_by(*self.keys, "stratum", "status", "prediction").agg(sums))
             if len(parts) > _MERGE_EVERY or len(parts[-1]) > MAX_CELLS / _MERGE_EVERY:
                 parts = [self._merged(parts)]
             own = wanted[slice(*np.searchsorted(wanted, [window.start, window.start + len(rows)]))]
             places = own - window.start
-            texts = as_text(window.columns[text_column].gather(places)).to_list() if text_column else None
             matches.append(
                 rows[places].with_columns(
                     pl.col(self._probabilities).cast(pl.Float64),
                     row=pl.Series(own),
                     last_probability=window.columns[scored.last_probability].gather(places).cast(pl.Float64),
-                    text=pl.lit(None, pl.String) if texts is None else pl.Series(texts, dtype=pl.String),
                 )
             )
         if not parts:
@@ -123,6 +122,14 @@ class Totals:
         is_read = pl.col("status").is_in(READ).fill_null(False)
         self.sums = self._merged(parts).with_columns(is_read=is_read)
         self.matches = pl.concat(matches).filter(is_read)
+        self._check_positive()
+
+    def _check_positive(self) -> None:
+        predicted = self.labels()[0]
+        if self._positive is not None and len(predicted) == 2 and label_key(self._positive) == predicted[0]:
+            raise ManyviewsError(
+                f"The scores are of {predicted[1]!r}. The share of {self._positive!r} is one minus that."
+            )
 
     def labels(self) -> tuple[list[str], list[str]]:
         """The keys of the model's labels, the positive last, and of those that count as positive."""
@@ -143,20 +150,20 @@ class Totals:
             if _prediction_key(name) in positive
         ]
         order = [each for key in self.keys for each in (pl.col(key).cast(pl.Float64, strict=False), key)]
-        sums = self.sums.sort(*order, "part", "status", "prediction", nulls_last=True)
+        sums = self.sums.sort(*order, "stratum", "status", "prediction", nulls_last=True)
         kinds = sums.select(
             flagged=pl.col("is_read") & pl.col("prediction").is_in(flagged),
             empty=pl.col("status") == "empty",
             unfamiliar=pl.col("status") == "unfamiliar",
         )
-        part, posts, is_read = (sums[name].to_numpy() for name in ("part", "posts", "is_read"))
+        stratum, posts, is_read = (sums[name].to_numpy() for name in ("stratum", "posts", "is_read"))
         counts = kinds.fill_null(False).to_numpy() * posts[:, None]
         probabilities = sums[self._probabilities].to_numpy()
 
         def totals(rows: Array) -> CellTotals:
             read = rows[is_read[rows]]
             return CellTotals(
-                part[read], posts[read], probabilities[read], *counts[rows].sum(axis=0).tolist()
+                stratum[read], posts[read], probabilities[read], *counts[rows].sum(axis=0).tolist()
             )
 
         yield None, totals(np.arange(len(sums)))

@@ -13,11 +13,11 @@ import polars as pl
 import polars.selectors as cs
 
 from manyviews_score.errors import ManyviewsError, listing
+from manyviews_score.names import MISSING_WORDS
 
 Operator = Callable[[Any, Any], Any]
 
 _ORDERINGS = operator.lt, operator.le, operator.gt, operator.ge
-_MISSING = ["", "na", "n/a", "#n/a", "nan", "null"]
 _TRUTH_VALUES = {"true": "1", "false": "0"}
 _FIRST_INEXACT_INTEGER = 2**53
 _CAST_ADVICE = "CAST(name AS FLOAT) reads text as a number."
@@ -89,7 +89,7 @@ def _numeric_columns(condition: pl.Expr, rows: pl.DataFrame) -> tuple[str, ...]:
 
 
 def _without_placeholders(column: pl.Series) -> pl.Series:
-    is_missing = column.str.strip_chars().str.to_lowercase().is_in(_MISSING)
+    is_missing = column.str.strip_chars().str.to_lowercase().is_in(MISSING_WORDS)
     return column.set(is_missing.fill_null(False), None)
 
 

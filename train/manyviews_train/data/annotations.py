@@ -14,6 +14,7 @@ from manyviews_score.errors import ManyviewsError, listing, log
 from manyviews_score.format.cleaning import clean
 from manyviews_score.format.manifest import CleaningStep
 from manyviews_score.format.tokens import PostTokenizer
+from manyviews_score.io.annotators import person_ids
 from manyviews_score.io.columns import as_text, distinct_rows, find_column, post_columns, require_column
 from manyviews_score.io.nested import frame_with_nested
 from manyviews_score.io.readers.base import Needs
@@ -23,7 +24,7 @@ from manyviews_score.io.writers import without_apostrophes
 from manyviews_score.names import tidy
 from manyviews_score.options import PostColumns
 from manyviews_train.config import DataConfig
-from manyviews_train.data.annotators import infer_annotators, names_a_person, person_ids, report_similar_ids
+from manyviews_train.data.annotators import infer_annotators, names_a_person, report_similar_ids
 from manyviews_train.data.labels import Labels, find_labels, label_indices
 from manyviews_train.data.layouts import lengthen
 from manyviews_train.data.traits import (

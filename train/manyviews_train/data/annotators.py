@@ -1,4 +1,4 @@
-"""Which column names the annotators, and when two ids are one person."""
+"""Which column names the annotators, and matching their ids between tables."""
 
 import re
 from collections import defaultdict
@@ -7,46 +7,20 @@ from collections.abc import Iterable, Sequence
 import polars as pl
 
 from manyviews_score.errors import ManyviewsError, listing, log
-from manyviews_score.io.columns import as_text, find_column
-from manyviews_score.names import name_key, tidy
+from manyviews_score.io.annotators import ID_SUFFIX, names_an_annotator, person_ids
+from manyviews_score.io.columns import find_column
+from manyviews_score.names import name_key
 
-_ID_SUFFIX = "[ .-]?(id|name|e-?mail)?"
-_NAMES_AN_ANNOTATOR = re.compile(
-    f"(annotator|worker|rater|coder|labell?er){_ID_SUFFIX}|(completed|annotated|labell?ed) by"
-)
 # Each of these may as well be a post's author.
 _NAMES_ANYONE = re.compile(
-    f"(user|participant|judge|reviewer|respondent|person){_ID_SUFFIX}"
+    f"(user|participant|judge|reviewer|respondent|person){ID_SUFFIX}"
     "|(full|first|last|sur|real|screen|display)? ?name"
     "|e-?mail( ?address)?|phone( number)?|ip( ?address)?|prolific ?p?id|created by"
 )
-EMAIL_ADDRESS = r"[^\s@]+@[^\s@]+\.\w+"
-
-
-def _names_an_annotator(column: str) -> bool:
-    return bool(_NAMES_AN_ANNOTATOR.fullmatch(name_key(column)))
 
 
 def names_a_person(column: str) -> bool:
-    return _names_an_annotator(column) or bool(_NAMES_ANYONE.fullmatch(name_key(column)))
-
-
-def without_zero_decimal(value: str) -> str:
-    """Whole numbers become floats in a column that has a gap."""
-    return re.sub(r"^(-?\d+)\.0$", r"\1", value)
-
-
-def person_id(value: str) -> str:
-    """Case tells ids apart, except in e-mail addresses."""
-    spelled = without_zero_decimal(tidy(value))
-    return spelled.lower() if re.fullmatch(EMAIL_ADDRESS, spelled) else spelled
-
-
-def person_ids(column: pl.Series) -> pl.Series:
-    """One spelling per person, and null for a blank cell."""
-    texts = as_text(column)
-    ids = {value: person_id(value) or None for value in texts.drop_nulls().unique()}
-    return texts.replace_strict(ids, default=None, return_dtype=pl.String)
+    return names_an_annotator(column) or bool(_NAMES_ANYONE.fullmatch(name_key(column)))
 
 
 def _by_name_key(ids: Iterable[str]) -> dict[str, list[str]]:
@@ -88,7 +62,7 @@ def _could_be_annotators(people: pl.Series, post: pl.Series, labels: pl.Series) 
     if not people.drop_nulls().is_duplicated().any():
         return False
     varies_within_posts = _most_posts_have_several(people, post)
-    if _names_an_annotator(people.name):
+    if names_an_annotator(people.name):
         has_a_row_per_post = not _most_posts_have_several(pl.int_range(len(post), eager=True), post)
         return varies_within_posts or has_a_row_per_post
     # Several authors may post one text, but its copies then share a label.
@@ -116,7 +90,7 @@ def infer_annotators(
     if not possible:
         return None
     asked_for = [column for column in possible if find_column(traits, column.name)]
-    by_role = [column for column in possible if _names_an_annotator(column.name)]
+    by_role = [column for column in possible if names_an_annotator(column.name)]
     candidates = by_role or asked_for or possible
     if not _are_the_same_people(candidates):
         raise ManyviewsError(

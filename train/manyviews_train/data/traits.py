@@ -7,19 +7,19 @@ from itertools import chain
 import polars as pl
 
 from manyviews_score.errors import ManyviewsError, listing, log
+from manyviews_score.io.annotators import (
+    EMAIL_ADDRESS,
+    person_id,
+    person_ids,
+    share_with_several_values,
+    without_zero_decimal,
+)
 from manyviews_score.io.columns import as_text, find_column, require_column
 from manyviews_score.io.readers.base import Needs
 from manyviews_score.io.tables import read_whole
 from manyviews_score.names import name_key, tidy
 from manyviews_train.config import DataConfig
-from manyviews_train.data.annotators import (
-    EMAIL_ADDRESS,
-    match_ids,
-    names_a_person,
-    person_id,
-    person_ids,
-    without_zero_decimal,
-)
+from manyviews_train.data.annotators import match_ids, names_a_person
 from manyviews_train.data.labels import spellings
 
 # An e-mail or IP address, or a long code of letters and digits, as crowd platforms give their workers.
@@ -110,13 +110,6 @@ def _looked_up(people: pl.Series, listed: pl.Series, trait: pl.Series, config: D
     return people.replace_strict(*pairs, default=None, return_dtype=pl.String)
 
 
-def _describes_posts(values: pl.Series, annotators: pl.Series) -> bool:
-    """Whether most annotators have several values of it, which a trait of people would not."""
-    pairs = pl.DataFrame({"annotator": annotators, "value": values}).drop_nulls().unique()
-    values_each = pairs.group_by("annotator").len()["len"]
-    return 2 * int((values_each > 1).sum()) > len(values_each)
-
-
 def _reconciled(column: pl.Series, trait: pl.Series, annotators: pl.Series, config: DataConfig) -> pl.Series:
     """The values of a name that both the annotations (`column`) and the traits table have."""
     given = unify(column, config.missing_traits)
@@ -124,7 +117,8 @@ def _reconciled(column: pl.Series, trait: pl.Series, annotators: pl.Series, conf
     if not conflicts.any():
         return trait.fill_null(given)
     is_grouped_by = find_column(possible_columns(config.by), column.name) is not None
-    if is_grouped_by and _describes_posts(given, annotators):
+    describes_posts = share_with_several_values(annotators, given) > 0.5
+    if is_grouped_by and describes_posts:
         log.info("Taking %r from %s, since the annotations' one describes posts", column.name, config.traits)
         return trait
     raise ManyviewsError(

@@ -33,8 +33,8 @@ class Design:
         self._by_post = indicators(post, len(self.size)).T.tocsr()
         self.incidence = self._by_post @ annotators  # (posts, annotators)
         self._gram = annotators.T @ annotators
-        # L's diagonal: an annotator's judgements, each counted by how much company it has.
-        self.evidence = (self._gram.diagonal() - self.incidence.power(2).T @ (1 / self.size)).round(9)
+        # L's diagonal, which is Σ (1 - 1 / size of the post) over an annotator's judgements.
+        self.shared_work = (self._gram.diagonal() - self.incidence.power(2).T @ (1 / self.size)).round(9)
 
     @classmethod
     def of_judgements(cls, post: Array, annotator: Array, annotators: int) -> Self:
@@ -61,9 +61,9 @@ class Design:
 
     def solve(self, targets: Array, ridge: Array | float) -> Array:
         """(L + ridge)⁻¹ on (annotators, columns), by conjugate gradients."""
-        shape = (len(self.evidence),) * 2
+        shape = (len(self.shared_work),) * 2
         system = LinearOperator(shape, lambda effects: self.laplacian(effects) + ridge * effects, dtype=float)
-        scaling = diags_array(1 / np.maximum(self.evidence + ridge, _TINY_RIDGE))
+        scaling = diags_array(1 / np.maximum(self.shared_work + ridge, _TINY_RIDGE))
         solutions = [cg(system, target, rtol=1e-8, atol=1e-10, M=scaling)[0] for target in targets.T]
         return np.stack(solutions, axis=1)
 
@@ -77,7 +77,7 @@ class Design:
     def component(self) -> Array:
         """Per annotator, a number shared by all those whom a chain of common posts links."""
         graph = block_array([[None, self.incidence.T], [self.incidence, None]])
-        return connected_components(graph, directed=False)[1][: len(self.evidence)]
+        return connected_components(graph, directed=False)[1][: len(self.shared_work)]
 
     @cached_property
     def crowding(self) -> Array:
@@ -88,4 +88,4 @@ class Design:
         small = np.flatnonzero(self.size <= _LARGEST_SMALL_POST)
         ties = self.incidence[small].T @ diags_array(1 / self.size[small]) @ self.incidence[small]
         squares = ties.power(2).sum(axis=1) - np.square(ties.diagonal())
-        return squares.clip(min=0) / np.maximum(self.evidence, 1e-9) ** 2
+        return squares.clip(min=0) / np.maximum(self.shared_work, 1e-9) ** 2

@@ -6,11 +6,11 @@ import numpy as np
 import polars as pl
 
 from manyviews_score.arrays import Array
+from manyviews_score.io.annotators import MOST_WITH_SEVERAL_VALUES, share_with_several_values
 from manyviews_train.data.annotations import Annotations
 from manyviews_train.data.labels import Labels
 from manyviews_train.people.design import Design
 
-_MOST_MIXED = 0.1  # of the annotators may have several values of a trait, as when they have a birthday
 NO_GROUP = -1
 
 
@@ -58,9 +58,9 @@ class Judgements:
     def trait(self, values: pl.Series) -> Trait | None:
         """From a value for each row of the annotations. None unless it is a trait of people."""
         pairs = pl.DataFrame({"annotator": self._annotator_of_row, "value": values}).drop_nulls()
-        value = pl.col("value")
-        people = pairs.group_by("annotator").agg(value.mode().min(), is_mixed=value.n_unique() > 1)
-        if people.is_empty() or people["is_mixed"].sum() > _MOST_MIXED * len(people):
+        people = pairs.group_by("annotator").agg(pl.col("value").mode().min())
+        mixed = share_with_several_values(self._annotator_of_row, values)
+        if people.is_empty() or mixed > MOST_WITH_SEVERAL_VALUES:
             return None
         names, places = np.unique(people["value"].to_numpy().astype(str), return_inverse=True)
         group = np.full(len(self.names), NO_GROUP)

@@ -6,7 +6,7 @@ from manyviews_score.arrays import Array
 from manyviews_train.people.design import Design
 
 _RIDGES = 0.1, 50.0
-_ENOUGH_EVIDENCE = 10
+_ENOUGH_SHARED_WORK = 10
 _LEAST_SIGNAL = 0.05  # of the noise, so that labels without any can still be divided by it
 
 
@@ -24,12 +24,12 @@ class Leans:
         self.totals = design.annotator_sums(centred)  # X'M y
         self.unshrunk = design.effects(values)
         self.residuals = design.residuals(values, self.unshrunk)
-        fitted = len(design.evidence) - len(np.unique(design.component))
+        fitted = len(design.shared_work) - len(np.unique(design.component))
         # One more degree of freedom at the posts' whole variance, for when every lean fits exactly.
-        whole = np.square(centred).sum(axis=0) / max(1.0, design.evidence.sum())
+        whole = np.square(centred).sum(axis=0) / max(1.0, design.shared_work.sum())
         squares = np.square(self.residuals).sum(axis=0) + whole + 1e-12
-        self.noise = squares / (max(0.0, design.evidence.sum() - fitted) + 1)  # σ²
-        between = self.pooled(self.excess(self.totals), design.evidence > 0)
+        self.noise = squares / (max(0.0, design.shared_work.sum() - fitted) + 1)  # σ²
+        between = self.pooled(self.excess(self.totals), design.shared_work > 0)
         self.ridge = float(np.clip(self.noise.sum() / max(between.sum(), 1e-12), *_RIDGES))  # σ² / τ²
         self.shrunk = design.solve(self.totals, self.ridge)  # the best linear predictions of the leans
 
@@ -38,20 +38,20 @@ class Leans:
 
         For a mean gap g = total / L_jj, the expectation of g² is τ² (1 + crowding) + σ² / L_jj.
         """
-        evidence = np.maximum(self.design.evidence, 1e-9)[:, None]
-        squares = inflation * np.square(totals / evidence)
-        return (squares - self.noise / evidence) / (1 + self.design.crowding[:, None])
+        shared_work = np.maximum(self.design.shared_work, 1e-9)[:, None]
+        squares = inflation * np.square(totals / shared_work)
+        return (squares - self.noise / shared_work) / (1 + self.design.crowding[:, None])
 
     def pooled(self, excess: Array, included: Array) -> Array:
         """τ², in which those who judged only a few posts count for less."""
-        evidence = self.design.evidence[included]
-        weights = np.square(evidence / (evidence + _ENOUGH_EVIDENCE))
+        shared_work = self.design.shared_work[included]
+        weights = np.square(shared_work / (shared_work + _ENOUGH_SHARED_WORK))
         return (weights @ excess[included] / max(weights.sum(), 1e-12)).clip(min=0)
 
     def gaps(self) -> Array:
         """Each annotator's mean gap to the others on the same posts, once their leans are allowed for."""
-        evidence = self.design.evidence[:, None]
-        return self.shrunk * (evidence + self.ridge) / np.maximum(evidence, 1e-9)
+        shared_work = self.design.shared_work[:, None]
+        return self.shrunk * (shared_work + self.ridge) / np.maximum(shared_work, 1e-9)
 
     def own_and_others(self) -> tuple[Array, Array]:
         """Each judgement less its lean and the overall mean, and the sum of that over its post's others."""

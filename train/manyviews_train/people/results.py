@@ -7,6 +7,10 @@ from manyviews_score.format.records import Record
 OutlierKind = Literal["random", "constant", "inverted", "lean"]
 
 
+def describe_p_value(p_value: float) -> str:
+    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
+
+
 class GroupRate(Record):
     annotators: int
     judgements: int

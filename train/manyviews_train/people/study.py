@@ -2,6 +2,8 @@
 
 from functools import cached_property
 
+import numpy as np
+
 from manyviews_score.errors import log
 from manyviews_train.data.annotations import Annotations
 from manyviews_train.people.agreement import krippendorff_alpha
@@ -11,7 +13,7 @@ from manyviews_train.people.differences.posts import PostTest, post_tests
 from manyviews_train.people.differences.verdicts import judge
 from manyviews_train.people.judgements import Judgements, Scale
 from manyviews_train.people.leans import Leans
-from manyviews_train.people.outliers import find_outliers
+from manyviews_train.people.outliers import find_outliers, follows_own_group
 from manyviews_train.people.results import GroupStudy, Outlier, TraitFindings
 
 _MANY_JUDGEMENTS = 100_000
@@ -57,9 +59,13 @@ class Study:
 
     @cached_property
     def outliers(self) -> list[Outlier]:
-        own_views = [self.analyses[name].trait for name, own in self.traits.items() if own.differs_in_posts]
         self._announce("Looking for careless annotators")
-        return find_outliers(self.judgements, self.leans, own_views)
+        spared = np.zeros(len(self.judgements.names), bool)
+        for name, analysis in self.analyses.items():
+            spared |= analysis.may_follow_own_view()
+            if self.traits[name].differs_in_posts:
+                spared |= follows_own_group(self.judgements, analysis.trait)
+        return find_outliers(self.judgements, self.leans, spared)
 
     def posts(self, trait: str) -> list[PostTest]:
         group = self.analyses[trait].trait.group

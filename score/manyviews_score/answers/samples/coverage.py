@@ -13,11 +13,21 @@ from manyviews_score.arrays import Array
 from manyviews_score.errors import ManyviewsError, listing, log
 
 # A set of posts in which so many labels were to be expected has none by chance once in 160,000 times.
-IMPLAUSIBLE_GAP = 12
+_IMPLAUSIBLE_GAP = 12
 _MOST_UNMATCHED = 0.1
 _MOST_NEWLY_READ = 0.01
 _MOST_SCORE_CHANGE = 0.01  # another precision moves scores less than this, on average
 _STANDARD_ERRORS = 4
+LOST_FRAME = (
+    "The posts that a sample was drawn from are not all among these, or are mixed with others. Pass the "
+    "--input and --id-column that `sample` had, with --by for a part of the posts, or draw a new sample. If "
+    "only a few were deleted, remove the `sample_key` column."
+)
+
+
+def most_posts_without_labels(posts: int, weights: Array) -> float:
+    """The size of the largest set that a random sample of so many posts could miss."""
+    return _IMPLAUSIBLE_GAP * posts * weights.max() / weights.sum()
 
 
 def _check_matched(rows: pl.DataFrame, lake: Lake) -> None:
@@ -49,13 +59,12 @@ def _check_weights_add_up(weights: pl.Series, posts: int) -> None:
 def _files_within_reach(rows: pl.DataFrame, lake: Lake) -> list[range]:
     """For a sample without keys: all files, less any run of them that is too large to have been missed."""
     posts = rows.unique("post").join(lake.found, on="post")
-    weights = posts["weight"].to_numpy()
-    posts_per_label = lake.file_read.sum() * weights.max() / weights.sum()
+    largest_gap = most_posts_without_labels(lake.file_read.sum(), posts["weight"].to_numpy())
     labelled = np.unique(np.searchsorted(lake.file_starts, posts["row"].to_numpy(), side="right") - 1)
     within = np.ones(len(lake.file_read), bool)
     for before, after in zip([-1, *labelled], [*labelled, len(within)], strict=True):
         gap = slice(before + 1, after)
-        within[gap] = lake.file_read[gap].sum() < IMPLAUSIBLE_GAP * posts_per_label
+        within[gap] = lake.file_read[gap].sum() <= largest_gap
     return [range(*lake.file_starts[file : file + 2]) for file in np.flatnonzero(within)]
 
 
@@ -63,15 +72,13 @@ class Coverage:
     def __init__(self, rows: pl.DataFrame, written_weights: pl.Series | None, lake: Lake) -> None:
         """`rows` are the labelled ones, with the fields of their keys. Keyless ones are one draw."""
         self._found, self._own_frame = lake.found, None
+        self.has_lost_frames = False
         if rows["frame_rows"].count():
             stated = [Frame(*each) for each in rows[FRAME].drop_nulls().unique(maintain_order=True).rows()]
             frames = {frame: runs for frame in stated if (runs := lake.locate(frame))}
+            self.has_lost_frames = len(frames) < len(stated)
             if not frames:
-                raise ManyviewsError(
-                    f"The sample was drawn from {max(stated).rows:,} posts, which are not all among these "
-                    f"{lake.rows:,}, or are mixed with others. Pass the --input and --id-column that "
-                    "`sample` had, with --by for a part of the posts, or draw a new sample."
-                )
+                raise ManyviewsError(LOST_FRAME)
         else:
             _check_matched(rows, lake)
             if written_weights is not None:
@@ -83,8 +90,8 @@ class Coverage:
         self._frame_posts = np.zeros(len(frames))  # that the model read. 0 where the frame is of no use
         self.rescored = np.zeros(len(self.strata), bool)
 
-    def placed(self, rows: pl.DataFrame, matches: pl.DataFrame) -> pl.DataFrame:
-        """Those that the model read, with their scores. `frame` is null if theirs was not found."""
+    def join_scores(self, rows: pl.DataFrame, matches: pl.DataFrame) -> pl.DataFrame:
+        """The labelled rows that the model read, with their scores. `frame` is null if it was not found."""
         frames = pl.DataFrame(self.strata.frames, dict.fromkeys(FRAME, pl.UInt64), orient="row")
         if self._own_frame:
             rows = rows.with_columns(pl.lit(frames[name][0], pl.UInt64).alias(name) for name in FRAME)
@@ -92,13 +99,16 @@ class Coverage:
         rows = rows.join(frames.with_row_index("frame"), on=FRAME, how="left", maintain_order="left")
         return rows.join(matches, on="row", maintain_order="left")
 
-    def compare_with_scores(self, placed: pl.DataFrame, stratum_posts: Array) -> None:
-        """Note what has changed since the draws. `stratum_posts` counts those that the model read."""
+    def mark_changes(self, judgements: pl.DataFrame, stratum_posts: Array) -> None:
+        """Marks rescored strata, and drops frames that gained readable posts. Call it before `weights`.
+
+        `stratum_posts` counts the posts that the model read.
+        """
         self._frame_posts = stratum_posts @ self.strata.inside
         if self._own_frame:
             return
         change = (pl.col("last_probability") - pl.col("probability")).abs().mean()
-        draws = placed.drop_nulls("frame").group_by("frame", *DRAW)
+        draws = judgements.drop_nulls("frame").group_by("frame", *DRAW)
         for draw in draws.agg(pl.col("read_share").first(), change=change).iter_rows(named=True):
             frame = draw["frame"]
             # A model that was trained on the labels would look right on them, and not on the other posts.
@@ -107,10 +117,10 @@ class Coverage:
             if self._frame_posts[frame] > draw["frame_rows"] * draw["read_share"] * (1 + _MOST_NEWLY_READ):
                 self._frame_posts[frame] = 0  # posts that were unfamiliar then could not be drawn
 
-    def weights(self, placed: pl.DataFrame) -> tuple[pl.DataFrame, Array]:
+    def weights(self, judgements: pl.DataFrame) -> tuple[pl.DataFrame, Array]:
         """The weight of each post that stands for others, and whether they reach each stratum."""
         usable = pl.col("frame").is_in(np.flatnonzero(self._frame_posts).tolist())
-        drawn = placed.filter(usable).unique([*DRAW, "post"], maintain_order=True)
+        drawn = judgements.filter(usable).unique([*DRAW, "post"], maintain_order=True)
         labels = np.bincount(drawn["frame"].to_numpy(), minlength=len(self._frame_posts))
         density = self.strata.inside @ (labels / np.maximum(self._frame_posts, 1))
-        return pooled_weights(drawn, pl.lit(pl.Series(density[drawn["part"].to_numpy()]))), density > 0
+        return pooled_weights(drawn, pl.lit(pl.Series(density[drawn["stratum"].to_numpy()]))), density > 0

@@ -1,12 +1,12 @@
 """Drawing posts in one pass, more often where the model is unsure, and on top of earlier samples.
 
-This is successive sampling by exponential clocks (Rosén, 1972; Efraimidis and Spirakis, 2006). A post is
-drawn at a random time, exponential with its doubt as the rate, and a sample is the first posts to come. A
+This is successive sampling by exponential clocks (Rosén, 1972; Efraimidis and Spirakis, 2006). Each post is
+drawn at a random time, exponential with the post's own rate, and a sample is the first posts to come. A
 frame's exposure is the time that its clocks have run. They have no memory, so a later sample only lets them
 run on: posts that are new to the lake catch up first, and then all go on together. Between the exposures s
 and t,
 
-    P(a post is drawn) = exp(-doubt * s) - exp(-doubt * t).
+    P(a post is drawn) = exp(-rate * s) - exp(-rate * t).
 """
 
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ _FLOOR = 0.08  # so that a post which the model is wrongly sure of still has a f
 _ADVICE = "Check --text-column, --context-column and --keep."
 
 
-def doubt_of(probabilities: Array) -> Array:
+def draw_rates(probabilities: Array) -> Array:
     """The standard deviation of a post's label, to which its best chance is proportional (Neyman, 1934).
 
     `probabilities` has a column per class, or the positive one alone.
@@ -86,13 +86,13 @@ def _first_to_come(
         stratum = strata.of_rows(rows)
         read += np.bincount(stratum, is_read, len(strata))
         classes = [window.columns[list(own)].to_numpy().astype(float).sum(axis=1) for own in request.classes]
-        doubt = doubt_of(np.stack(classes, axis=1))
-        times = exposures[stratum] + random.exponential(size=len(rows)) / doubt
+        rate = draw_rates(np.stack(classes, axis=1))
+        times = exposures[stratum] + random.exponential(size=len(rows)) / rate
         early = np.flatnonzero(is_read & (times < cut) & ~np.isin(rows, taken))
         early = early[np.argsort(times[early])[: request.size + 1]]
         candidates = {
             "time": times[early],
-            "doubt": doubt[early],
+            "rate": rate[early],
             "stratum": stratum[early],
             "probability": window.columns[scored.last_probability].gather(early).cast(pl.Float64),
             "copied": _copied(window, early, request.columns),
@@ -118,9 +118,9 @@ def draw(scored: Scored, lake: Lake, earlier: pl.DataFrame, request: Request) ->
     end = first["time"][-1] if len(first) > request.size else np.inf
     # Shuffled, so that a sample which is labelled only part of the way down is still a fair one.
     drawn = first[random.permutation(min(len(first), request.size))]
-    doubt, stratum = drawn["doubt"].to_numpy(), drawn["stratum"].to_numpy()
+    rate, stratum = drawn["rate"].to_numpy(), drawn["stratum"].to_numpy()
     start = exposures[stratum]
-    weights = 1 / (np.exp(-doubt * start) * -np.expm1(-doubt * (end - start)))
+    weights = 1 / (np.exp(-rate * start) * -np.expm1(-rate * (end - start)))
     posts, frame_of = drawn["copied"].struct.unnest(), _frame_of_each(strata)
     frames = [frame_of[own] for own in stratum]
     keys = [

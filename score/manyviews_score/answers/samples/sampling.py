@@ -74,7 +74,7 @@ def sample(
         **reading: The options for reading a table, such as `encoding`.
 
     Returns:
-        Each post's id, text and context, an empty `label`, its `sample_weight` and its `sample_key`.
+        Each post's id, text and context as strings, an empty `label`, `sample_weight` and `sample_key`.
 
     Raises:
         ManyviewsError: A setting is unknown or wrong, the posts are unusable, or the output exists.
@@ -104,9 +104,8 @@ def sample(
             )
         found = lake.found["post"].implode()
         if used := [name for name, own in samples.items() if own["post"].is_in(found).any()]:
-            log.info(
-                "Adding to %s posts that were drawn before, in %s", f"{len(lake.found):,}", listing(used)
-            )
+            where = f", in {listing(used)}" if earlier is None else ""
+            log.info("Adding to %s posts that were drawn before%s", f"{len(lake.found):,}", where)
         drawn = draw(source, lake, keys, request)
     if len(drawn) < size:
         log.warning("There are only %d posts to draw from", len(drawn))

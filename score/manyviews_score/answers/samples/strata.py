@@ -26,7 +26,7 @@ class Strata:
         return len(self.inside)
 
     def of_rows(self, rows: Array) -> Array:
-        """Rows past the end count as the last, since a reader refuses a lake that grew only when it ends."""
+        """Rows past the end get the last stratum. `Scored.windows` raises afterwards if the input grew."""
         return self._of_segment[np.searchsorted(self._edges[1:-1], rows, side="right")]
 
     def runs(self, stratum: int) -> list[range]:

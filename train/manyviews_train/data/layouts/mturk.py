@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from manyviews_score.io.columns import as_text
+from manyviews_score.io.annotators import is_rejected
 from manyviews_train.config import DataConfig
 from manyviews_train.data.layouts.base import annotator_name, announce, known_as
 
@@ -13,11 +13,7 @@ def mturk(table: pl.DataFrame, config: DataConfig) -> pl.DataFrame | None:
     )
     if "WorkerId" not in table.columns or not answers:
         return None
-    rejected = pl.repeat(False, len(table), eager=True)
-    if "AssignmentStatus" in table.columns:
-        rejected |= as_text(table["AssignmentStatus"]).eq_missing("Rejected")
-    if "Reject" in table.columns:  # marked, and not uploaded yet
-        rejected |= as_text(table["Reject"]).str.strip_chars().fill_null("") != ""
+    rejected = is_rejected(table)
     announce("Mechanical Turk's batch results", int(rejected.sum()), "rejected")
     table = known_as(table.filter(~rejected), annotator_name(config), ["WorkerId"])
     for name, found in ((config.text_column, inputs), (config.label_column, answers)):

@@ -10,9 +10,10 @@ from manyviews_score.answers.intervals import RISK, Interval
 from manyviews_score.arrays import Array
 from manyviews_score.options import FEWEST_ANNOTATORS
 from manyviews_train.people.differences.consistency import Consistency
-from manyviews_train.people.differences.effects import Estimate, GroupEffects
-from manyviews_train.people.differences.pattern import pattern_test
+from manyviews_train.people.differences.effects import Effect, GroupEffects
+from manyviews_train.people.differences.pattern import can_show_own_view, pattern_test
 from manyviews_train.people.differences.rates import RateTest, rate_interval, rate_test
+from manyviews_train.people.differences.selection import called_in_groups
 from manyviews_train.people.judgements import NO_GROUP, Judgements, Trait
 from manyviews_train.people.leans import Leans
 from manyviews_train.people.results import GroupRate
@@ -29,40 +30,62 @@ class Contrast(NamedTuple):
     measure: str
     difference: Interval | None  # None where too few posts link the two
     p_value: float | None
+    explained_by_noise: bool = False
+
+
+def _testable(judgements: Judgements, trait: Trait) -> Array:
+    """The groups with three members who shared a post with someone, and the largest 200 at most."""
+    sharing = (trait.group != NO_GROUP) & (judgements.design.shared_work > 0)
+    members = np.bincount(trait.group[sharing], minlength=len(trait.names))
+    largest = np.sort(np.argsort(-members, kind="stable")[:MOST_GROUPS])
+    return largest[members[largest] >= FEWEST_ANNOTATORS]
 
 
 class TraitAnalysis:
-    """Only groups of three or more who shared a post with someone are tested, and the largest 200 at most."""
+    """`names` holds the groups that are tested, and the arrays follow it."""
 
     def __init__(
         self, judgements: Judgements, leans: Leans, consistency_scores: Leans | None, trait: Trait, seed: int
     ) -> None:
         self._judgements, self.trait = judgements, trait
-        has_group = trait.group != NO_GROUP
-        self.sizes = np.bincount(trait.group[has_group], minlength=len(trait.names))
-        sharing = np.bincount(
-            trait.group[has_group], judgements.design.evidence[has_group] > 0, len(trait.names)
+        self.sizes = np.bincount(trait.group[trait.group != NO_GROUP], minlength=len(trait.names))
+        testable = _testable(judgements, trait)
+        called_in = called_in_groups(
+            judgements, np.where(np.isin(trait.group, testable), trait.group, NO_GROUP)
         )
-        largest = np.sort(np.argsort(-sharing, kind="stable")[:MOST_GROUPS])
-        self._tested = largest[sharing[largest] >= FEWEST_ANNOTATORS]
-        self.names = [trait.names[place] for place in self._tested]  # the arrays below follow these
+        self.called_in = [trait.names[number] for number in called_in]
+        tested = np.setdiff1d(testable, called_in)
+        self.names = [trait.names[number] for number in tested]
+        self._group = np.where(np.isin(trait.group, tested), np.searchsorted(tested, trait.group), NO_GROUP)
         self.effects: GroupEffects | None = None
         self.rate: RateTest | None = None
-        self.pattern_p_value, self.consistency_p_values = 1.0, np.ones(len(self._tested))
-        self._rates: list[Estimate | None] = [None] * len(self._tested)
-        if len(self._tested) < 2:
-            return
-        group = np.where(
-            np.isin(trait.group, self._tested), np.searchsorted(self._tested, trait.group), NO_GROUP
-        )
-        self.effects = effects = GroupEffects(leans, group, len(self._tested))
-        consistency = Consistency(consistency_scores, group, len(self._tested))
-        self.rate = rate_test(effects, consistency, leans, judgements.scale.values)
+        self.pattern_p_value, self.consistency_p_values = 1.0, np.ones(len(tested))
+        self.can_show_own_view = np.zeros(len(tested), bool)
+        self._rates: list[Effect | None] = [None] * len(tested)
+        if len(tested) >= 2:
+            self._test(leans, consistency_scores, seed)
+
+    def _test(self, leans: Leans, consistency_scores: Leans | None, seed: int) -> None:
+        group, groups = self._group, len(self.names)
+        self.effects = effects = GroupEffects(leans, group, groups)
+        self.can_show_own_view = can_show_own_view(leans.design, group, groups)
+        consistency = Consistency(consistency_scores, group, groups)
+        # What may as well be a view of the group's own must not be discounted as noise.
+        noise = [
+            gap if can else None for gap, can in zip(consistency.gaps, self.can_show_own_view, strict=True)
+        ]
+        self.rate = rate_test(effects, noise, leans, self._judgements.scale.values)
         if self.rate:
             self.pattern_p_value = pattern_test(leans, group, effects.means, consistency.slopes, seed)
             self.consistency_p_values = consistency.p_values()
-            rates = effects.rates()
-            self._rates = [rates[place] if place in self.rate.tested else None for place in range(len(rates))]
+            self._rates = [
+                rate if at in self.rate.tested else None for at, rate in enumerate(effects.rates())
+            ]
+
+    def may_follow_own_view(self) -> Array:
+        """Per annotator, whether their group departs from the others, and nothing tells if that is noise."""
+        groups = np.flatnonzero((self.consistency_p_values <= RISK) & ~self.can_show_own_view)
+        return np.isin(self._group, groups)
 
     @property
     def rate_p_value(self) -> float:
@@ -109,5 +132,8 @@ class TraitAnalysis:
                 yield from (Contrast(*names, measure, None, None) for measure in measures)
                 continue
             margins, p_values = gap.quantile(RISK / tests) * gap.error, np.minimum(tests * gap.p_value(), 1)
+            is_noise = bool(self.rate and {first, second} & set(self.rate.explained_by_noise))
             for measure, value, margin, p_value in zip(measures, gap.value, margins, p_values, strict=True):
-                yield Contrast(*names, measure, Interval(value, value - margin, value + margin), p_value)
+                yield Contrast(
+                    *names, measure, Interval(value, value - margin, value + margin), p_value, is_noise
+                )

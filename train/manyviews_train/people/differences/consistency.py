@@ -5,7 +5,7 @@ from scipy import stats
 
 from manyviews_score.arrays import Array
 from manyviews_train.people.design import Design
-from manyviews_train.people.differences.effects import Estimate, GroupEffects
+from manyviews_train.people.differences.effects import Effect, GroupEffects
 from manyviews_train.people.leans import Leans
 
 FEWEST_PER_POST = 3  # of two who disagree, nothing tells which is the noisy one
@@ -31,16 +31,16 @@ def consistency_scores(leans: Leans) -> Leans | None:
         return None
     own, others = leans.own_and_others()
     # Fitting an annotator's lean takes up more of their noise the less they judged.
-    leverage = (1 - 1 / size) / (design.evidence[design.annotator] + leans.ridge)
+    leverage = (1 - 1 / size) / (design.shared_work[design.annotator] + leans.ridge)
     squares = np.square(design.within_posts(own)).sum(axis=1) / (1 - leverage)
     slope = (own * others).sum(axis=1)[usable] / (size[usable] - 2) / leans.signal()
     noise = (squares * size)[usable] / (size[usable] - 2) / leans.noise.sum()
     if not usable.all():
-        design = Design.of_judgements(design.post[usable], design.annotator[usable], len(design.evidence))
+        design = Design.of_judgements(design.post[usable], design.annotator[usable], len(design.shared_work))
     return Leans(design, np.stack([slope, noise - slope], axis=1))
 
 
-def _p_value(gap: Estimate) -> float:
+def _p_value(gap: Effect) -> float:
     """Of a one-sided t test that a group's inconsistency is above the others' by more than the tolerance."""
     return stats.t.sf((gap.value - _TOLERANCE) / gap.error, gap.freedom).item()
 
@@ -49,13 +49,13 @@ class Consistency:
     """Each group against the rest. One that cannot be compared has the usual slope and no gap."""
 
     def __init__(self, scores: Leans | None, group: Array, groups: int) -> None:
-        self.slopes = np.zeros(groups)  # less the usual one, which is 1
-        self.gaps: list[Estimate | None] = [None] * groups  # in inconsistency
+        self.slopes = np.zeros(groups)  # each less a constant
+        self.gaps: list[Effect | None] = [None] * groups  # in inconsistency
         if scores is not None:
             effects = GroupEffects(scores, group, groups)
             self.slopes = effects.means[:, _SLOPE]
             gaps = map(effects.against_rest, range(groups))
-            self.gaps = [gap and Estimate(*(part[[_INCONSISTENCY]] for part in gap)) for gap in gaps]
+            self.gaps = [gap and Effect(*(part[[_INCONSISTENCY]] for part in gap)) for gap in gaps]
 
     def p_values(self) -> Array:
         """Of being less consistent, with Bonferroni's correction for the groups."""

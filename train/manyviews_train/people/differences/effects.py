@@ -1,4 +1,4 @@
-"""Groups' mean leans, with the doubt about their members and about the posts that link them."""
+"""Groups' mean leans, with the uncertainty from their members and from the posts that link them."""
 
 from typing import NamedTuple
 
@@ -8,13 +8,14 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from manyviews_score.arrays import Array
+from manyviews_train.people.design import indicators
 from manyviews_train.people.judgements import NO_GROUP
 from manyviews_train.people.leans import Leans
 
 FEWEST_LINKS = 8  # posts, counted by their weight in an estimate
 
 
-class Estimate(NamedTuple):
+class Effect(NamedTuple):
     """Each array has an entry per column of the values."""
 
     value: Array
@@ -46,50 +47,60 @@ class GroupEffects:
     """
 
     def __init__(self, leans: Leans, group: Array, groups: int) -> None:
-        self._leans, self._design, self._members = leans, leans.design, np.flatnonzero(group != NO_GROUP)
-        design, members = self._design, self._members
-        self._ridge = leans.ridge * (group != NO_GROUP)
+        self._leans, self._design, self._group = leans, leans.design, group
+        members = np.flatnonzero(group != NO_GROUP)
+        self._ridge = leans.ridge * (group != NO_GROUP)  # Λ
         self._membership = csr_array((np.ones(len(members)), (members, group[members])), (len(group), groups))
-        membership = self._membership.toarray()
-        self._loadings = design.solve(self._ridge[:, None] * membership, self._ridge)  # A
-        applied = np.stack([design.laplacian(column) for column in self._loadings.T], axis=1)
-        self._information = membership.T @ applied
+        self._find_sets()
+        self._fit_means()
+        self._fit_variances()
 
-        # Groups can be compared only within a set that common posts link.
-        in_component = csr_array((np.ones(len(members)), (design.component[members], group[members])))
-        in_component.resize((design.component.max() + 1, groups))
-        self._in_component = in_component
-        self.set = connected_components(in_component.T @ in_component, directed=False)[1]
+    def _find_sets(self) -> None:
+        """Groups can be compared only within a set that common posts link."""
+        component = self._design.component
+        self._in_component = indicators(component, component.max() + 1).T @ self._membership
+        self.set = connected_components(self._in_component.T @ self._in_component, directed=False)[1]
+
+    def _laplacian_of_each(self, columns: Array) -> Array:
+        return np.stack([self._design.laplacian(column) for column in columns.T], axis=1)
+
+    def _fit_means(self) -> None:
+        self._loadings = self._design.solve(
+            self._ridge[:, None] * self._membership.toarray(), self._ridge
+        )  # A
+        self._information = self._membership.T @ self._laplacian_of_each(self._loadings)  # Z'L A
         # Adding 1 within each set fixes its level, and changes no contrast.
         self._inverse = np.linalg.inv(self._information + (self.set[:, None] == self.set))
-        self.means = self._inverse @ self._loadings.T @ leans.totals  # μ, shaped (groups, columns)
+        self.means = self._inverse @ self._loadings.T @ self._leans.totals  # μ, shaped (groups, columns)
 
-        fitted = self._loadings @ self.means
-        fitted[members] = self.means[group[members]]
-        fitted[group == NO_GROUP] += design.solve(leans.totals, self._ridge)[group == NO_GROUP]
-        left = leans.totals - np.stack([design.laplacian(column) for column in fitted.T], axis=1)
-        compared = (group != NO_GROUP) & (design.evidence > 0)
-        sizes = membership @ (compared @ membership)
+    def _fit_variances(self) -> None:
+        """Each annotator's own estimate of τ² around their group's mean, and each judgement's residual."""
+        design, leans, is_member = self._design, self._leans, self._group != NO_GROUP
+        own_leans = self._loadings @ self.means + design.solve(leans.totals, self._ridge)
+        fitted = np.where(is_member[:, None], self.means[self._group], own_leans)
+        unexplained = leans.totals - self._laplacian_of_each(fitted)
+        compared = is_member & (design.shared_work > 0)
+        sizes = self._membership @ (self._membership.T @ compared.astype(float))
         bessel = sizes / np.maximum(sizes - 1, 1)  # since each group's mean is fitted
-        excess = leans.excess(left, inflation=bessel[:, None])
+        excess = leans.excess(unexplained, inflation=bessel[:, None])
         self._pooled = leans.pooled(excess, compared)
         self._excess = np.where(compared[:, None], excess, self._pooled)
-        self._own_noise = np.outer(compared / np.maximum(design.evidence, 1e-9), leans.noise)
+        self._own_noise = np.outer(compared / np.maximum(design.shared_work, 1e-9), leans.noise)
         at = design.post, design.annotator
         self._residuals = [csr_array((column, at), design.incidence.shape) for column in leans.residuals.T]
 
     def _people_part(self, influence: Array) -> tuple[Array, Array]:
         """The variance, and its term in Satterthwaite's denominator."""
         squares = np.square(influence)[:, None]
-        total, own, noise, fourth = (
+        total, own, noise, fourth_powers = (
             self._membership.T @ each
             for each in (squares, squares * self._excess, squares * self._own_noise, np.square(squares))
         )
         variances = np.maximum(own, total * self._pooled)  # (groups, columns)
-        freedom = np.maximum(np.square(total) / np.maximum(fourth, 1e-300) - 1, 1)
+        freedom = np.maximum(np.square(total) / np.maximum(fourth_powers, 1e-300) - 1, 1)
         return variances.sum(axis=0), (np.square(variances + noise) / freedom).sum(axis=0)
 
-    def _estimate(self, weights: Array, post_shares: Array | None = None) -> Estimate | None:
+    def _estimate(self, weights: Array, post_shares: Array | None = None) -> Effect | None:
         """a'X'M y, plus the posts' means by their shares. None if it rests on too few posts."""
         design, leans = self._design, self._leans
         value, influence = weights @ leans.totals, design.laplacian(weights)
@@ -109,7 +120,7 @@ class GroupEffects:
         people, people_term = self._people_part(influence)
         variance = people + posts
         freedom = np.square(variance) / (people_term + np.square(posts) / (links - 1))
-        return Estimate(value, np.sqrt(variance), np.maximum(freedom, 1))
+        return Effect(value, np.sqrt(variance), np.maximum(freedom, 1))
 
     def _weights(self, contrast: Array) -> Array:
         return self._loadings @ (self._inverse @ contrast)
@@ -117,26 +128,26 @@ class GroupEffects:
     def has_company(self, group: int) -> bool:
         return bool((self.set == self.set[group]).sum() > 1)
 
-    def against_rest(self, group: int) -> Estimate | None:
+    def against_rest(self, group: int) -> Effect | None:
         """A group's mean lean less the others', each of which counts by how well the two are linked."""
         if not self.has_company(group):
             return None
         return self._estimate(self._loadings[:, group] / self._information[group, group])
 
-    def between(self, first: int, second: int) -> Estimate | None:
+    def between(self, first: int, second: int) -> Effect | None:
         if self.set[first] != self.set[second]:
             return None
         contrast = np.zeros(len(self.set))
         contrast[[first, second]] = 1, -1
         return self._estimate(self._weights(contrast))
 
-    def rates(self) -> list[Estimate | None]:
+    def rates(self) -> list[Effect | None]:
         """What one member of each group would say, on average, of all the posts of its set.
 
         That is the posts' mean judgement, less the mean lean of those who judged them, plus the group's μ.
         """
         design = self._design
-        rates: list[Estimate | None] = [None] * len(self.set)
+        rates: list[Effect | None] = [None] * len(self.set)
         for number in np.flatnonzero(np.bincount(self.set) > 1):
             in_set = self.set == number
             annotators = (self._in_component @ in_set > 0)[design.component]

@@ -14,7 +14,9 @@ from manyviews_train.people.leans import Leans
 _MOST_PAIRS = 2_500_000
 _FEWEST_CONTRASTS = 5  # the sum of squares of what is left of "different groups" after the fixed effects
 _LEAST_CORRELATION = 0.99  # groups whose views of the posts correlate more are taken to be alike
-_STEEPEST_GAP = 2
+_FEWEST_POSTS_WITH_A_PAIR = 20
+_SLOPE_MARGIN = 0.15  # per unit of a gap in slopes, since a large one is estimated less well
+_MOST_NEGATIVE_SLOPE = 0.1  # as a share of the steepest: below it, a group has a view of its own
 _RESAMPLES = 2_000, 40_000  # for many pairs of annotators, and for few
 _RESAMPLED_PAIRS, _CELLS_AT_ONCE = 200_000_000, 4_000_000
 _ENOUGH_EXCEEDANCES = 200
@@ -35,12 +37,24 @@ def _pairs(post: Array) -> tuple[Array, Array]:
         seconds.append(rows + step)
 
 
+def can_show_own_view(design: Design, group: Array, groups: int) -> Array:
+    """Whether enough posts have two members of each group, and a third judgement.
+
+    Only members' agreement with each other tells a view that they share from each one's own noise.
+    """
+    rows = (group[design.annotator] != NO_GROUP) & (design.size[design.post] >= FEWEST_PER_POST)
+    cells, members = np.unique(design.post[rows] * groups + group[design.annotator[rows]], return_counts=True)
+    return np.bincount(cells[members > 1] % groups, minlength=groups) >= _FEWEST_POSTS_WITH_A_PAIR
+
+
 def _tolerances(leans: Leans, means: Array, slopes: Array) -> Array:
     """(groups, groups): the squared distance that two groups could have with one view of the posts.
 
     A flatter slope, or a lean, which moves doubtful posts more than plain ones, each put some between them.
     """
-    slope_gaps = np.minimum(np.abs(slopes[:, None] - slopes), _STEEPEST_GAP)
+    slopes = np.maximum(slopes, -_MOST_NEGATIVE_SLOPE * slopes.max())
+    slope_gaps = np.abs(slopes[:, None] - slopes)
+    slope_gaps *= 1 + _SLOPE_MARGIN * slope_gaps
     lean_gaps = np.square(means[:, None] - means).sum(axis=-1)
     tolerances = leans.signal() * (np.square(slope_gaps) + 2 * (1 - _LEAST_CORRELATION)) + lean_gaps / 2
     return tolerances * (1 - np.eye(len(means)))
@@ -102,6 +116,7 @@ def pattern_test(leans: Leans, group: Array, means: Array, slopes: Array, seed: 
     one, other = design.annotator[first], design.annotator[second]
     adjusted = leans.values - leans.unshrunk[design.annotator]
     distance = np.square(adjusted[first] - adjusted[second]).sum(axis=1)
+    slopes = 1 + slopes - slopes[group[design.annotator[rows]]].mean()  # as multiples of the usual one
     distance -= _tolerances(leans, means, slopes)[group[one], group[other]]
 
     post = np.unique(design.post[first], return_inverse=True)[1]

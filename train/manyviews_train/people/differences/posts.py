@@ -31,7 +31,7 @@ def _spread(votes: Array, values: Array) -> Array:
 
 
 def _p_value(votes: Array, values: Array, rounds: list[int], random: np.random.Generator) -> float:
-    """The share of the deals of the post's votes among its groups that part them as far (Fisher, 1935)."""
+    """The permutation p-value of the sum of squares between the post's groups (Fisher, 1935)."""
     if not (observed := _spread(votes, values)) or np.count_nonzero(votes.sum(axis=0)) < 2:
         return 1.0
     used, exceeded, drawn = votes.any(axis=0), 0, 0

@@ -6,14 +6,14 @@ import numpy as np
 
 from manyviews_score.answers.intervals import RISK, Interval, wilson
 from manyviews_score.arrays import Array
-from manyviews_train.people.differences.consistency import Consistency
-from manyviews_train.people.differences.effects import Estimate, GroupEffects
+from manyviews_train.people.differences.effects import Effect, GroupEffects
 from manyviews_train.people.leans import Leans
 
 
 class RateTest(NamedTuple):
     p_value: float
     plain_p_value: float  # without allowing for noise
+    explained_by_noise: list[int]  # the groups whose clear gap is no more than their noise could give
     column: int  # of the values, on which the groups differ most clearly
     group: int  # that stands out there
     tested: list[int]  # the groups that enough posts link to others
@@ -30,18 +30,18 @@ def _drift(leans: Leans, values: Array) -> Array:
     return to_middle * leans.noise.sum() / distance
 
 
-def _p_value_beyond_noise(gap: Estimate, inconsistency: Estimate | None, drift: Array) -> Array:
-    """Of the part of a gap in rates that a clear gap in consistency leaves. 0 where none applies."""
+def _p_value_beyond_noise(gap: Effect, inconsistency: Effect | None, drift: Array) -> Array:
+    """Of the gap in rates less what a clear inconsistency explains. 0 if there is nothing to subtract."""
     if inconsistency is None or inconsistency.p_value().item() > RISK:
         return np.zeros_like(gap.value)
     explained = inconsistency.value * drift
     left = np.maximum(np.abs(gap.value) - np.abs(explained), 0)
-    p_values = Estimate(left, np.hypot(gap.error, inconsistency.error * drift), gap.freedom).p_value()
+    p_values = Effect(left, np.hypot(gap.error, inconsistency.error * drift), gap.freedom).p_value()
     return np.where(explained * gap.value > 0, p_values, 0)
 
 
 def rate_test(
-    effects: GroupEffects, consistency: Consistency, leans: Leans, values: Array
+    effects: GroupEffects, inconsistency: list[Effect | None], leans: Leans, values: Array
 ) -> RateTest | None:
     """Each group against the rest by a t test, with Bonferroni's correction for the groups and the classes.
 
@@ -55,14 +55,22 @@ def rate_test(
     in_pairs = np.bincount(effects.set)[effects.set[tested]] == 2  # there, both groups' tests are the same
     tests = np.ceil(len(tested) - in_pairs.sum() / 2) * values.shape[1]
     plain = tests * np.array([gap.p_value() for gap in gaps.values()])  # (groups, columns)
-    beyond_noise = [_p_value_beyond_noise(gap, consistency.gaps[group], drift) for group, gap in gaps.items()]
+    beyond_noise = [_p_value_beyond_noise(gap, inconsistency[group], drift) for group, gap in gaps.items()]
     p_values = np.maximum(plain, beyond_noise)
     row, column = np.unravel_index(p_values.argmin(), p_values.shape)
-    return RateTest(min(1.0, p_values.min()), min(1.0, plain.min()), int(column), tested[row], tested)
+    is_explained = ((plain <= RISK) & (p_values > RISK)).any(axis=1)
+    return RateTest(
+        p_value=min(1.0, p_values.min()),
+        plain_p_value=min(1.0, plain.min()),
+        explained_by_noise=[tested[at] for at in np.flatnonzero(is_explained)],
+        column=int(column),
+        group=tested[row],
+        tested=tested,
+    )
 
 
-def rate_interval(rate: Estimate, column: int, lowest: float, highest: float) -> Interval:
-    """Wilson's on the scale's range (Korn and Graubard, 1998), since near an end the doubt is one-sided.
+def rate_interval(rate: Effect, column: int, lowest: float, highest: float) -> Interval:
+    """Wilson's on the scale's range (Korn and Graubard, 1998), since near an end the error is one-sided.
 
     Of several classes, the one shown is chosen by its gaps, so the intervals hold for all classes together.
     """

@@ -9,7 +9,7 @@ from manyviews_score.answers.intervals import RISK
 from manyviews_score.options import FEWEST_ANNOTATORS
 from manyviews_train.people.differences.analysis import PATTERN_SHARE, RATE_SHARE, TraitAnalysis
 from manyviews_train.people.judgements import Scale
-from manyviews_train.people.results import GroupRate, TraitFindings
+from manyviews_train.people.results import GroupRate, TraitFindings, describe_p_value
 
 _CONSISTENCY_RISK = 0.02
 _HINT_OF_PATTERN = 0.1  # as a p-value
@@ -39,6 +39,7 @@ def _found(analysis: TraitAnalysis, p_value: float, risk: float, traits: int) ->
     # A group with a view of its own departs from the others too, and must not be called noisy for it.
     may_have_own_view = analysis.pattern_p_value <= _HINT_OF_PATTERN
     noisy = (analysis.consistency_p_values * traits <= _CONSISTENCY_RISK) & (not may_have_own_view)
+    noisy &= analysis.can_show_own_view
     rate_is_noise = bool(analysis.rate and analysis.rate.plain_p_value / RATE_SHARE <= risk and not in_rate)
     return _Found(
         p_value, in_rate, in_posts, [analysis.names[at] for at in np.flatnonzero(noisy)], rate_is_noise
@@ -50,9 +51,15 @@ def _named(names: list[str]) -> str:
     return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
 
 
+def _called_in(analysis: TraitAnalysis) -> str:
+    return f"the others' labels decided which posts {_named(analysis.called_in)} saw, as with tie-breaks"
+
+
 def _why_no_telling(analysis: TraitAnalysis) -> str:
     if len(analysis.trait.names) < 2:
         return "there is only one group"
+    if analysis.called_in:
+        return f"{_called_in(analysis)}, so there is no telling"
     if (analysis.sizes >= FEWEST_ANNOTATORS).sum() < 2:
         return "too few annotators to tell"
     if analysis.effects and any(map(analysis.effects.has_company, range(len(analysis.names)))):
@@ -80,10 +87,10 @@ def _sets(analysis: TraitAnalysis) -> list[list[str]]:
     return list(sets.values())
 
 
-def _clauses(
+def _findings(
     analysis: TraitAnalysis, found: _Found, rates: dict[str, GroupRate], measure: str
 ) -> Iterator[str]:
-    p_value = "p < 0.001" if found.p_value < 0.001 else f"p = {found.p_value:.3f}"
+    p_value = describe_p_value(found.p_value)
     how, verb, which = "how often", "they give a label", "which posts they give a label"
     if measure == "mean rating":
         how, verb, which = "how high", "they rate", "which posts they rate high"
@@ -93,15 +100,29 @@ def _clauses(
         yield f"the groups differ in {how} {verb}{both} ({p_value}): {extremes}"
     elif found.in_posts:
         yield f"the groups differ in {which}, and not clearly in {how} ({p_value})"
+    elif found.rate_is_noise:
+        yield f"no clear difference ({p_value}) but for a gap in rates that noisier answers alone could give"
+    elif not analysis.can_show_own_view.all():
+        yield f"no clear difference in {how} {verb} ({p_value}), though a small one could be missed"
     else:
         yield f"no clear difference ({p_value}), though a small one could be missed"
     if found.less_consistent:
         yield f"less consistent than the others on the same posts: {_named(found.less_consistent)}"
-    if found.rate_is_noise and not found.in_posts:
-        yield "the gap in their rates is one that noisier answers alone could give"
+
+
+def _limits(analysis: TraitAnalysis, found: _Found) -> Iterator[str]:
     sets = _sets(analysis)
-    if untested := [name for name in analysis.names if not any(name in own for own in sets)]:
-        yield f"too few posts link {_named(untested)} to the others to tell"
+    linked = {name for own in sets for name in own}
+    unpaired = [analysis.names[at] for at in np.flatnonzero(~analysis.can_show_own_view)]
+    if (unpaired := [name for name in unpaired if name in linked]) and not found.in_posts:
+        yield (
+            f"noise, or a view of their own, cannot be tested for {_named(unpaired)}, since few posts have "
+            "two members and a third judgement"
+        )
+    if unlinked := [name for name in analysis.names if name not in linked]:
+        yield f"too few posts link {_named(unlinked)} to the others to tell"
+    if analysis.called_in:
+        yield f"{_called_in(analysis)}, so those are not tested"
     if len(sets) > 1:
         yield f"the groups form {len(sets)} sets that saw different posts, and are compared within each"
 
@@ -114,7 +135,10 @@ def judge(analyses: dict[str, TraitAnalysis], scale: Scale) -> dict[str, TraitFi
         found = _found(analysis, p_value, RISK / not_smaller, len(analyses))
         column = analysis.rate.column if analysis.rate else 0
         rates, measure = analysis.group_rates(column), scale.measures[column]
-        clauses = _clauses(analysis, found, rates, measure) if analysis.rate else [_why_no_telling(analysis)]
+        if analysis.rate:
+            clauses = [*_findings(analysis, found, rates, measure), *_limits(analysis, found)]
+        else:
+            clauses = [_why_no_telling(analysis)]
         findings[name] = TraitFindings(
             p_value=p_value,
             rate_p_value=analysis.rate_p_value,

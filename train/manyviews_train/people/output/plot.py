@@ -21,7 +21,7 @@ def panel_height(study: TraitStudy) -> float:
 def draw_rates(axes: Any, study: TraitStudy) -> None:
     """The largest groups. A line parts the sets that cannot be compared."""
     largest = sorted(study.groups, key=lambda name: -study.groups[name].annotators)[:_MOST_GROUPS]
-    names = sorted(largest, key=lambda name: study.set_of(name) or math.inf)
+    names = sorted(sorted(largest), key=lambda name: study.set_of(name) or math.inf)
     groups, places = [study.groups[name] for name in names], np.arange(len(names))
     rate, low, high, raw = np.array(
         [[own.rate, own.low, own.high, own.unadjusted] for own in groups], float

@@ -22,7 +22,17 @@ _HEADERS = {
         *("trait", "group", "set", "annotators", "judgements"),
         *("measure", "rate", "low", "high", "unadjusted", "less_consistent"),
     ],
-    "contrasts": ["trait", "first", "second", "measure", "difference", "low", "high", "p_value"],
+    "contrasts": [
+        "trait",
+        "first",
+        "second",
+        "measure",
+        "difference",
+        "low",
+        "high",
+        "p_value",
+        "explained_by_noise",
+    ],
     "posts": ["trait", "rank", "id", "text", "context", "gap", "p_value", "false_discovery_rate", "votes"],
     "annotators": ["annotator", "judgements", "measure", "lean", "agreement", "flag"],  # and then the traits
 }
@@ -53,7 +63,8 @@ def _groups(study: Study) -> Iterator[Row]:
 def _contrasts(study: Study) -> Iterator[Row]:
     for trait, analysis in study.analyses.items():
         for each in analysis.contrasts():
-            yield trait, each.first, each.second, each.measure, *(each.difference or [None] * 3), each.p_value
+            figures = *(each.difference or [None] * 3), each.p_value, each.explained_by_noise
+            yield trait, each.first, each.second, each.measure, *figures
 
 
 def _posts(study: Study) -> Iterator[Row]:
@@ -71,7 +82,7 @@ def _annotators(study: Study) -> Iterator[Row]:
     traits = [analysis.trait for analysis in study.analyses.values()]
     for person, name in enumerate(judgements.names):
         column = int(np.abs(gaps[person]).argmax())
-        lean = gaps[person, column] if judgements.design.evidence[person] else None
+        lean = gaps[person, column] if judgements.design.shared_work[person] else None
         groups = ([*trait.names, None][trait.group[person]] for trait in traits)
         workload, measure = int(judgements.workload[person]), study.scale.measures[column]
         yield name, workload, measure, lean, agreement[person], flags.get(name), *groups

@@ -1,0 +1,1 @@
+"""From a labelled table to what its annotators say of each post."""
