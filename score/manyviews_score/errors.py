@@ -12,6 +12,10 @@ class ManyviewsError(Exception):
     """Something the user can fix. The message names the cause."""
 
 
+class BadFileError(ManyviewsError):
+    """A fault of one file, which need not stop a job's other files."""
+
+
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
     """Turn a failed import into the command that installs it."""

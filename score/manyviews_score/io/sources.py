@@ -7,10 +7,11 @@ import os
 import re
 import select
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import unquote
@@ -18,10 +19,12 @@ from urllib.parse import unquote
 import polars as pl
 import pyarrow as pa
 
-from manyviews_score.errors import ManyviewsError
+from manyviews_score.errors import BadFileError, ManyviewsError
 from manyviews_score.folders import NO_ROOM
 from manyviews_score.io.places import Place, Stat, is_outage
 from manyviews_score.options import FileFormat
+
+Locations = str | Path | Sequence[str | Path]
 
 FORMATS: dict[str, FileFormat] = {
     ".parquet": "parquet", ".pq": "parquet",
@@ -56,7 +59,7 @@ def blamed(name: object) -> Iterator[None]:
             errno.EPIPE,
         ):  # the output's fault, and not this file's
             raise
-        kind = OSError if is_outage(error) else ManyviewsError
+        kind = OSError if is_outage(error) else BadFileError
         raise kind(f"{name}: {str(error) or type(error).__name__}") from error
 
 
@@ -222,3 +225,23 @@ def find_source(location: str | Path) -> Source:
     """A file, folder or glob, local or on s3:// or hf://."""
     with blamed(location):
         return _find(Place.of(location))
+
+
+def as_list(locations: Locations) -> list[str | Path]:
+    return [locations] if isinstance(locations, str | Path) else list(locations)
+
+
+def distinct_files(sources: Sequence[Source]) -> list[SourceFile]:
+    """A file that several sources include is read once, as part of the first."""
+    files, seen = list(sources[0].files), set[Place]()
+    for earlier, source in pairwise(sources):
+        seen.update(file.place.resolved() for file in earlier.files)
+        files += [file for file in source.files if file.place.resolved() not in seen]
+    return files
+
+
+def find_files(locations: Locations) -> list[SourceFile]:
+    """The files at one location or several."""
+    if not (sources := [find_source(location) for location in as_list(locations)]):
+        raise ManyviewsError("The list of locations is empty.")
+    return distinct_files(sources)

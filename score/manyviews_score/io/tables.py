@@ -2,18 +2,26 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
 
 import polars as pl
 import pyarrow as pa
 
-from manyviews_score.errors import ManyviewsError, log
+from manyviews_score.errors import BadFileError, ManyviewsError, log
 from manyviews_score.io.arrow_types import to_polars
 from manyviews_score.io.columns import find_column, require_column
 from manyviews_score.io.nested import with_nested
 from manyviews_score.io.readers import READERS
 from manyviews_score.io.readers.base import Needs
-from manyviews_score.io.sources import COMPRESSIONS, FORMATS, SourceFile, blamed, find_source, split_name
+from manyviews_score.io.sources import (
+    COMPRESSIONS,
+    FORMATS,
+    Locations,
+    SourceFile,
+    as_list,
+    blamed,
+    find_files,
+    split_name,
+)
 from manyviews_score.options import TableFormat
 
 _WINDOW_BYTES = 32 * 2**20
@@ -23,7 +31,7 @@ class Table:
     def __init__(self, file: SourceFile, form: TableFormat, needs: Needs) -> None:
         self.file, self.form, self.needs = file, form, needs
         if (kind := form.format or split_name(file.relative)[1]) is None:
-            raise ManyviewsError(
+            raise BadFileError(
                 f"Cannot tell the format of {file}. Name it with --format, or leave the file out with a "
                 f"glob. Tables end in {', '.join(FORMATS)}, then {', '.join(COMPRESSIONS)} if compressed."
             )
@@ -106,14 +114,14 @@ def _readable(table: Table) -> pl.DataFrame:
     )
 
 
-def read_whole(location: str | Path, form: TableFormat, needs: Needs) -> pl.DataFrame:
-    """Every file at the location as one frame, with hive partitions as columns."""
-    frames = [_readable(Table(file, form, needs)) for file in find_source(location).files]
+def read_whole(locations: Locations, form: TableFormat, needs: Needs) -> pl.DataFrame:
+    """Every file at the locations as one frame, with hive partitions as columns."""
+    frames = [_readable(Table(file, form, needs)) for file in find_files(locations)]
     kinds = {(name, dtype.is_float()) for frame in frames for name, dtype in frame.schema.items()}
     # A long id in one file would be rounded to fit a float in another.
     mixed = {name for name, floats in kinds if floats and (name, False) in kinds}
     exact = (
         f.cast({n: pl.String for n in mixed if n in f.columns and not f[n].dtype.is_nested()}) for f in frames
     )
-    with blamed(f"The files in {location} do not fit together"):
+    with blamed(f"The files in {', '.join(map(str, as_list(locations)))} do not fit together"):
         return pl.concat(exact, how="diagonal_relaxed")
