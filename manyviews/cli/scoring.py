@@ -25,8 +25,9 @@ _OUTPUT_HELP = "A .parquet, .jsonl, .csv or .arrow file, a folder for several in
 
 @shared.takes(shared.SCORER, shared.POSTS, shared.TABLE)
 def score(
-    location: Annotated[
-        str, Option("--input", help="Posts: a file, folder, glob, s3://, hf:// or - for a pipe.")
+    locations: Annotated[
+        list[str],
+        Option("--input", help="Posts: a file, folder, glob, s3://, hf:// or - for a pipe. Repeatable."),
     ],
     bundle: shared.BundleOption = DEFAULT_BUNDLE,
     output: Annotated[str | None, Option(help=_OUTPUT_HELP)] = None,
@@ -47,6 +48,9 @@ def score(
         bool, Option("--overwrite", help="Score all of the input again, over its results.")
     ] = False,
     prune: Annotated[bool, Option("--prune", help="Delete the results whose input is gone.")] = False,
+    prune_most: Annotated[
+        bool, Option("--prune-most", help="As --prune, even if they are more than half of the output.")
+    ] = False,
     skip_bad_files: Annotated[bool, Option("--skip-bad-files", help="Name them, and still succeed.")] = False,
     json: shared.Json = False,
     **settings: Any,
@@ -67,17 +71,18 @@ def score(
         where=where,
         escape_formulas=escape_formulas,
         overwrite=overwrite,
-        prune=prune,
+        prune=prune or prune_most,
+        prune_most=prune_most,
         skip_bad_files=skip_bad_files,
         engine="ray" if ray_address else engine,
         ray_address=ray_address,
     )
     out = sys.stdout
     with progress_display() as progress, redirect_stdout(sys.stderr):  # Ray prints its warnings there
-        if STANDARD_STREAM in (location, output):
-            summary = score_stream(location, output, options, out.buffer, progress)
+        if STANDARD_STREAM in (*locations, output):
+            summary = score_stream(locations, output, options, out.buffer, progress)
         else:
-            summary = Job(location, output, options).run(progress)
+            summary = Job(locations, output, options).run(progress)
     words = summary.model_dump_json(indent=2) if json else printable(describe_job(summary))
     print(words, file=sys.stderr if summary.output == STANDARD_STREAM else out)
     if summary.bad_files and not skip_bad_files:

@@ -142,7 +142,7 @@ def demo(
     scored = out / "posts.scored.parquet"
     train(data=str(EXAMPLE_DATA), by=["generation", "region"], out=out / "run", encoder=encoder)
     export(out / "run", out / "bundle")
-    score(str(EXAMPLE_DATA.with_name("posts.csv")), out / "bundle", str(scored), overwrite=True)
+    score([str(EXAMPLE_DATA.with_name("posts.csv"))], out / "bundle", str(scored), overwrite=True)
     short = pl.read_parquet(scored).filter(pl.col("text").str.len_chars() <= 48)
     rounded = pl.col("probability", "^p_region.*$").cast(pl.Float64).round(2)
     shown = short.sort("disagreement", descending=True).select("text", "prediction", rounded).head(4)

@@ -99,6 +99,7 @@ class JobOptions:
     escape_formulas: bool = True
     overwrite: bool = False
     prune: bool = False
+    prune_most: bool = False
     skip_bad_files: bool = False
     engine: Literal["local", "ray"] = "local"
     ray_address: str | None = None

@@ -16,7 +16,7 @@ from polars.testing import assert_frame_equal
 from manyviews_score.folders import digest
 from manyviews_score.io.places import Place
 from manyviews_score.jobs.files import FileScorer
-from manyviews_score.ledger.entries import Ledger
+from manyviews_score.ledger.store import Ledger
 from manyviews_score.ledger.locks import holding
 
 

@@ -7,7 +7,8 @@ from contextlib import suppress
 from manyviews_score.errors import ManyviewsError
 from manyviews_score.io.places import Place
 from manyviews_score.io.sources import SourceFile
-from manyviews_score.ledger.entries import Entry, Ledger
+from manyviews_score.ledger.entries import Entry
+from manyviews_score.ledger.store import Ledger
 
 
 def _filtered(file: SourceFile) -> ManyviewsError:
@@ -21,7 +22,7 @@ class Origins:
     def __init__(self) -> None:
         self.bundle_ids: set[str] = set()
         self._base_rates: set[bytes | None] = set()
-        self._has_ledger: dict[Place, bool] = {}
+        self._ledgers: dict[Place, list[Ledger]] = {}
 
     @property
     def base_rates(self) -> list[float] | None:
@@ -36,17 +37,21 @@ class Origins:
             self.bundle_ids.add(bundle_id.decode())
         self._base_rates.add(metadata.get(b"manyviews.base_rates"))
 
+    def _ledgers_of(self, output: Place) -> list[Ledger]:
+        if output not in self._ledgers:
+            self._ledgers[output] = []
+            for ledger in (Ledger.inside(output), *([] if output.is_root else [Ledger.beside(output)])):
+                with suppress(OSError):  # the user may have no right to look there
+                    self._ledgers[output] += [ledger] if ledger.folder.is_folder() else []
+        return self._ledgers[output]
+
     def _entry(self, result: Place) -> Entry | None:
         """The output that it belongs to may be the file itself, or any folder above it."""
         output = result
         while True:
-            ledger = Ledger(output)
-            if output not in self._has_ledger:
-                self._has_ledger[output] = False
-                with suppress(OSError):  # the user may have no right to look there
-                    self._has_ledger[output] = ledger.folder.is_folder()
-            if self._has_ledger[output] and (entry := ledger.entry(str(result.within(output)))):
-                return entry
+            for ledger in self._ledgers_of(output):
+                if entry := ledger.entry(str(result.within(output))):
+                    return entry
             if output.is_root:
                 return None
             output = output.parent

@@ -7,7 +7,7 @@ import polars as pl
 import pyarrow as pa
 
 from manyviews_score.errors import BadFileError, ManyviewsError, log
-from manyviews_score.io.arrow_types import to_polars
+from manyviews_score.io.arrow_types import retyped, to_polars
 from manyviews_score.io.columns import find_column, require_column
 from manyviews_score.io.nested import with_nested
 from manyviews_score.io.readers import READERS
@@ -97,9 +97,16 @@ class Table:
             return self.reader.estimated_rows()
 
 
+def _nulls_as_text(table: pa.Table) -> pa.Table:
+    def typed(kind: pa.DataType) -> pa.DataType:
+        return pa.large_string() if pa.types.is_null(kind) else kind
+
+    return table.cast(pa.schema(field.with_type(retyped(field.type, typed)) for field in table.schema))
+
+
 def _readable(table: Table) -> pl.DataFrame:
     """A column that Polars cannot hold stops only those who need it."""
-    whole, columns = pa.concat_tables(table.windows(2**20)), []
+    whole, columns = _nulls_as_text(pa.concat_tables(table.windows(2**20))), []
     for name in whole.column_names:
         with blamed(table.file), suppress(*[] if find_column(table.needs.names, name) else [ManyviewsError]):
             columns += to_polars(whole.select([name])).get_columns()

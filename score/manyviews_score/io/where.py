@@ -18,6 +18,14 @@ from manyviews_score.names import MISSING_WORDS
 Operator = Callable[[Any, Any], Any]
 
 _ORDERINGS = operator.lt, operator.le, operator.gt, operator.ge
+_TYPES_OF_NULLS = (
+    pl.String(),
+    pl.Float64(),
+    pl.Boolean(),
+    pl.Datetime(),
+    pl.List(pl.String),
+    pl.List(pl.Int64),
+)
 _TRUTH_VALUES = {"true": "1", "false": "0"}
 _FIRST_INEXACT_INTEGER = 2**53
 _CAST_ADVICE = "CAST(name AS FLOAT) reads text as a number."
@@ -124,7 +132,20 @@ def _order_of_cells(ordering: Operator, left: pl.Series, right: pl.Series) -> pl
     return as_numbers.fill_null(ordering(_without_placeholders(left), _without_placeholders(right)))
 
 
+def _with_nulls_typed(condition: pl.Expr, rows: pl.DataFrame) -> pl.DataFrame:
+    """A column of nothing but nulls takes the first type in which the condition is true or false."""
+    nulls = [name for name in column_names(condition) if rows.schema[name] == pl.Null]
+    for kind in _TYPES_OF_NULLS if nulls else ():
+        typed = rows.cast(dict.fromkeys(nulls, kind))
+        if _is_well_typed(condition, typed.schema) and typed.clear(1).select(condition).dtypes == [
+            pl.Boolean
+        ]:
+            return typed
+    return rows.cast(dict.fromkeys(nulls, pl.String))
+
+
 def _comparison(condition: pl.Expr, rows: pl.DataFrame) -> pl.Series:
+    rows = _with_nulls_typed(condition, rows)
     ordering = _binary_operator(condition, *_ORDERINGS)
     if ordering and _joins_text_columns(condition, rows.schema, ordering):
         return _order_of_cells(ordering, *(rows[each.meta.output_name()] for each in _operands(condition)))

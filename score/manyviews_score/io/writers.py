@@ -50,6 +50,9 @@ class Writer(ABC):
     @abstractmethod
     def write(self, window: pa.Table) -> None: ...
 
+    def add_metadata(self, metadata: Mapping[str, str]) -> None:  # noqa: B027
+        """What is known only after the last window. Only Parquet has a place for it."""
+
     def close(self) -> None:
         if self._writer is not None:
             self._writer.close()
@@ -73,6 +76,9 @@ class ParquetWriter(Writer):
                 with _in_parquet(field):
                     pq.write_table(window.select([field.name]), io.BytesIO())
             raise
+
+    def add_metadata(self, metadata: Mapping[str, str]) -> None:
+        self._writer.add_key_value_metadata(metadata)
 
 
 class ArrowWriter(Writer):

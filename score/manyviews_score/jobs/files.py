@@ -8,14 +8,16 @@ from concurrent.futures import CancelledError
 from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import IO, NamedTuple
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from manyviews_score.arrays import Array
-from manyviews_score.errors import ManyviewsError
+from manyviews_score.errors import BadFileError, ManyviewsError, listing
 from manyviews_score.folders import digest
 from manyviews_score.format.bundle import Bundle
 from manyviews_score.io.places import Place
@@ -23,9 +25,13 @@ from manyviews_score.io.sources import SourceFile, blamed
 from manyviews_score.io.tables import Table
 from manyviews_score.io.writers import WRITERS
 from manyviews_score.jobs.layout import Layout
+from manyviews_score.jobs.recipe import shaping_options
 from manyviews_score.ledger.checkpoints import ROW, Checkpoints
 from manyviews_score.ledger.counts import Counts, Setup
-from manyviews_score.ledger.entries import Entry, Ledger
+from manyviews_score.ledger.entries import Entry
+from manyviews_score.ledger.locks import Claim
+from manyviews_score.ledger.stamps import BUNDLE_KEY, INPUT_KEY, closing_metadata, columns_digest, same_rows
+from manyviews_score.ledger.store import Ledger
 from manyviews_score.options import JobOptions
 from manyviews_score.runtime.scorer import DECIDER, NULL_CONTEXT, Scorer
 from manyviews_score.runtime.windows import plan_chunks
@@ -43,11 +49,13 @@ class Task:
     ledger: Ledger
     work: Place
     kind: str
+    claim: Claim
+    must_match: bool = False  # a result is there, which only one with the same rows may replace
 
 
 class Outcome(NamedTuple):
     task: Task
-    result: Entry | ManyviewsError
+    result: Entry | BadFileError
     rows_scored: int = 0  # now, and not found in a checkpoint
 
 
@@ -62,8 +70,8 @@ class _Chunk(NamedTuple):
 
 class FileScorer:
     def __init__(self, bundle: Bundle, options: JobOptions, cores: int | None = None) -> None:
-        self._options, self.layout = options, Layout(options, bundle.manifest)
         self.scorer = scorer = Scorer(bundle, cores=cores, **asdict(options.scorer))
+        self._options, self.layout = options, Layout(options, bundle.manifest, scorer.columns)
         self.setup = Setup(
             device=",".join(scorer.devices), precision=scorer.precision, threshold=scorer.threshold
         )
@@ -93,19 +101,35 @@ class FileScorer:
                 self.layout.result(table, head, pl.DataFrame(schema=self.scorer.schema).clear(len(head)))
             )
 
+    def check_options(self, table: Table, kind: str) -> bool:
+        """Refuses a file that lacks a field that they name. False if it is blank, and so proves nothing."""
+        gaps, windows = self.layout.gaps(table), table.windows(_CHECKED_ROWS)
+        filled = gaps.filled(first := next(windows))
+        while gaps.unseen and (window := next(windows, None)) is not None:
+            gaps.filled(window)
+        self._try(table, first if gaps.unseen else filled, kind)
+        return bool(first.num_columns)
+
     def check(self, task: Task) -> int | None:
-        """About how many rows the file has. None if it has no columns either, and so proves nothing."""
+        """About how many rows the file has, if it proves the options."""
         with blamed(task.file):
             version = task.file.place.version()
         table = self._table(task.file, version)
-        self._try(table, window := next(table.windows(_CHECKED_ROWS)), task.kind)
-        return table.estimated_rows() if window.num_columns else None
+        return table.estimated_rows() if self.check_options(table, task.kind) else None
+
+    def _windows(self, table: Table, start: int, stop: float) -> Iterator[pa.Table]:
+        gaps = self.layout.gaps(table)
+        yield from map(gaps.filled, table.windows(self.scorer.plan.rows, start, stop))
+        if table.file.is_piped and gaps.unseen:  # any other file was checked first
+            raise BadFileError(
+                f"{table.file}: No row has {listing(gaps.unseen)}. Check the option that names it."
+            )
 
     def _chunks(
         self, table: Table, kind: str, saved: Checkpoints | None, start: int, stop: float
     ) -> Iterator[_Chunk]:
         plan = self.scorer.plan
-        for number, window in enumerate(table.windows(plan.rows, start, stop)):
+        for number, window in enumerate(self._windows(table, start, stop)):
             if not number:
                 self._try(table, window, kind)
             with blamed(table.file):
@@ -141,10 +165,12 @@ class FileScorer:
                     yield chunk.window, (whole if whole is scores else whole.sort(ROW)).drop(ROW), new
                     parts = []
 
-    def _metadata(self, checkpoints: Checkpoints | None) -> dict[str, str]:
+    def _metadata(self, input_name: str, checkpoints: Checkpoints | None) -> dict[str, str]:
         scorer, baseline = self.scorer, self.scorer.manifest.baseline
         metadata = {
-            "manyviews.bundle_id": scorer.manifest.id,
+            BUNDLE_KEY: scorer.manifest.id,
+            INPUT_KEY: input_name,
+            "manyviews.options": json.dumps(shaping_options(self._options)),
             "manyviews.precision": ",".join(checkpoints.precisions if checkpoints else [scorer.precision]),
             "manyviews.aggregation": scorer.rule,
             "manyviews.threshold": "" if scorer.threshold is None else repr(scorer.threshold),
@@ -162,10 +188,11 @@ class FileScorer:
         kind: str,
         advance: Advance,
         checkpoints: Checkpoints | None = None,
+        entry: Entry | None = None,
     ) -> tuple[Counts, int]:
-        """Also how many rows were scored now."""
-        scorer, counts, rows_scored, rows_written = self.scorer, Counts(), 0, 0
-        metadata = self._metadata(checkpoints)
+        """Also how many rows were scored now. Only a stream has no entry."""
+        scorer, counts, rows_scored = self.scorer, Counts(), 0
+        metadata = self._metadata(entry.input if entry else table.file.relative, checkpoints)
         chunks = self._chunks(table, kind, checkpoints, 0, float("inf"))
         with closing(WRITERS[kind](sink, metadata, self._options.escape_formulas)) as writer:
             for window, scores, new in self._scored(chunks, checkpoints, advance):
@@ -174,15 +201,18 @@ class FileScorer:
                     writer.write(
                         result := self.layout.result(table, window, scores.drop(DECIDER, NULL_CONTEXT))
                     )
-                rows_written += len(result)
+                counts += Counts(rows_written=len(result))
                 sink.flush()
-        return counts + Counts(rows_written=rows_written, escaped_cells=writer.escaped_cells), rows_scored
+            counts += Counts(escaped_cells=writer.escaped_cells)
+            if entry:
+                writer.add_metadata(closing_metadata(entry.but(counts=counts)))
+        return counts, rows_scored
 
     @contextmanager
     def _opened(self, task: Task) -> Iterator[tuple[Table, Checkpoints, Entry]]:
         with blamed(task.file):
-            entry = task.entry.model_copy(update={"version": task.file.place.version(), "setup": self.setup})
-        folder = task.work / digest(entry.name) / digest([entry.source, entry.version, entry.job])
+            entry = task.entry.but(version=task.file.place.version(), setup=self.setup)
+        folder = task.work / digest(entry.name) / digest([str(task.file), entry.version, entry.job])
         self._open.add(checkpoints := Checkpoints(folder, self.scorer.precision))
         try:
             yield self._table(task.file, entry.version), checkpoints, entry
@@ -203,24 +233,40 @@ class FileScorer:
             checkpoints.save()
             return rows_scored
 
+    def _check_input(self, task: Task, table: Table, entry: Entry) -> None:
+        with blamed(task.file):
+            if task.file.place.version() != entry.version:
+                raise ManyviewsError("It changed while it was being scored. Run the job again.")
+            # Among other results, one without the input's columns would make the folder unreadable.
+            would_erase = entry.replaces and entry.replaces.counts and entry.replaces.counts.rows
+            if not table.reader.columns and (entry.name or (would_erase and not self._options.overwrite)):
+                raise ManyviewsError("It is empty, without even a header. Any earlier result is kept.")
+
+    def _publish(self, task: Task, entry: Entry, finished: Path) -> Entry:
+        result = task.ledger.top / entry.name
+        if task.must_match and not same_rows(result, Place.of(finished), task.kind):
+            raise ManyviewsError(
+                f"No record says that this job made {result}, and {task.file} now gives other rows. Pass "
+                "--overwrite to score all of this input again, or choose another --output."
+            )
+        if self._closed:
+            raise CancelledError
+        if task.kind == "parquet":
+            entry = entry.but(columns=columns_digest(pq.read_schema(finished)))
+        task.claim.check()
+        return task.ledger.publish(entry, finished)
+
     def score(self, task: Task, advance: Advance = lambda rows: None) -> Outcome:
+        """The file's own fault is an outcome. Any other error ends the job."""
         work = task.work / digest(task.entry.name)
         (work / "writing").delete_folder()  # what a kill left half written
         try:
             with self._opened(task) as (table, checkpoints, entry), (work / "writing").scratch() as path:
                 with path.open("wb") as sink:
-                    counts, rows_scored = self.write(table, sink, task.kind, advance, checkpoints)
-                with blamed(task.file):
-                    if task.file.place.version() != entry.version:
-                        raise ManyviewsError("It changed while it was being scored. Run the job again.")
-                if self._closed:  # the job has given up its lock
-                    raise CancelledError
-                # Among other results, one without the input's columns would make the folder unreadable.
-                is_blank = bool(entry.name) and not table.reader.columns
-                entry = task.ledger.publish(
-                    entry.model_copy(update={"counts": counts}), None if is_blank else path
-                )
-        except ManyviewsError as error:
+                    counts, rows_scored = self.write(table, sink, task.kind, advance, checkpoints, entry)
+                self._check_input(task, table, entry)
+                entry = self._publish(task, entry.but(counts=counts), path)
+        except BadFileError as error:
             return Outcome(task, error)
         work.delete_folder()
         return Outcome(task, entry, rows_scored)

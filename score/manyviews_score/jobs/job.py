@@ -1,133 +1,190 @@
-"""A scoring job. The file is its unit of work: each result appears whole, and is made once."""
+"""A scoring job. The file is its unit of work: each result appears whole, and is made once.
 
-import secrets
-from collections.abc import Callable
+docs/architecture.md lists what holds of an output whatever happens to a job.
+"""
+
+import time
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from manyviews_score.errors import ManyviewsError, log
+from manyviews_score.errors import BadFileError, listing, log
 from manyviews_score.folders import digest
-from manyviews_score.format.records import Record
-from manyviews_score.io.sources import find_source
-from manyviews_score.jobs.destinations import plan_destination, without_results
-from manyviews_score.jobs.files import Task
-from manyviews_score.jobs.plan import Plan
+from manyviews_score.io.sources import Locations, as_list, find_source
+from manyviews_score.jobs.destinations import plan_destination
+from manyviews_score.jobs.files import Advance, Outcome, Task
+from manyviews_score.jobs.inputs import without_results
+from manyviews_score.jobs.plan import Item, Plan, Step
 from manyviews_score.jobs.recipe import Recipe
 from manyviews_score.jobs.summary import Files, Progress, Summary
-from manyviews_score.jobs.takeover import take_over
 from manyviews_score.jobs.workers import start_workers
+from manyviews_score.ledger import marks
 from manyviews_score.ledger.counts import Counts, Setup
-from manyviews_score.ledger.entries import Entry, Ledger, load
-from manyviews_score.ledger.locks import holding
+from manyviews_score.ledger.entries import Entry
+from manyviews_score.ledger.locks import Claim, holding
+from manyviews_score.ledger.pruning import check_not_most, prune
+from manyviews_score.ledger.schemas import unify_schemas
+from manyviews_score.ledger.store import Ledger, map_at
+from manyviews_score.ledger.survey import Result, State, restore_entry, survey
 from manyviews_score.options import JobOptions
 
-_SUCCESS = "_SUCCESS"
+_CLAIM_CHECK_SECONDS = 5
 
 
-class _Consent(Record):
-    """An --overwrite that is not carried out to the end yet."""
+def _estimate_rows(check: Callable[[Task], int | None], tasks: Sequence[Task], must_fit: bool) -> int:
+    """From the first file that the options fit. Options that fit none are wrong."""
+    errors, size = [], sum(task.file.stat.size for task in tasks)
+    for task in sorted(tasks, key=lambda task: -task.file.stat.size):
+        try:
+            if (rows := check(task)) is not None:
+                return rows * size // max(1, task.file.stat.size)
+        except BadFileError as error:
+            errors.append(error)
+    if errors and must_fit:
+        raise errors[0]
+    return 0
 
-    command: str
-    attempt: str
+
+def _while_held(claim: Claim, advance: Advance) -> Advance:
+    """So that a job that has lost its claim does not first finish a long file."""
+    checked = time.monotonic()
+
+    def checking(rows: int) -> None:
+        nonlocal checked
+        if time.monotonic() - checked >= _CLAIM_CHECK_SECONDS:
+            checked = time.monotonic()
+            claim.check()
+        advance(rows)
+
+    return checking
+
+
+def _total(entries: Sequence[Entry]) -> Counts:
+    return sum((entry.counts or Counts() for entry in entries), Counts())
 
 
 class Job:
-    def __init__(self, location: str | Path, output: str | Path | None, options: JobOptions) -> None:
-        source = find_source(location)
-        self.options, self.destination = options, plan_destination(source, output)
-        self.source, self.recipe = without_results(source, self.destination), Recipe(options)
-        self._ledger, self._job = Ledger(self.destination.top), self.recipe.digest(self.destination.kind)
-        partition = self.destination.place.within(self.destination.top)
-        suffix = f"-{digest(partition)}" if partition else ""
-        self._lock, self._work = (self._ledger.folder / f"{name}{suffix}" for name in ("lock", "work"))
+    def __init__(self, locations: Locations, output: str | Path | None, options: JobOptions) -> None:
+        sources = [find_source(location) for location in dict.fromkeys(as_list(locations))]
+        self.options, self.destination = options, plan_destination(sources, output)
+        self.sources = [without_results(source, self.destination) for source in sources]
+        self.recipe, self._top = Recipe(options), self.destination.top
+        kind, partition = self.destination.kind, self.destination.partition
+        is_folder = self.destination.is_folder
+        self._ledger = Ledger.of_folder(self._top, kind) if is_folder else Ledger.beside(self._top)
+        # On S3, jobs with different grants may keep different ledgers, and all can write inside the output.
+        with_locks = Ledger.inside(self._top) if is_folder and self._top.scheme else self._ledger
+        self._locks = with_locks.folder / "locks"
+        self._work = self._ledger.folder / (f"work-{digest(partition)}" if partition else "work")
+        self._job = self.recipe.digest(kind)
+        self._command = digest([self._job, partition, [(each.root.name, each.pattern) for each in sources]])
         self._fresh: list[Entry] = []
-        self._bad: dict[str, str] = {}
+        self._bad: list[Outcome] = []
         self._rows_scored = 0
 
-    def _consent(self) -> _Consent | None:
-        command = digest([self._job, str(self.source.root), self.source.pattern])
-        earlier = load(_Consent, self._work / "overwrite.json")
-        if earlier and earlier.command == command:
-            return earlier
-        return _Consent(command=command, attempt=secrets.token_hex(8)) if self.options.overwrite else None
-
-    def _mark_complete(self, complete: bool) -> None:
-        mark = self.destination.place / _SUCCESS
-        if self.destination.is_folder and complete != bool(mark.stat()):
-            mark.write(b"") if complete else mark.delete()
-
     def run(self, progress: Progress) -> Summary:
-        with holding(self._lock, self.destination.place):
-            take_over(self.destination, self._ledger, self.source, self.recipe)
-            consent = self._consent()
-            plan = Plan(
-                self.source, self.destination, self._ledger, self._job, consent.attempt if consent else None
-            )
+        with holding(self._locks, self._top, self.destination.partition) as claim:
+            attempt = self._ledger.begin_overwrite(self._command) if self.options.overwrite else None
+            results = survey(self._ledger, self.destination.is_folder)
+            plan = Plan(self.sources, self.destination, results, self.recipe, attempt)
             plan.check_allowed()
-            setup = self._score(plan, consent, progress) if plan.to_score else plan.done[-1].setup
-            plan.entries |= {entry.name: entry for entry in self._fresh}
-            orphans = plan.orphans(self._bad)
-            pruned = orphans if self.options.prune else []
-            for name in pruned:
-                self._mark_complete(False)
-                log.info("Removing %s, whose input is gone", self._ledger.top / name)
-                self._ledger.remove(name)
-            self._mark_complete(not self._bad or self.options.skip_bad_files)
-            if not self._bad:
-                self._work.delete_folder()
+            map_at(self._top, lambda result: restore_entry(self._ledger, result), plan.to_record())
+            kept = [item.entry for item in plan.at(Step.KEEP)]
+            has_work = plan.at(Step.MATCH, Step.SCORE) or not kept
+            setup = self._score(plan, claim, progress) if has_work else kept[-1].setup
+            orphans = plan.orphans(outcome.task.entry.name for outcome in self._bad)
+            pruned = self._prune(plan, orphans, claim)
+            if self.destination.is_folder:
+                self._unify_schemas(plan, claim)
+                self._mark_finished(plan, claim)
+            self._ledger.end_overwrite(self._command)
+            self._work.delete_folder()
+        replaced = {*pruned, *(entry.name for entry in self._fresh)}
         files = Files(
             files_scored=len(self._fresh),
-            files_unchanged=len(plan.done),
-            bad_files=self._bad,
-            stale_results=[name for name in plan.stale() if name not in pruned],
+            files_unchanged=len(plan.at(Step.KEEP, Step.SKIP)),
+            bad_files={str(outcome.task.file): str(outcome.result) for outcome in self._bad},
+            stale_results=[name for name in plan.stale() if name not in replaced],
             orphaned_results=[] if pruned else orphans,
             pruned=pruned,
         )
-        fresh, done = (
-            sum((entry.counts or Counts() for entry in each), Counts()) for each in (self._fresh, plan.done)
-        )
+        fresh = _total(self._fresh)
         assert setup is not None
         return self.recipe.summary(
-            self.destination.place, setup, files, fresh + done, fresh, self._rows_scored
+            self.destination.place, setup, files, fresh + _total(kept), fresh, self._rows_scored
         )
 
-    def _score(self, plan: Plan, consent: _Consent | None, progress: Progress) -> Setup:
-        tasks = [Task(*each, self._ledger, self._work, self.destination.kind) for each in plan.to_score]
+    @property
+    def _has_succeeded(self) -> bool:
+        return not self._bad or self.options.skip_bad_files
+
+    def _begin(self, items: Sequence[Item]) -> None:
+        if self.destination.is_folder:
+            marks.begin(self._top, [item.entry.name for item in items])
+
+    def _score(self, plan: Plan, claim: Claim, progress: Progress) -> Setup:
+        items = plan.at(Step.MATCH, Step.SCORE)
+        tasks = [
+            Task(file, entry, self._ledger, self._work, self.destination.kind, claim, step is Step.MATCH)
+            for file, entry, step in items
+        ]
+        if plan.results:  # a job that cannot even start has work left too
+            self._begin(items)
         with closing(start_workers(self.recipe.bundle, self.options)) as workers:
             log.info(
                 "Scoring %d file(s) on %s in %s", len(tasks), workers.setup.device, workers.setup.precision
             )
-            rows, errors = self._try_options(workers.check, tasks)
-            if rows is None and errors and not plan.done:
-                raise errors[0]
-            if consent:
-                (self._work / "overwrite.json").write(consent.model_dump_json().encode())
-            self._mark_complete(False)
-            progress.start(rows or 0)
-            with closing(workers.score(tasks, rows or 0, progress.advance)) as outcomes:
-                for task, result, rows_scored in outcomes:
-                    if isinstance(result, Entry):
-                        self._fresh.append(result)
-                        self._rows_scored += rows_scored
-                    elif self.destination.is_folder:
-                        self._bad[str(task.file)] = str(result)
-                        log.warning("Not scored: %s", result)
-                    else:
-                        raise result
+            rows = _estimate_rows(workers.check, tasks, must_fit=not plan.has_run_before)
+            if not plan.results:  # only now, so that a wrong option leaves no folder behind
+                self._begin(items)
+            progress.start(rows)
+            # Results of unknown origin come first, so that nothing is added to another job's output.
+            for must_match in (True, False):
+                own = [task for task in tasks if task.must_match == must_match]
+                share = rows * len(own) // max(1, len(tasks))
+                with closing(workers.score(own, share, _while_held(claim, progress.advance))) as outcomes:
+                    for outcome in outcomes:
+                        self._note(outcome)
             return workers.setup
 
-    @staticmethod
-    def _try_options(
-        check: Callable[[Task], int | None], tasks: list[Task]
-    ) -> tuple[int | None, list[ManyviewsError]]:
-        """Options that fit no file are wrong. The first that they fit gives a guess at the rows in all."""
-        errors: list[ManyviewsError] = []
-        for task in sorted(tasks, key=lambda task: -task.file.stat.size):
-            try:
-                if (rows := check(task)) is not None:
-                    return rows * sum(each.file.stat.size for each in tasks) // max(
-                        1, task.file.stat.size
-                    ), errors
-            except ManyviewsError as error:
-                errors.append(error)
-        return None, errors
+    def _note(self, outcome: Outcome) -> None:
+        if isinstance(outcome.result, Entry):
+            self._fresh.append(outcome.result)
+            self._rows_scored += outcome.rows_scored
+        elif self.destination.is_folder:
+            self._bad.append(outcome)
+            log.warning("Not scored: %s", outcome.result)
+        else:
+            raise outcome.result
+
+    def _entries(self, results: dict[str, Result], *states: State) -> dict[str, Entry]:
+        """With this job's new results in place of those that they replaced."""
+        earlier = {name: each.entry for name, each in results.items() if each.entry and each.state in states}
+        return earlier | {entry.name: entry for entry in self._fresh}
+
+    def _prune(self, plan: Plan, orphans: list[str], claim: Claim) -> list[str]:
+        if not (self.options.prune and orphans and self._has_succeeded):
+            return []
+        if not self.options.prune_most:
+            check_not_most(self._top, list(self._entries(plan.results, *State).values()), orphans)
+        prune(self._ledger, orphans, claim)
+        return orphans
+
+    def _unify_schemas(self, plan: Plan, claim: Claim) -> None:
+        entries = self._entries(plan.results, State.INTACT).values()
+        differ = len({entry.columns for entry in entries if entry.job == self._job}) > 1
+        # Jobs on other partitions may have added results since the plan was made.
+        if self.destination.kind == "parquet" and (differ or claim.partition):
+            unify_schemas(self._ledger, self._job, self._work / "rewriting", claim)
+
+    def _mark_finished(self, plan: Plan, claim: Claim) -> None:
+        failed = set() if self._has_succeeded else {outcome.task.entry.name for outcome in self._bad}
+        claim.check()
+        left = marks.finish(
+            self._top, self.destination.partition, lambda name: name not in failed and plan.covers(name)
+        )
+        if others := [name for name in left if name not in failed]:
+            log.warning(
+                "There is no _SUCCESS, since an earlier job left %s unfinished. Run a job on that input too",
+                listing(others, 3),
+            )

@@ -1,11 +1,14 @@
 """Which columns a job reads, and which rows and columns it writes."""
 
+from collections.abc import Sequence
+
 import polars as pl
 import pyarrow as pa
 
 from manyviews_score.format.manifest import Description
 from manyviews_score.io.arrow_types import to_polars
 from manyviews_score.io.columns import check_no_clash, find_column, post_columns, posts_frame, require_column
+from manyviews_score.io.gaps import Gaps
 from manyviews_score.io.readers.base import Needs
 from manyviews_score.io.sources import SourceFile
 from manyviews_score.io.tables import Table
@@ -13,8 +16,15 @@ from manyviews_score.io.where import column_names, matching_rows, parse
 from manyviews_score.options import JobOptions
 
 
+def _operand(window: pa.Table, name: str) -> pl.Series:
+    """A column without values has no type, whichever its file gives it."""
+    column = to_polars(window.select([name])).to_series()
+    is_blank = 0 < len(column) == column.null_count() and not column.dtype.is_nested()
+    return pl.repeat(None, len(column), eager=True) if is_blank else column
+
+
 class Layout:
-    def __init__(self, options: JobOptions, model: Description) -> None:
+    def __init__(self, options: JobOptions, model: Description, scores: Sequence[str]) -> None:
         self._options, self._reads_context = options, model.preprocessing.reads_context
         self._where = None if options.where is None else parse(options.where)
         self._asked = [] if self._where is None else column_names(self._where)
@@ -22,9 +32,15 @@ class Layout:
         context = [columns.context] if self._reads_context and not columns.no_context else []
         kept = [*options.keep, *self._asked]
         self._needs = Needs(columns.text, context, kept, keeps_all=not options.keep)
+        added = [options.prefix + name for name in scores]
+        asked = (name for name in self._asked if not find_column(added, name))
+        self._named = [columns.text, *context, *options.keep, *asked]
 
     def table(self, file: SourceFile) -> Table:
         return Table(file, self._options.form, self._needs)
+
+    def gaps(self, table: Table) -> Gaps:
+        return Gaps(table, self._named)
 
     def posts(self, table: Table, window: pa.Table) -> pl.DataFrame:
         if not window.num_columns:  # an empty file has no header
@@ -50,10 +66,7 @@ class Layout:
             n: find_column(scores.columns, n) or require_column(columns, n, "Check --where.")
             for n in self._asked
         }
-        found = {
-            n: scores[own] if own in scores else to_polars(window.select([own])).to_series()
-            for n, own in names.items()
-        }
+        found = {n: scores[own] if own in scores else _operand(window, own) for n, own in names.items()}
         return matching_rows(where, pl.DataFrame(found or scores)).to_arrow()
 
     def result(self, table: Table, window: pa.Table, scores: pl.DataFrame) -> pa.Table:

@@ -1,136 +1,201 @@
 """Comparing the input with the output: what is to be scored, what is done, and what must not be touched."""
 
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
+from enum import Enum
+from functools import cache
+from typing import NamedTuple
 
 from manyviews_score.errors import ManyviewsError, listing
 from manyviews_score.io.places import Place
-from manyviews_score.io.sources import Source, SourceFile, above_partitions, is_passed_over, split_name
+from manyviews_score.io.sources import FORMATS, Source, SourceFile, distinct_files, split_name
 from manyviews_score.jobs.destinations import Destination, check_distinct
-from manyviews_score.jobs.takeover import result_schema
-from manyviews_score.ledger.entries import Entry, Ledger, map_at
+from manyviews_score.jobs.inputs import is_blank
+from manyviews_score.jobs.lakes import Lakes, usual_lake, version_of
+from manyviews_score.jobs.recipe import Recipe
+from manyviews_score.ledger.entries import Entry, path_to
+from manyviews_score.ledger.store import map_at
+from manyviews_score.ledger.survey import Result, State
 
 
-def _version(file: SourceFile) -> str | None:
-    with suppress(OSError):  # scoring it will say why
-        return file.place.version()
-    return None
+class Step(Enum):
+    KEEP = "its result is up to date"
+    SKIP = "it is blank, and gets no result"
+    SCORE = "it has no result, or an outdated one of this job"
+    MATCH = "a result of unknown origin is in its place, and is taken over if the rows are the same"
+    REFUSE = "another job's or input's result, or an edited one, is in its place"
+
+
+class Item(NamedTuple):
+    file: SourceFile
+    entry: Entry  # of its result: as it is for KEEP, and otherwise as far as it is known before scoring
+    step: Step
 
 
 class Plan:
     def __init__(
-        self, source: Source, destination: Destination, ledger: Ledger, job: str, attempt: str | None
+        self,
+        sources: Sequence[Source],
+        destination: Destination,
+        results: dict[str, Result],
+        recipe: Recipe,
+        attempt: str | None,
     ) -> None:
-        """`attempt` is given under --overwrite, and then only results of that attempt count as done."""
-        self._source, self._destination, self._job, self._attempt = source, destination, job, attempt
-        top, recorded = ledger.top, ledger.entries()
-        found = top.files() if destination.is_folder else {"": stat} if (stat := top.stat()) else {}
-        self._present = {
-            n: stat for n, stat in found.items() if not n or (split_name(n)[1] and not is_passed_over(n))
-        }
-        self.entries = {
-            name: entry for name, entry in recorded.items() if name in self._present or not entry.seal
-        }
-        wanted = self._wanted(recorded)
-        check_distinct(entry.name for entry in wanted)
-        self.done: list[Entry] = []
-        self.to_score: list[tuple[SourceFile, Entry]] = []
-        self._replaced: list[str] = []  # results that this job has no right to, unless it is given one
-        known = [
-            file if entry.name in self.entries else None
-            for file, entry in zip(source.files, wanted, strict=True)
+        """`attempt` is given under --overwrite, and then only results of that attempt are up to date."""
+        self._destination, self._recipe, self._attempt = destination, recipe, attempt
+        self._job, self.results = recipe.digest(destination.kind), results
+        self._own = {name: result for name, result in results.items() if destination.holds(name)}
+        files = distinct_files(sources)
+        self._lakes = Lakes(destination.top, filter(None, (each.entry for each in self._own.values())), files)
+        self._sources = [
+            (source, self._lakes.around(self._folder_of(source)) or usual_lake(source, sources, destination))
+            for source in sources
         ]
-        versions = map_at(source.root, lambda file: _version(file) if file else None, known)
-        for file, entry, version in zip(source.files, wanted, versions, strict=True):
-            self._sort(file, entry, version)
-        self._names = {entry.name for entry in wanted}
+        remote = max((source.root for source in sources), key=lambda root: root.scheme)
+        self.items = map_at(remote, lambda pair: self._item(*pair), self._wanted(files))
+        names = [item.entry.name for item in self.items if item.step is not Step.SKIP]
+        check_distinct(names)
+        self._names = set(names)
 
-    def _wanted(self, recorded: dict[str, Entry]) -> list[Entry]:
+    @staticmethod
+    def _folder_of(source: Source) -> Place:
+        return source.root.parent if source.is_single_file else source.root
+
+    def _wanted(self, files: Sequence[SourceFile]) -> Iterable[tuple[SourceFile, Entry]]:
         """An input keeps the name that it has in this output, whichever folder above it the job was given."""
-        source, destination = self._source, self._destination
-        own = [entry for entry in recorded.values() if destination.holds(entry.name)]
+        destination = self._destination
         names = {
-            entry.source: entry.name for entry in own if split_name(entry.name)[1] in (None, destination.kind)
+            self._lakes.input_of(result.entry): name
+            for name, result in self._own.items()
+            if result.entry and split_name(name)[1] in (None, destination.kind)
         }
-        roots = sorted(
-            root for root in {entry.root for entry in own} if source.root.within(Place.of(root)) is not None
-        )
-        usual = above_partitions(source.root) if destination.keeps_partitions else source.root
-        root = Place.of(roots[0]) if roots else usual
-        return [
-            Entry(
-                name=names.get(str(file)) or destination.name_for(file, root),
-                source=str(file),
-                root=str(root),
-                job=self._job,
-                attempt=self._attempt or "",
+        lakes = {file: lake for source, lake in reversed(self._sources) for file in source.files}
+        path_to_lake = cache(path_to)
+        for file in files:
+            lake = lakes[file]
+            yield (
+                file,
+                Entry(
+                    name=names.get(file.place) or destination.name_for(file.place, lake),
+                    lake=path_to_lake(lake, destination.top),
+                    input=str(file.place.within(lake)),
+                    job=self._job,
+                    attempt=self._attempt or "",
+                ),
             )
-            for file in source.files
-        ]
 
-    def _is_ours(self, entry: Entry, wanted: Entry, version: str | None) -> bool:
-        """Whether this job made that result from this input, and nobody has touched it since."""
-        if entry.job != self._job:
-            return False
-        was_moved = (
-            entry.source != wanted.source and entry.version == version and not Place.of(entry.source).stat()
-        )
-        if entry.source != wanted.source and not was_moved:
-            return False
-        if entry.counts is None or (stat := self._present.get(entry.name)) is None:
+    def _step(self, file: SourceFile, result: Result | None) -> Step:
+        """What a job without --overwrite does."""
+        if result is None:
+            return Step.SCORE
+        if result.state is State.UNPROVEN and not self._is_of_another_job(result):
+            return Step.MATCH
+        if result.state is not State.INTACT or not result.entry or result.entry.job != self._job:
+            return Step.REFUSE
+        if self._lakes.input_of(result.entry) != file.place:
+            return Step.MATCH if self._lakes.is_lost(result.entry) else Step.REFUSE
+        return Step.KEEP if result.entry.version == version_of(file) else Step.SCORE
+
+    def _item(self, file: SourceFile, wanted: Entry) -> Item:
+        result = self._own.get(wanted.name)
+        step, there = self._step(file, result), result and result.entry
+        if step is Step.KEEP and there and self._attempt in (None, there.attempt):
+            return Item(file, there, step)
+        if self._destination.is_folder and is_blank(file, self._recipe.options):
+            return Item(file, wanted, Step.SKIP)
+        replaces = there if result and result.state is State.INTACT else None
+        return Item(file, wanted.but(replaces=replaces), Step.SCORE if self._attempt else step)
+
+    def at(self, *steps: Step) -> list[Item]:
+        return [item for item in self.items if item.step in steps]
+
+    def _is_of_this_job(self, result: Result) -> bool:
+        return result.entry is not None and result.entry.job == self._job
+
+    def _is_of_another_job(self, result: Result) -> bool:
+        if result.entry and result.entry.job:
+            return result.entry.job != self._job
+        return result.bundle_id not in (None, self._recipe.manifest.id)
+
+    @property
+    def has_run_before(self) -> bool:
+        """Whether this bundle and these options have made any result in the output."""
+        return any(map(self._is_of_this_job, self.results.values()))
+
+    def to_record(self) -> list[Result]:
+        """The results that the ledger lacks, or has under a lake that has moved since."""
+        found = []
+        for name, result in self.results.items():
+            if (entry := result.entry) is None:
+                continue
+            if name in self._own and (lake := self._lakes.moved.get(entry.lake)):
+                found.append(result._replace(entry=entry.but(lake=path_to(lake, self._destination.top))))
+            # A result in another partition is only noted, since another job may be replacing it.
+            elif not result.is_recorded and (name in self._own or result.state is State.UNPROVEN):
+                found.append(result)
+        return found
+
+    def covers(self, name: str) -> bool:
+        """Whether a result of that name would come from a file that this input includes, or included."""
+        if name in self._names:
             return True
-        return entry.seal is not None and entry.seal.fits(self._destination.top / entry.name, stat)
+        for source, lake in self._sources:
+            folder = self._destination.folder_for(self._folder_of(source), lake)
+            if name.startswith(folder):
+                stem = self._folder_of(source) / split_name(name.removeprefix(folder))[0]
+                if any(_includes(source, Place(stem.scheme, stem.path + end)) for end in _endings(source)):
+                    return True
+        return False
 
-    def _sort(self, file: SourceFile, wanted: Entry, version: str | None) -> None:
-        entry = self.entries.get(wanted.name)
-        if entry is None or not self._is_ours(entry, wanted, version):
-            self._replaced += [wanted.name] if wanted.name in self._present else []
-        elif entry.version == version and entry.counts is not None and self._attempt in (None, entry.attempt):
-            self.done.append(entry)
-            return
-        self.to_score.append((file, wanted))
-
-    def stale(self) -> list[str]:
-        """Results that another bundle or other options made."""
-        return sorted(
-            name for name in self._present if name not in self.entries or self.entries[name].job != self._job
-        )
+    def _is_orphan(self, name: str, entry: Entry) -> bool:
+        if name in self._names:
+            return False
+        if self._lakes.is_lost(entry) or (place := self._lakes.input_of(entry)) is None:
+            return self.covers(name)
+        return any(_includes(source, place) for source, _ in self._sources)
 
     def orphans(self, bad: Iterable[str]) -> list[str]:
-        """Results of files that this input would include, and no longer has. A broken link may hide some."""
-        hidden = tuple(f"{place}/" for place in bad)
-        return sorted(
+        """Results whose input is gone or blank. A bad file may be a broken link to their folder."""
+        hidden = tuple(f"{split_name(name)[0]}/" for name in bad)
+        return [
             name
-            for name, entry in self.entries.items()
-            if name not in self._names
-            and not entry.source.startswith(hidden)
-            and self._destination.holds(name)
-            and self._source.would_include(Place.of(entry.source))
-        )
+            for name, result in self._own.items()
+            if result.entry and self._is_orphan(name, result.entry) and not name.startswith(hidden)
+        ]
+
+    def stale(self) -> list[str]:
+        """Results that are not known to be of this bundle and these options."""
+        return [name for name, result in self.results.items() if not self._is_of_this_job(result)]
 
     def check_allowed(self) -> None:
-        destination = self._destination
-        unknown = [
-            name for name in self._present if name and name not in self.entries and destination.holds(name)
-        ]
-        if foreign := [name for name in unknown if not result_schema(destination.top / name)]:
+        place = self._destination.place
+        if foreign := [name for name, result in self._own.items() if name and result.state is State.FOREIGN]:
             raise ManyviewsError(
-                f"{destination.place} holds tables that no job wrote ({listing(foreign, 3)}). Choose another "
-                "--output."
+                f"{place} holds tables that no job wrote ({listing(foreign, 3)}). Move them away, or choose "
+                "another --output."
             )
         if self._attempt:
             return
-        if self._replaced == [""]:
+        refused = [item.entry.name for item in self.at(Step.REFUSE)]
+        if refused == [""]:
             raise ManyviewsError(
-                f"{destination.place} exists and is not this job's result. Pass --overwrite to replace it."
+                f"{place} exists and is not this job's result. Pass --overwrite to replace it."
             )
-        # Once this job has been let in, older results are named on every run and no longer refused.
-        let_in = any(
-            entry.job == self._job and destination.holds(name) for name, entry in self.entries.items()
-        )
-        if others := self._replaced or ([] if let_in else list(filter(destination.holds, self.stale()))):
+        # Once this job has results here, older ones are named on every run and no longer refused.
+        if not refused and not any(map(self._is_of_this_job, self._own.values())):
+            refused = [name for name, result in self._own.items() if self._is_of_another_job(result)]
+        if refused:
             raise ManyviewsError(
-                f"{destination.place} holds {len(others):,} result(s) of another bundle, other options or "
-                f"another input, or edited since ({listing(others, 3)}). Pass --overwrite to score all of "
-                "this input again, or choose another --output."
+                f"{place} holds {len(refused):,} result(s) of another bundle, other options or another "
+                f"input, or edited since ({listing(refused, 3)}). Pass --overwrite to score all of this "
+                "input again, or choose another --output."
             )
+
+
+def _includes(source: Source, place: Place) -> bool:
+    return place == source.root if source.is_single_file else source.would_include(place)
+
+
+def _endings(source: Source) -> set[str]:
+    """The extensions that a file of this source may have. Only a glob or a single file is particular."""
+    last = source.root.name if source.is_single_file else "".join(source.pattern[-1:])
+    return {last.removeprefix(split_name(last)[0]) if last else "", *FORMATS}

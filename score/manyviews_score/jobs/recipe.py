@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import asdict, replace
+from typing import Any
 
 from manyviews_score.folders import digest
 from manyviews_score.format.bundle import Bundle
@@ -9,6 +10,16 @@ from manyviews_score.format.naming import choose_perspectives
 from manyviews_score.jobs.summary import Files, Summary, measure_drift
 from manyviews_score.ledger.counts import Counts, Setup
 from manyviews_score.options import JobOptions, TableFormat
+
+
+def shaping_options(options: JobOptions) -> dict[str, Any]:
+    """Those that shape a result and are not at their defaults, for people to read in its metadata."""
+    scorer, form = replace(options.scorer, device="auto", deduplicate=True), options.form
+    found: dict[str, Any] = {}
+    for part in (scorer, options.columns, form):
+        found |= {name: value for name, value in asdict(part).items() if value != getattr(type(part), name)}
+    layout = {name: getattr(options, name) for name in ("keep", "prefix", "where", "escape_formulas")}
+    return found | {name: value for name, value in layout.items() if value != getattr(JobOptions, name)}
 
 
 class Recipe:

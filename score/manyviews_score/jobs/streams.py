@@ -3,22 +3,24 @@
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
-from manyviews_score.errors import ManyviewsError
+from manyviews_score.errors import BadFileError, ManyviewsError
 from manyviews_score.io.places import Place, Stat
-from manyviews_score.io.sources import SourceFile, StandardInput, find_source, split_name
+from manyviews_score.io.sources import SourceFile, StandardInput, find_files, split_name
+from manyviews_score.io.tables import Table
 from manyviews_score.io.writers import WRITERS
 from manyviews_score.jobs.destinations import output_kind
 from manyviews_score.jobs.files import FileScorer
 from manyviews_score.jobs.recipe import Recipe
 from manyviews_score.jobs.summary import Files, Progress, Summary
 from manyviews_score.ledger.counts import Counts
-from manyviews_score.ledger.entries import Entry, Ledger
+from manyviews_score.ledger.entries import Entry
+from manyviews_score.ledger.store import Ledger
 from manyviews_score.options import STANDARD_STREAM, JobOptions
 
 
@@ -44,13 +46,32 @@ def _new_file(place: Place, overwrite: bool) -> Iterator[IO[bytes]]:
         place.receive(path)
 
 
+def _check_options(scorer: FileScorer, tables: Sequence[Table], kind: str) -> None:
+    """They must fit one file. A pipe can be read only once, so it is checked as it is scored."""
+    errors = []
+    for table in tables:
+        try:
+            if table.file.is_piped or scorer.check_options(table, kind):
+                return
+        except BadFileError as error:
+            errors.append(error)
+    if errors:
+        raise errors[0]
+
+
 def score_stream(
-    location: str, output: str | Path | None, options: JobOptions, pipe: IO[bytes], progress: Progress
+    locations: Sequence[str],
+    output: str | Path | None,
+    options: JobOptions,
+    pipe: IO[bytes],
+    progress: Progress,
 ) -> Summary:
     if options.engine != "local":
         raise ManyviewsError(
             "Ray's workers read and write files, not pipes. Name an --input and an --output."
         )
+    if STANDARD_STREAM in locations and len(locations) > 1:
+        raise ManyviewsError("Standard input cannot be one of several inputs. Score it separately.")
     piped, given = output in (None, STANDARD_STREAM), options.form.format or "jsonl"
     kind = ("jsonl" if given == "json" else given) if piped else output_kind(str(output))
     if kind is None or kind not in WRITERS:
@@ -58,10 +79,10 @@ def score_stream(
             f"Cannot write {given if piped else output}. The formats are {', '.join(WRITERS)}."
         )
     with ExitStack() as stack:
-        if location == STANDARD_STREAM:
+        if STANDARD_STREAM in locations:
             files = [stack.enter_context(_standard_input(given, kind))]
         else:
-            files = find_source(location).files
+            files = find_files(locations)
         if len(files) > 1 and kind != "jsonl":
             raise ManyviewsError("Several files go to standard output only as JSON Lines.")
         if all(split_name(file.relative)[1] for file in files):  # then --format is about the output
@@ -69,11 +90,13 @@ def score_stream(
         sink = pipe if piped else stack.enter_context(_new_file(Place.of(str(output)), options.overwrite))
         recipe, counts = Recipe(options), Counts()
         scorer = stack.enter_context(closing(FileScorer(recipe.bundle, options)))
+        tables = [scorer.layout.table(file) for file in files]
+        _check_options(scorer, tables, kind)
         progress.start(0)
-        for file in files:
-            counts += scorer.write(scorer.layout.table(file), sink, kind, progress.advance)[0]
+        for table in tables:
+            counts += scorer.write(table, sink, kind, progress.advance)[0]
     if options.where and not piped:  # a text file cannot say itself that it was filtered
-        entry = Entry(name="", source=location, root=location, job=recipe.digest(kind), counts=counts)
-        Ledger(Place.of(str(output)).resolved()).record(entry)
+        entry = Entry(name="", job=recipe.digest(kind), counts=counts)
+        Ledger.beside(Place.of(str(output)).resolved()).record(entry)
     done = Files(files_scored=len(files))
     return recipe.summary(output or STANDARD_STREAM, scorer.setup, done, counts, counts, counts.rows)

@@ -1,1 +1,1 @@
-"""What a job keeps beside its output."""
+"""The state of an output: what made each result, who is writing, and what is unfinished."""

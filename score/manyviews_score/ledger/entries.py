@@ -1,41 +1,34 @@
-"""The account of an output: for each result, which input and job it came from.
-
-It lies beside the output, because Polars cannot read a folder that holds anything but tables.
-"""
+"""What is known of one result: the input and job that made it, and how to recognise it."""
 
 import hashlib
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+import os
+import posixpath
 from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
-from typing import TypeVar
+from typing import Any, Self
 
-from pydantic import ValidationError
+from pydantic import model_validator
 
-from manyviews_score.folders import checksum, digest, work_name
-from manyviews_score.format.records import R, Record
+from manyviews_score.format.records import Record
 from manyviews_score.io.places import Place, Stat
 from manyviews_score.ledger.counts import Counts, Setup
 
-T = TypeVar("T")
-U = TypeVar("U")
 
-_REQUESTS_AT_ONCE = 32
-
-
-def map_at(place: Place, work: Callable[[T], U], items: Iterable[T]) -> list[U]:
-    """Many small requests: in parallel where each waits for a network."""
-    if not place.scheme:
-        return list(map(work, items))
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-        return list(pool.map(work, items))
+def path_to(lake: Place, output: Place) -> str:
+    """Relative where both are on this machine, so that they can move together."""
+    if not (lake.scheme or output.scheme):
+        with suppress(ValueError):  # they are on different drives
+            return os.path.relpath(lake.path, output.path).replace(os.sep, "/")
+    return str(lake)
 
 
-def load(kind: type[R], place: Place) -> R | None:
-    with suppress(FileNotFoundError, ValidationError):
-        return kind.model_validate_json(place.read())
-    return None
+def lake_at(path: str, output: Place) -> Place:
+    """The inverse of path_to."""
+    return Place.of(path if "://" in path or output.scheme else posixpath.join(output.path, path))
+
+
+def _checksum(place: Place) -> str:
+    with place.filesystem.open_input_stream(place.path, None) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 class Seal(Record):
@@ -45,69 +38,44 @@ class Seal(Record):
     modified: int | None
     checksum: str
 
+    @classmethod
+    def of(cls, place: Place, stat: Stat) -> Self:
+        return cls(size=stat.size, modified=stat.modified, checksum=_checksum(place))
+
+    def has_time_of(self, place: Place, stat: Stat) -> bool:
+        tolerance = 10**9 if place.scheme else 1  # S3 lists a finer time than it gives for one object
+        return self.modified is not None and abs((stat.modified or 0) - self.modified) < tolerance
+
     def fits(self, place: Place, stat: Stat) -> bool:
-        # S3 lists a finer time than it gives for one object.
-        tolerance = 10**9 if place.scheme else 1
-        if stat.size != self.size or abs((stat.modified or 0) - (self.modified or 0)) < tolerance:
-            return stat.size == self.size
-        with place.filesystem.open_input_stream(place.path, None) as file:  # a copy has a new time
-            return hashlib.file_digest(file, "sha256").hexdigest() == self.checksum
+        """By size and time, or by content where the time differs, as a copy's does."""
+        return stat.size == self.size and (self.has_time_of(place, stat) or _checksum(place) == self.checksum)
 
 
 class Entry(Record):
-    """Written before its result is published, and again after. Until then `counts` is null."""
+    """With a name alone, it says only that some job wrote the file."""
 
-    name: str
-    source: str
-    root: str
-    job: str  # a digest of the bundle and options
-    attempt: str = ""  # shared by the runs that carry out one --overwrite
-    version: str = ""  # of the source
+    name: str  # the result's path in the output
+    lake: str = ""  # the path from the output to the input's lake
+    input: str = ""  # the input's path in that lake
+    version: str = ""  # of the input
+    job: str = ""  # a digest of the bundle and options
+    attempt: str = ""  # shared by the commands that carry out one --overwrite
     setup: Setup | None = None
     counts: Counts | None = None
-    seal: Seal | None = None  # null where the source was empty and so has no result
+    columns: str = ""  # a digest of a Parquet result's column names and types
+    seal: Seal | None = None
+    replaces: "Entry | None" = None  # only while the new result is being put in the old one's place
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_2(cls, fields: Any) -> Any:
+        """It had the absolute paths of the input, and of its folder or else of itself again."""
+        if not isinstance(fields, dict) or "source" not in fields:
+            return fields
+        source, root = Place.of(fields["source"]), Place.of(fields["root"])
+        lake = root if source.within(root) else source.parent
+        kept = {key: value for key, value in fields.items() if key not in ("source", "root")}
+        return kept | {"lake": str(lake), "input": source.within(lake)}
 
-@dataclass(frozen=True)
-class Ledger:
-    top: Place
-
-    @property
-    def folder(self) -> Place:
-        return self.top / ".manyviews" if self.top.is_root else self.top.parent / work_name(self.top.name)
-
-    def _place_of(self, name: str) -> Place:
-        return self.folder / "results" / f"{digest(name)}.json"
-
-    def entries(self) -> dict[str, Entry]:
-        folder = self.folder / "results"
-        names = [name for name in folder.files() if name.endswith(".json")]
-        found = map_at(folder, lambda name: load(Entry, folder / name), names)
-        return {entry.name: entry for entry in found if entry}
-
-    def entry(self, name: str) -> Entry | None:
-        return load(Entry, self._place_of(name))
-
-    def record(self, entry: Entry) -> None:
-        self._place_of(entry.name).write(entry.model_dump_json().encode())
-
-    def publish(self, entry: Entry, finished: Path | None) -> Entry:
-        """A kill between any two steps leaves an entry that claims the file, and vouches for nothing."""
-        result, seal = self.top / entry.name, None
-        self.record(entry.model_copy(update={"counts": None}))
-        if finished is None:
-            result.delete()
-        else:
-            size, content = finished.stat().st_size, checksum(finished)
-            result.receive(finished)
-            stat = result.stat()
-            seal = Seal(size=size, modified=stat.modified if stat else None, checksum=content)
-        self.record(entry := entry.model_copy(update={"seal": seal}))
-        return entry
-
-    def remove(self, name: str) -> None:
-        (result := self.top / name).delete()
-        self._place_of(name).delete()
-        with suppress(OSError):  # up to the first folder that is not empty
-            while not result.scheme and (result := result.parent) != self.top:
-                Path(result.path).rmdir()
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)

@@ -60,7 +60,7 @@ class _Shape:
         if self._kinds in ({int}, {int, float}):
             return self._number()
         if len(self._kinds) != 1:
-            return None if self._kinds else _SCALARS[str]
+            return None if self._kinds else pa.null()
         inner = {key: shape.arrow_type() for key, shape in self._inner.items()}
         if not inner or any(kind is None for kind in inner.values()):
             return _SCALARS.get(next(iter(self._kinds)))

@@ -1,0 +1,97 @@
+"""An input is known by its path in its lake. This finds each lake, also after it or the output has moved."""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache
+
+from manyviews_score.io.places import Place, is_outage
+from manyviews_score.io.sources import Source, SourceFile, above_partitions
+from manyviews_score.jobs.destinations import Destination
+from manyviews_score.ledger.entries import Entry, lake_at
+
+
+def version_of(file: SourceFile) -> str | None:
+    with suppress(OSError):  # scoring it will say why
+        return file.place.version()
+    return None
+
+
+def usual_lake(source: Source, sources: Sequence[Source], destination: Destination) -> Place:
+    """The folder from which a source's results are named. Several share the deepest that holds them all."""
+
+    def own(each: Source) -> Place:
+        folder = each.root.parent if each.is_single_file else each.root
+        return above_partitions(folder) if destination.keeps_partitions else folder
+
+    folders = [own(each) for each in sources if each.root.scheme == source.root.scheme]
+    shared = posixpath.commonpath([folder.path for folder in folders])  # empty for two buckets
+    return Place(source.root.scheme, shared) if shared else own(source)
+
+
+def _splits(file: Place) -> Iterator[tuple[Place, str]]:
+    """Each folder above the file, and the path from there."""
+    parts = file.path.split("/")
+    for at in range(1, len(parts)):
+        yield Place(file.scheme, "/".join(parts[:at]) or "/"), "/".join(parts[at:])
+
+
+class Lakes:
+    """The lakes that an output's entries name."""
+
+    def __init__(self, top: Place, entries: Iterable[Entry], files: Sequence[SourceFile]) -> None:
+        self._entries: dict[str, list[Entry]] = defaultdict(list)
+        for entry in entries:
+            if entry.input:
+                self._entries[entry.lake].append(entry)
+        self._places = {lake: lake_at(lake, top) for lake in self._entries}
+        self._given = {file.place for file in files}
+        self._is_gone = cache(self._has_no_input_left)
+        self.moved = self._find_moves(files)
+        self._places |= self.moved
+
+    def _has_no_input_left(self, lake: str) -> bool:
+        inputs = [self._places[lake] / entry.input for entry in self._entries[lake]]
+        if not self._given.isdisjoint(inputs):
+            return False
+        try:
+            return not self._places[lake].is_folder() or not any(place.stat() for place in inputs)
+        except OSError as error:
+            if is_outage(error):
+                raise
+            return False  # this job may not look there, which does not show that it is gone
+
+    def _find_moves(self, files: Sequence[SourceFile]) -> dict[str, Place]:
+        """A lake that is gone has moved to where one of its inputs is, with the same path and version."""
+        gone = list(filter(self._is_gone, self._entries))
+        by_path: dict[str, list[tuple[Place, SourceFile]]] = defaultdict(list)
+        for file in files if gone else ():
+            for folder, path in _splits(file.place):
+                by_path[path].append((folder, file))
+        version, moves = cache(version_of), {}
+        for lake in gone:
+            # Files without rows are alike in any lake.
+            entries = (entry for entry in self._entries[lake] if entry.counts and entry.counts.rows)
+            folders = (
+                folder
+                for entry in entries
+                for folder, file in by_path[entry.input]
+                if version(file) == entry.version
+            )
+            if found := next(folders, None):
+                moves[lake] = found
+        return moves
+
+    def input_of(self, entry: Entry) -> Place | None:
+        """Where it would be now. None if the entry does not say."""
+        return self._places[entry.lake] / entry.input if entry.input else None
+
+    def is_lost(self, entry: Entry) -> bool:
+        """Whether the entry's lake is not known, or can no longer be found."""
+        return not entry.input or (entry.lake not in self.moved and self._is_gone(entry.lake))
+
+    def around(self, root: Place) -> Place | None:
+        """The outermost lake that holds this folder."""
+        holding = (lake for lake in self._places.values() if root.within(lake) is not None)
+        return min(holding, key=lambda lake: len(lake.path), default=None)
