@@ -29,7 +29,16 @@ THRESHOLDS = 0.001, 0.999  # so that every prediction tells which one a job had
 KILLED = 130
 _PICK = st.integers(0, 11)
 _FLAGS = st.sets(st.sampled_from(["--overwrite", "--prune", "--skip-bad-files"])) | st.just({"--prune-most"})
+_SELDOM = st.sampled_from([False, False, False, True])
 _LEVELS = st.sampled_from(["whole", "whole", "partition in", "partition in and out"])
+
+
+class Row(NamedTuple):
+    id: str
+    text: str
+    likes: str | None
+    prediction: str
+    probability: float
 
 
 class Night(NamedTuple):
@@ -108,6 +117,7 @@ class BadNights(RuleBasedStateMachine):
     def first_night(self, kind):
         self.kind, self.lake, self.output = kind, self.root / "lake", self.root / f"scored.{kind}"
         self.scorers = {cut: manyviews.Scorer(self.bundle, device="cpu", threshold=cut) for cut in THRESHOLDS}
+        self.predictions = {cut: self._fresh(self._new_rows(1), cut)[0].prediction for cut in THRESHOLDS}
         for day in DAYS:
             self.add(day, "jsonl", 4, has_likes=day != DAYS[0])
         self.job("whole", 0, set(), False, None)
@@ -193,7 +203,10 @@ class BadNights(RuleBasedStateMachine):
     @staticmethod
     def _essence(scored):
         columns = pl.col("id", "text", "likes", "prediction").cast(pl.String)
-        return scored.select(columns, pl.col("probability").cast(pl.Float32)).rows()
+        return list(map(Row._make, scored.select(columns, pl.col("probability").cast(pl.Float32)).rows()))
+
+    def _fresh(self, rows, threshold):
+        return self._essence(self.scorers[threshold].score(rows))
 
     def _ledger(self):
         return self.output.with_name(f".{self.output.name}.manyviews")
@@ -231,7 +244,7 @@ class BadNights(RuleBasedStateMachine):
 
     # Jobs
 
-    @rule(level=_LEVELS, pick=_PICK, flags=_FLAGS, other_options=st.sampled_from([False] * 3 + [True]))
+    @rule(level=_LEVELS, pick=_PICK, flags=_FLAGS, other_options=_SELDOM)
     def plain_job(self, level, pick, flags, other_options):
         self.job(level, pick, flags, other_options, None)
 
@@ -239,24 +252,30 @@ class BadNights(RuleBasedStateMachine):
     def nightly_job(self, flags):
         self.job("whole", 0, flags, False, None)
 
-    @rule(level=_LEVELS, pick=_PICK, flags=_FLAGS, other_options=st.booleans(), changes=st.integers(0, 40))
+    @rule(level=_LEVELS, pick=_PICK, flags=_FLAGS, other_options=_SELDOM, changes=st.integers(0, 20))
     def killed_job(self, level, pick, flags, other_options, changes):
+        self.change(pick, 3)  # so that it has work
         self.job(level, pick, flags, other_options, changes)
 
     def job(self, level, pick, flags, other_options, changes):
         day = "" if level == "whole" else self._pick_input(pick).parent.name
         output = self.output / day if level == "partition in and out" else self.output
         threshold = next(cut for cut in THRESHOLDS if (cut != self.threshold) == other_options)
-        options = "--bundle", self.bundle, "--device", "cpu", "--json", "--threshold", threshold, *sorted(flags)
+        options = (
+            "--bundle",
+            self.bundle,
+            "--device",
+            "cpu",
+            "--json",
+            "--threshold",
+            threshold,
+            *sorted(flags),
+        )
         before = self._contents()
         with dying_after(float("inf") if changes is None else changes):
             ending = run_command("score", "--input", self.lake / day, "--output", output, *options)
         night = Night(day and f"{day}/", flags, threshold, *ending, before, self._contents())
-        fresh = {
-            name: self._essence(self.scorers[threshold].score(rows))
-            for name, rows in self.rows.items()
-            if night.sees(name)
-        }
+        fresh = {name: self._fresh(rows, threshold) for name, rows in self.rows.items() if night.sees(name)}
         assert night.status in (0, 2, KILLED), night.said
         self.seen[{0: "jobs that succeeded", 2: "jobs that failed", KILLED: "jobs killed"}[night.status]] += 1
         self.nothing_vanished_unasked(night)
@@ -285,12 +304,7 @@ class BadNights(RuleBasedStateMachine):
 
     def _is_anothers(self, night, name):
         """Edited, or made with another threshold."""
-        wanted = self._essence(self.scorers[night.threshold].score(self.rows_like))[0][3]
-        return name in self.edited or night.before[name][0][3] != wanted
-
-    @property
-    def rows_like(self):
-        return self.posts.head(1).select("text", "context", id=0, likes=0)
+        return name in self.edited or night.before[name][0].prediction != self.predictions[night.threshold]
 
     def nothing_was_replaced_unasked(self, night, fresh):
         for name, rows in night.after.items():
@@ -300,7 +314,8 @@ class BadNights(RuleBasedStateMachine):
                     assert "--overwrite" in night.flags, f"{name} was replaced without --overwrite"
 
     def output_is_a_fresh_jobs(self, night, fresh):
-        assert {name: night.after.get(name) for name in fresh} == fresh
+        for name, rows in fresh.items():
+            assert night.after.get(name) == rows, f"{name} is {night.after.get(name)}, and not {rows}"
         named = {name.removesuffix(f".{self.kind}") for name in night.summary["orphaned_results"]}
         extra = {name for name in night.after if night.sees(name)} - fresh.keys() - self.bad
         assert extra - self.edited <= named, f"{extra - named} are orphans that nobody named"

@@ -18,10 +18,11 @@ from faults import failing_after
 from polars.testing import assert_frame_equal
 
 import manyviews
-from manyviews_score.folders import workspace
 from manyviews_score.io import tables
+from manyviews_score.io.places import Place
 from manyviews_score.jobs.files import FileScorer
 from manyviews_score.ledger.checkpoints import Checkpoints
+from manyviews_score.ledger.locks import holding
 from manyviews_score.runtime import precisions, windows
 from manyviews_score.runtime.scorer import Scorer
 from manyviews_score.threads import usable_cores
@@ -108,7 +109,7 @@ def test_inputs_and_foreign_files_are_never_replaced(score, posts):
 
 
 def test_a_second_job_on_the_same_output_is_refused(score):
-    with workspace(Path("posts.scored.parquet")):
+    with holding(Place.of(".posts.scored.parquet.manyviews/locks"), Place.of("posts.scored.parquet")):
         assert "Another manyviews job" in score().err
 
 

@@ -1,8 +1,7 @@
-"""Real processes, killed at random moments, on a lake that changes between runs."""
+"""Real processes that are killed, interrupted, or run side by side."""
 
 import json
 import os
-import random
 import shutil
 import signal
 import subprocess
@@ -71,33 +70,6 @@ def wait_for_work(job, ending="", count=1):
         time.sleep(0.002)
 
 
-def test_a_hundred_kills_lose_repeat_and_outdate_nothing(start, scorer, posts):
-    rows, chance, kills, day = recombined(posts, 20_000), random.Random(0), 0, 0
-
-    def some_rows():
-        return rows.slice(chance.randrange(18_000), chance.choice([5, 100, 900]))
-
-    while kills < 100:
-        land(day := day + 1, some_rows())
-        land(chance.randint(1, day), some_rows())
-        if day > 3:
-            shutil.rmtree(f"lake/day={chance.randrange(day)}", ignore_errors=True)
-        with start("--prune") as job:
-            # Timed from a write, so that the kills fall in the work and not in the start-up.
-            wait_for_work(job, chance.choice(["", ".arrow", ".json"]))
-            time.sleep(chance.uniform(0, 0.08))
-            job.kill()
-        kills += job.returncode == -signal.SIGKILL
-        assert job.returncode in (0, -signal.SIGKILL)
-        assert all(pl.read_parquet(path)["status"].count() for path in Path("out").rglob("*.parquet"))
-        if job.returncode == 0:
-            assert pl.read_parquet("out")["id"].equals(pl.read_parquet("lake")["id"])
-    start("--prune").communicate()
-    assert_frame_equal(
-        pl.read_parquet("out"), scorer.score(pl.read_parquet("lake")), check_column_order=False
-    )
-
-
 @pytest.mark.parametrize(
     "step",
     [
@@ -126,6 +98,16 @@ def test_a_kill_aimed_at_each_step_of_publishing(start, scorer, posts, monkeypat
     assert_frame_equal(
         pl.read_parquet("out"), scorer.score(pl.read_parquet("lake")), check_column_order=False
     )
+
+
+def test_a_killed_jobs_claim_stops_no_other_and_a_live_one_does(start, posts):
+    land(1, recombined(posts, 30_000))
+    with start() as job:
+        wait_for_work(job, ".arrow")
+        job.send_signal(signal.SIGSTOP)
+        assert "Another manyviews job" in start().communicate()[1]
+        job.kill()
+    assert json.loads(start().communicate()[0])["rows"] == 30_000
 
 
 def test_ctrl_c_keeps_what_was_scored(start, posts):

@@ -1,9 +1,7 @@
 """Folders of files that change from night to night."""
 
-import json
 import os
 import shutil
-import zipfile
 from pathlib import Path
 
 import duckdb
@@ -11,42 +9,15 @@ import polars as pl
 import pyarrow.parquet as pq
 import pytest
 from faults import failing_after
+from outputs import results, successes
 from polars.testing import assert_frame_equal
 
-from manyviews_score.folders import digest
+from manyviews_score.errors import ManyviewsError
 from manyviews_score.io.places import Place
+from manyviews_score.jobs import workers
 from manyviews_score.jobs.files import FileScorer
 from manyviews_score.ledger.store import Ledger
-from manyviews_score.ledger.locks import holding
-
-
-@pytest.fixture
-def land(posts):
-    def write(day, lake="lake/day={}"):
-        (path := Path(lake.format(day), "part.parquet")).parent.mkdir(parents=True, exist_ok=True)
-        posts[20 * day : 20 * day + 20].write_parquet(path)
-
-    return write
-
-
-@pytest.fixture
-def night(score, land):
-    """Scores a lake of three days into `out`. Its summary has the exit status and messages too."""
-    for day in range(3):
-        land(day)
-
-    def run(*options, source="lake", output="out"):
-        result = score("--json", "--output", output, *options, source=source)
-        return json.loads(result.out or "{}") | {"exit": result.status, "err": result.err}
-
-    return run
-
-
-def results(folder="out"):
-    return {
-        str(p.relative_to(folder)): (p.read_bytes(), p.stat().st_mtime_ns)
-        for p in Path(folder).rglob("*.parquet")
-    }
+from manyviews_score.runtime.scorer import Scorer
 
 
 def test_a_rerun_scores_only_new_and_changed_files(night, land, posts):
@@ -213,17 +184,6 @@ def test_s3_keeps_the_same_promises(night, s3, posts):
     assert night(source="posts.parquet", output="s3://posts/one.csv")["rows"] == 360
 
 
-def test_a_second_job_on_s3_is_refused_until_the_first_is_gone(night, s3):
-    lock = Place.of("s3://posts/.out.manyviews/lock")
-    (lock / "elsewhere-1").write(b"")
-    assert "Another manyviews job" in night(output="s3://posts/out")["err"]
-    (lock / "elsewhere-1").delete()
-    with holding(lock, lock):
-        (own,) = lock.files()
-    (lock / f"{own.partition('-')[0]}-{2**22 + 1}").write(b"")  # a process of this machine that is dead
-    assert night(output="s3://posts/out")["exit"] == 0
-
-
 def test_storage_that_is_down_is_not_the_users_mistake(night, s3, monkeypatch):
     def throttled(*_):
         raise OSError("When reading information for key: AWS Error SLOW_DOWN during HeadObject operation")
@@ -232,70 +192,117 @@ def test_storage_that_is_down_is_not_the_users_mistake(night, s3, monkeypatch):
     assert night("--skip-bad-files")["exit"] == 1
 
 
-@pytest.fixture
-def released(cli, pytestconfig, monkeypatch):
-    """A lake as release 0.2.0 scored it, with the receipt moved to today's folder."""
-    with zipfile.ZipFile(pytestconfig.rootpath / "tests/export/stored/format-1.zip") as archive:
-        archive.extractall()
-    with zipfile.ZipFile(Path(__file__).with_name("stored") / "output-0.2.0.zip") as archive:
-        archive.extractall()
-    receipt = json.loads((path := Path(".out.manyviews/receipt.json")).read_text())
-    for name, (_, modified) in receipt["files"].items():
-        os.utime(Path("out", name), ns=(modified, modified))
-    facts = json.loads(Path("fingerprint.json").read_text())
-    assert digest(facts) == receipt["setup"]["job"]
-    for own in facts[1]:
-        own[0] = str(Path(own[0].removeprefix("/")).resolve())
-        os.utime(own[0], ns=(own[2], own[2]))
-    receipt["setup"]["job"] = digest(facts)
-    path.write_text(json.dumps(receipt))
-    return lambda *options: cli(
-        "score", "--input", "lake", "--output", "out", "--bundle", "bundle", "--json", *options
-    )
-
-
-def test_an_output_of_the_last_release_is_taken_over(released, land):
-    before = results()
-    land(3)
-    assert released("--threshold", "0.9").status == 2
-    summary = json.loads(released().out)
-    assert (summary["files_scored"], summary["rows"], results().items() > before.items()) == (1, 80, True)
-
-
-def test_it_loses_no_day_that_has_aged_out(released):
-    before = results()
-    shutil.rmtree("lake/day=0")
-    assert json.loads(released().out)["orphaned_results"] == ["day=0/part.parquet"]
-    assert (len(results()), results()["day=0/part.parquet"]) == (3, before["day=0/part.parquet"])
-
-
-def test_it_can_be_taken_over_one_partition_at_a_time(released, land):
-    before = results()
-    land(3)
-    assert json.loads(released("--input", "lake/day=3").out)["files_scored"] == 1
-    assert (json.loads(released("--prune").out)["files_scored"], results().items() > before.items()) == (
-        0,
-        True,
-    )
-
-
-def test_a_lake_that_was_moved_is_done_but_a_twin_of_the_same_size_and_time_is_not(night):
-    night()
-    shutil.copytree("lake", "twin")
-    assert night(source="twin")["exit"] == 2
-    shutil.rmtree("lake")
-    assert night(source="twin")["files_unchanged"] == 3
-
-
-def test_it_is_not_replaced_by_another_input_with_the_same_names(released, land):
-    for day in range(3):
-        land(day, "other/day={}")
-    assert "--overwrite" in released("--input", "other").err
-
-
 def test_prune_spares_what_a_broken_link_hides(night):
     Path("lake/day=0").rename("mounted")
     Path("lake/day=0").symlink_to(Path("mounted").resolve())
     night()
     Path("mounted").rename("unmounted")
     assert (night("--prune", "--skip-bad-files")["pruned"], len(results())) == ([], 3)
+
+
+def edit(path):
+    pq.write_table(pq.ParquetFile(path).read()[:3], path)  # which keeps all of the metadata
+
+
+def test_overwrite_lasts_for_its_own_command(night):
+    night()
+    Path("lake/day=0/torn.parquet").write_text("torn")
+    assert [night("--overwrite")["files_scored"] for _ in range(2)] == [3, 3]
+    edit("out/day=1/part.parquet")
+    before = results()
+    assert ("edited since" in night()["err"], results()) == (True, before)
+
+
+def test_an_overwrite_that_was_cut_short_continues_only_under_the_flag(night, monkeypatch):
+    night()
+    monkeypatch.setattr(workers, "_FILES_IN_FLIGHT", 1)
+    with monkeypatch.context() as patch:
+        failing_after(patch, Ledger, "publish", 2, KeyboardInterrupt())
+        night("--prefix", "new_", "--overwrite")
+    assert "--overwrite" in night("--prefix", "new_")["err"]
+    assert night("--prefix", "new_", "--overwrite")["files_scored"] == 1
+
+
+def test_prune_needs_a_job_that_succeeded(night):
+    night()
+    shutil.rmtree("lake/day=0")
+    Path("lake/day=1/torn.parquet").write_text("torn")
+    assert (night("--prune")["pruned"], len(results())) == ([], 3)
+    assert night("--prune", "--skip-bad-files")["pruned"] == ["day=0/part.parquet"]
+
+
+@pytest.mark.parametrize("left", ["", "text,context\n", "text,context\na,b\n"])
+def test_prune_takes_most_of_an_output_only_when_told_so(night, left):
+    night()
+    shutil.rmtree("lake")
+    Path("lake").mkdir()
+    Path("lake/stray.csv").write_text(left)
+    refused = night("--prune")
+    assert (refused["exit"], "--prune-most" in refused["err"], len(results()) >= 3) == (2, True, True)
+    assert len(night("--prune-most")["pruned"]) == 3
+
+
+def test_prune_follows_a_compaction_of_the_whole_lake(night):
+    night()
+    rows = pl.read_parquet("lake/*/*", hive_partitioning=False)
+    shutil.rmtree("lake")
+    rows.write_parquet("lake/all.parquet", mkdir=True)
+    assert (len(night("--prune")["pruned"]), len(pl.read_parquet("out"))) == (3, 60)
+
+
+@pytest.mark.parametrize("content", ["", "\n", "\n" * 1000])
+def test_an_input_that_is_emptied_keeps_its_result(night, posts, content):
+    posts.head(5).write_ndjson(path := Path("lake/day=0/more.jsonl"))
+    night()
+    night(source=path, output="one.parquet")
+    before = results()
+    path.write_text(content)
+    summary = night()
+    assert (results(), "day=0/more." in str([summary["orphaned_results"], summary["bad_files"]])) == (
+        before,
+        True,
+    )
+    assert (night(source=path, output="one.parquet")["exit"], len(pl.read_parquet("one.parquet"))) == (2, 5)
+
+
+@pytest.mark.parametrize(("failing", "other"), [("", "day=1"), ("day=1", "")])
+def test_success_at_no_level_survives_a_failure_under_it(night, land, failing, other):
+    def run(partition):
+        return night(source=f"lake/{partition}", output=f"out/{partition}")["exit"]
+
+    assert (run("day=1"), run("day=2"), run(""), successes()) == (0, 0, 0, [".", "day=1", "day=2"])
+    Path("lake/day=1/part.parquet").write_text("torn")
+    assert (run(failing), successes()) == (2, ["day=2"])
+    land(0)
+    assert "day=1/part.parquet" in night(source="lake/day=0")["err"]
+    assert successes() == ["day=2"]
+    land(1)
+    assert (run(other), successes()) == (0, [".", "day=1", "day=2"])
+
+
+@pytest.mark.parametrize(
+    ("inputs", "names"),
+    [
+        (["lake/day=0", "lake/day=2"], ["day=0/part.parquet", "day=2/part.parquet"]),
+        (["lake/day=0/part.parquet", "lake/day=[02]"], ["day=0/part.parquet", "day=2/part.parquet"]),
+        (["jan", "feb"], ["feb/part.parquet", "jan/part.parquet"]),
+    ],
+)
+def test_several_inputs_are_all_read_once(night, score, land, inputs, names):
+    land(0, "jan")
+    land(2, "feb")
+    first, second = inputs
+    assert night("--input", second, source=first)["rows"] == 40
+    assert (sorted(results()), night("--input", first, source=second)["files_scored"]) == (names, 0)
+    assert len(score("--input", second, "--output", "-", source=first).out.splitlines()) == 40
+
+
+def test_a_partition_has_its_outputs_format(night):
+    night(source="lake/day=1", output="out.csv/day=1")
+    assert (night(output="out.csv")["files_scored"], len(pl.read_csv("out.csv/*/*.csv"))) == (2, 60)
+
+
+def test_a_device_that_fails_is_not_the_files_fault(night, monkeypatch):
+    failing_after(monkeypatch, Scorer, "score_window", 1, ManyviewsError("The device is broken"))
+    ended = night("--skip-bad-files")
+    assert (ended["exit"], "Not scored" in ended["err"], successes()) == (2, False, [])

@@ -118,6 +118,17 @@ def plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return column if wanted == column.type else column.cast(wanted)
 
 
+def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """With null columns for those that it lacks. A cast that would change a value raises."""
+
+    def column(field: pa.Field) -> pa.Array | pa.ChunkedArray:
+        if field.name not in table.column_names or table[field.name].null_count == len(table):
+            return pa.nulls(len(table), field.type)
+        return table[field.name].cast(field.type)
+
+    return pa.table([column(field) for field in schema], schema=schema)
+
+
 def unquoted(table: pa.Table) -> pa.Table:
     """Columns of JSON cells as plain text: a string loses its quotes, and the rest stay as written."""
     for number, field in enumerate(table.schema):

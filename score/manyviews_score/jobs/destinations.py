@@ -73,6 +73,8 @@ def plan_destination(sources: Sequence[Source], output: str | Path | None) -> De
     top = above_partitions(place) if is_folder and output else place
     if any(root.within(top) is not None for root in roots):
         top = place
+    if kind is None and (outer := split_name(top.name)[1]) in WRITERS:
+        kind = outer  # a partition has its output's format
     keeps_partitions = output is not None or len(sources) > 1
     return Destination(place, top, kind or "parquet", is_folder, keeps_partitions)
 

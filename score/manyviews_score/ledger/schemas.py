@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from manyviews_score.errors import listing, log
+from manyviews_score.io.arrow_types import conformed
 from manyviews_score.io.places import Place, Stat
 from manyviews_score.io.sources import SourceFile
 from manyviews_score.io.writers import ParquetWriter
@@ -112,15 +113,6 @@ def _find_misfits(ledger: Ledger, job: str) -> tuple[list[_Misfit], list[str]]:
     return misfits, [name for name, kind in common.items() if kind is None]
 
 
-def _conformed(window: pa.Table, schema: pa.Schema) -> pa.Table:
-    def column(field: pa.Field) -> pa.Array | pa.ChunkedArray:
-        if field.name not in window.column_names or window[field.name].null_count == len(window):
-            return pa.nulls(len(window), field.type)
-        return window[field.name].cast(field.type)
-
-    return pa.table([column(field) for field in schema], schema=schema)
-
-
 def _rewrite(ledger: Ledger, misfit: _Misfit, work: Place, claim: Claim) -> None:
     """Leaves the result as it is if a value would change."""
     entry, schema = misfit
@@ -130,7 +122,7 @@ def _rewrite(ledger: Ledger, misfit: _Misfit, work: Place, claim: Claim) -> None
         try:
             with path.open("wb") as sink, closing(ParquetWriter(sink, metadata)) as writer:
                 for window in result_table(ledger.top / entry.name).windows(_WINDOW_ROWS):
-                    writer.write(_conformed(window, schema))
+                    writer.write(conformed(window, schema))
                 writer.add_metadata(closing_metadata(entry))
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
             log.warning("%s cannot take the other results' types: %s", listing([entry.name]), error)

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from manyviews_score.errors import BadFileError
 from manyviews_score.folders import digest
-from manyviews_score.io.arrow_types import retyped, without_views
+from manyviews_score.io.arrow_types import conformed, retyped, without_views
 from manyviews_score.io.places import Place, Stat
 from manyviews_score.io.readers.base import Needs
 from manyviews_score.io.sources import SourceFile, blamed, split_name
@@ -89,9 +89,13 @@ def read_stamp(place: Place) -> Stamp | None:
     return None
 
 
-def same_rows(first: Place, second: Place, kind: str) -> bool:
-    """Whatever their metadata."""
-    both = (result_table(place, kind).windows(_COMPARED_ROWS) for place in (first, second))
-    with suppress(BadFileError, ValueError):  # the second where one has more windows
-        return all(one.equals(other) for one, other in zip(*both, strict=True))
+def same_rows(old: Place, new: Place, kind: str) -> bool:
+    """Whatever their metadata. The old one may have been given the columns and types of other results."""
+    both = (result_table(place, kind).windows(_COMPARED_ROWS) for place in (old, new))
+    with suppress(BadFileError, pa.ArrowException, ValueError):  # the last where one has more windows
+        return all(
+            set(fresh.column_names) <= set(stored.column_names)
+            and stored.equals(conformed(fresh, stored.schema))
+            for stored, fresh in zip(*both, strict=True)
+        )
     return False
