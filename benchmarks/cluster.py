@@ -1,6 +1,7 @@
 """A Ray head and two workers on this machine, each in a network namespace of its own with no route out."""
 
 import os
+import secrets
 import shutil
 import signal
 import subprocess
@@ -11,7 +12,11 @@ from pathlib import Path
 
 BIN = Path(sys.executable).parent
 ADDRESSES = {"head": "10.213.0.1", "first": "10.213.0.2", "second": "10.213.0.3"}
-ENVIRONMENT = os.environ | {"RAY_USAGE_STATS_ENABLED": "0", "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+ENVIRONMENT = os.environ | {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),  # `ray start` needs one that every node shares
+    "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+}
 
 
 def ip(command):
@@ -27,12 +32,17 @@ def can_make_namespaces():
 
 
 class Cluster:
-    def __init__(self):
+    def __init__(self, folder):
+        self.folder = Path(folder)
         self.spaces = {node: f"manyviews-{os.getpid()}-{node}" for node in ADDRESSES}
 
     def start(self, node, *command, **options):
         inside = ["ip", "netns", "exec", self.spaces[node], *map(str, command)]
         return subprocess.Popen(inside, env=ENVIRONMENT, text=True, **options)
+
+    def hidden_from(self, *nodes):
+        """A folder in whose place these workers have an empty one of their own."""
+        return self.folder / "-".join(["hidden", *nodes])
 
     def processes(self, node):
         return list(map(int, ip(f"netns pids {self.spaces[node]}").split()))
@@ -58,29 +68,34 @@ class Cluster:
             ):
                 ip(f"-n {space} {command}")
 
-    def start_ray(self, node, folder):
+    def start_ray(self, node):
         """The head has no cores for tasks, so that all work is known to be the workers'."""
         role = (
-            f"--head --num-cpus 0 --temp-dir {folder}"
+            f"--head --num-cpus 0 --temp-dir {self.folder}"
             if node == "head"
             else f"--address {ADDRESSES['head']}:6379 --num-cpus 1"
         )
         command = f"ray start {role} --node-ip-address {ADDRESSES[node]} --object-store-memory {2**28}"
-        if self.start(node, *command.split(), stdout=subprocess.DEVNULL).wait():
+        script = []  # ip gives each command mounts of its own
+        for nodes in (["first"], ["first", "second"]):
+            (hidden := self.hidden_from(*nodes)).mkdir(exist_ok=True)
+            if node in nodes:
+                script.append(f"mount -t tmpfs none {hidden}")
+        if self.start(node, "sh", "-c", " && ".join([*script, command]), stdout=subprocess.DEVNULL).wait():
             raise RuntimeError(f"Ray did not start on the node {node}")
 
 
 @contextmanager
 def running_cluster():
-    cluster, folder = Cluster(), tempfile.mkdtemp(prefix="ray")
+    cluster = Cluster(tempfile.mkdtemp(prefix="ray"))
     try:
         cluster.connect()
         for node in ADDRESSES:
-            cluster.start_ray(node, folder)
+            cluster.start_ray(node)
         yield cluster
     finally:
         for node, space in cluster.spaces.items():
             with suppress(subprocess.CalledProcessError):
                 cluster.kill(node)
                 ip(f"netns delete {space}")
-        shutil.rmtree(folder, ignore_errors=True)
+        shutil.rmtree(cluster.folder, ignore_errors=True)

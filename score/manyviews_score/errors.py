@@ -32,3 +32,7 @@ def listing(values: Iterable[object], limit: int = 20) -> str:
     """Quote the first few values for a message."""
     shown = [repr(value)[:100] for value in islice(values, limit + 1)]
     return ", ".join(shown[:limit]) + (", ..." if len(shown) > limit else "")
+
+
+class LeaseLostError(OSError):
+    """The job no longer holds its output, and must stop writing."""

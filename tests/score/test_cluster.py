@@ -54,18 +54,27 @@ def test_ray_job_submit_gives_the_local_scores(cluster, lake, scorer, tmp_path):
     assert_frame_equal(pl.read_parquet(tmp_path / "lake.scored"), scorer.score(rows))
 
 
-def test_an_output_that_workers_cannot_see_is_refused(cluster, lake, tmp_path):
-    (tmp_path / "own").mkdir()
-    private = [
-        "sh",
-        "-c",
-        f'mount -t tmpfs none {tmp_path}/own && exec "$@"',
-        "sh",
-    ]  # ip gives it mounts of its own
-    job = cluster.start(
-        "head", *private, *lake[1], "--ray-address", "auto", "--output", tmp_path / "own/out", **PIPES
-    )
-    assert "cannot see" in job.communicate(timeout=300)[1]
+def score_into(output, cluster, command):
+    options = "--ray-address", "auto", "--skip-bad-files", "--output", output
+    job = cluster.start("head", *command, *options, **PIPES)
+    out, err = job.communicate(timeout=300)
+    return job.returncode, out, err
+
+
+def test_a_node_that_cannot_see_the_output_leaves_the_job_to_the_other(cluster, lake, scorer):
+    (rows, command), output = lake, cluster.hidden_from("first") / "out"
+    status, out, err = score_into(output, cluster, command)
+    assert (status, err.count(f"{ADDRESSES['first']} gets no more tasks: It cannot see")) == (0, 1), err
+    assert (json.loads(out)["bad_files"], (output / "_SUCCESS").exists()) == ({}, True)
+    assert "Trying again" not in err
+    assert_frame_equal(pl.read_parquet(output), scorer.score(rows))
+
+
+def test_an_output_that_no_node_can_see_is_the_machines_fault(cluster, lake):
+    output = cluster.hidden_from("first", "second") / "out"
+    status, _, err = score_into(output, cluster, lake[1])
+    assert (status, (output / "_SUCCESS").exists()) == (1, False), err
+    assert all(f"- {ADDRESSES[node]}: It cannot see" in err for node in ("first", "second"))
 
 
 def test_a_worker_dies_during_the_job(cluster, lake, scorer, tmp_path):

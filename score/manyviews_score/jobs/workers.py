@@ -12,7 +12,7 @@ from manyviews_score.options import JobOptions
 from manyviews_score.threads import ordered_map
 
 if TYPE_CHECKING:
-    from manyviews_score.jobs.ray_workers import RayWorkers
+    from manyviews_score.jobs.cluster.driver import RayWorkers
 
 _FILES_IN_FLIGHT = 2  # so that the device has work while one file ends and the next begins
 
@@ -44,5 +44,5 @@ def start_workers(bundle: Bundle, options: JobOptions) -> "LocalWorkers | RayWor
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     with needs_extra("ray"):
-        from manyviews_score.jobs.ray_workers import RayWorkers
+        from manyviews_score.jobs.cluster.driver import RayWorkers
     return RayWorkers(bundle, options)

@@ -1,0 +1,45 @@
+"""What the driver and a worker tell each other."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+from manyviews_score.jobs.files import Task
+from manyviews_score.options import JobOptions
+
+Shipment = dict[str, list[Any]]  # the bundle's files, as references to pieces in Ray's object store
+
+
+class UnfitNodeError(OSError):
+    """The node cannot load the model or a library."""
+
+
+class WorkerLostError(OSError):
+    """The worker's process ended, or its node did."""
+
+
+class Node(NamedTuple):
+    id: str
+    address: str
+
+
+class Brief(NamedTuple):
+    """What a worker needs to know of the job."""
+
+    id: str
+    options: JobOptions
+    s3_settings: dict[str, str]
+
+
+class Call(NamedTuple):
+    """Of a worker's FileScorer."""
+
+    method: Literal["setup", "check", "score_part", "score"]
+    task: Task | None = None
+    arguments: tuple[int, ...] = ()
+
+
+class Reply(NamedTuple):
+    value: Any = None
+    error: Exception | None = None
+    obstacle: str | None = None  # after an error: what the worker could not do with the task's storage
+    warnings: Sequence[str] = ()

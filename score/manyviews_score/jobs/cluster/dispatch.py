@@ -1,0 +1,109 @@
+"""Getting each call answered, and deciding whose fault a failure is: the node's, the file's or the job's."""
+
+from collections import deque
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, field
+from typing import Any
+
+from manyviews_score.errors import BadFileError, LeaseLostError, ManyviewsError, log
+from manyviews_score.jobs.cluster.calls import Call, Node, Reply, UnfitNodeError, WorkerLostError
+from manyviews_score.jobs.cluster.connection import Connection
+from manyviews_score.jobs.cluster.nodes import Nodes
+from manyviews_score.jobs.cluster.storage import find_obstacle
+
+ATTEMPTS = 3
+_MOST_SUBMITTED = 2000  # an autoscaler sizes the cluster by these
+
+
+@dataclass
+class Step:
+    """A call, and how it has fared."""
+
+    call: Call
+    number: int = 0  # of its task
+    failures: int = 0
+    failed_on: dict[Node, str] = field(default_factory=dict)
+    was_called_bad: bool = False
+
+
+class Dispatcher:
+    def __init__(self, connection: Connection, own_refusal: Callable[[], str | None]) -> None:
+        """`own_refusal` gives what the driver's machine says against the options, if anything."""
+        self._connection, self._own_refusal = connection, own_refusal
+        self._nodes = Nodes(connection)
+        self._warned: set[str] = set()
+
+    def run(self, waiting: deque[Step]) -> Generator[tuple[Step, Reply], None, None]:
+        """Each step with its last reply. The caller may add steps meanwhile.
+
+        A reply's error is a BadFileError or a WorkerLostError. Any other ends the job, and is raised.
+        """
+        running: dict[Any, Step] = {}
+        try:
+            while waiting or running:
+                while waiting and len(running) < max(_MOST_SUBMITTED, 2 * self._connection.slots):
+                    step = waiting.popleft()
+                    ticket = self._connection.submit(step.call, set(self._nodes.barred), set(step.failed_on))
+                    running[ticket] = step
+                while (ended := self._connection.wait()) is None:
+                    self._nodes.require_one()
+                ticket, node, reply = ended
+                step = running.pop(ticket)
+                self._relay_warnings(reply)
+                if self._is_settled(step, node, reply):
+                    yield step, reply
+                else:
+                    waiting.appendleft(step)
+        finally:
+            self._connection.cancel()
+
+    def _relay_warnings(self, reply: Reply) -> None:
+        for message in reply.warnings:
+            if message not in self._warned:
+                self._warned.add(message)
+                log.warning("%s", message)
+
+    def _is_settled(self, step: Step, node: Node | None, reply: Reply) -> bool:
+        """False if the step is to be tried again. The node is unknown if its worker was lost at once."""
+        error = reply.error
+        if error is None:
+            assert node is not None
+            self._nodes.note_success(node, step.failed_on)
+            return True
+        if isinstance(error, LeaseLostError | ManyviewsError) and not isinstance(error, BadFileError):
+            raise error
+        if node:
+            if node not in self._nodes.barred and (reason := self._fault_of_node(step.call, reply)):
+                self._nodes.bar(node, reason)
+            if node in self._nodes.barred:  # it also hands back the calls that were queued before
+                return False
+            step.failed_on[node] = str(error)
+        if isinstance(error, BadFileError):
+            return not self._ask_another_node(step, node)
+        return not self._try_again(step, error)
+
+    def _fault_of_node(self, call: Call, reply: Reply) -> str | None:
+        """What the driver cannot do either is not the node's fault."""
+        if isinstance(reply.error, UnfitNodeError):
+            if call.method == "setup" and str(reply.error) == self._own_refusal():
+                raise ManyviewsError(str(reply.error))
+            return str(reply.error)
+        if call.task and reply.obstacle and not find_obstacle(call.task, self._connection.brief.id):
+            return reply.obstacle
+        return None
+
+    def _ask_another_node(self, step: Step, node: Node | None) -> bool:
+        """A node's fault can pass for a file's, as with an old library or a mount that came back."""
+        is_first, step.was_called_bad = not step.was_called_bad, True
+        return is_first and bool(self._nodes.usable() - {node})
+
+    def _try_again(self, step: Step, error: Exception) -> bool:
+        step.failures += 1
+        subject = step.call.task.file if step.call.task else "Loading the model"
+        message = str(error) if str(error).startswith(f"{subject}: ") else f"{subject}: {error}"
+        if step.failures < ATTEMPTS:
+            log.warning("%s. Trying again", message.removesuffix("."))
+            return True
+        if isinstance(error, WorkerLostError) and step.call.task:
+            return False
+        raise OSError(message)

@@ -1,0 +1,41 @@
+"""Whether a machine reaches a task's input and output. The driver and a worker try alike, and compare."""
+
+import secrets
+
+from manyviews_score.io.places import Place
+from manyviews_score.jobs.files import Task
+
+
+def token(task: Task, job_id: str) -> Place:
+    """A file that the driver writes, by which a worker knows that it sees the same storage."""
+    return task.work / job_id
+
+
+def require_token(task: Task, job_id: str) -> None:
+    if not token(task, job_id).stat():
+        raise OSError(
+            f"It cannot see {task.work}. Workers write the output themselves, so it must be on S3 or on a "
+            "disk that every node mounts at the same path."
+        )
+
+
+def find_obstacle(task: Task, job_id: str) -> str | None:
+    """None if this machine can write the output and read the input as the driver listed it."""
+    try:
+        require_token(task, job_id)
+    except OSError as error:
+        return str(error)
+    try:
+        (trial := task.work / f"{job_id}-{secrets.token_hex(4)}").write(b"trial")
+        trial.delete()
+    except OSError as error:
+        return f"It cannot write in {task.work}: {error}"
+    try:
+        with task.file.open_stream() as stream:
+            stream.read(1)
+        stat = task.file.place.stat()
+    except Exception as error:  # the libraries' errors share no narrower class
+        return f"It cannot read {task.file}: {error}"
+    if stat is None or stat.size != task.file.stat.size:
+        return f"It finds a file of another size at {task.file}."
+    return None

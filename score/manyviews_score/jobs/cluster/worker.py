@@ -1,0 +1,106 @@
+"""The worker's side: it answers a call, and says what it knows of why one failed."""
+
+import logging
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from manyviews_score.errors import LeaseLostError, ManyviewsError, log
+from manyviews_score.format.bundle import Bundle
+from manyviews_score.jobs.cluster.calls import Brief, Call, Reply, Shipment, UnfitNodeError
+from manyviews_score.jobs.cluster.storage import find_obstacle, require_token
+from manyviews_score.jobs.files import FileScorer, Outcome
+from manyviews_score.options import JobOptions
+from manyviews_score.runtime.devices import CPU
+
+_HELD: dict[tuple[str, str], FileScorer] = {}  # by job and device: a process keeps its model between tasks
+
+
+@contextmanager
+def held_warnings() -> Iterator[list[str]]:
+    """Collects the log's warnings, which are then not written."""
+    messages: list[str] = []
+
+    def hold(record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.WARNING:
+            messages.append(record.getMessage())
+        return record.levelno < logging.WARNING
+
+    log.addFilter(hold)
+    try:
+        yield messages
+    finally:
+        log.removeFilter(hold)
+
+
+def on_device(options: JobOptions, device: str) -> JobOptions:
+    return replace(options, scorer=replace(options.scorer, device=device))
+
+
+def _assigned_gpu() -> str:
+    """Ray names it as the node's CUDA_VISIBLE_DEVICES does, and CUDA by its position in that list."""
+    (assigned,) = map(str, ray.get_gpu_ids())
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return f"cuda:{visible.split(',').index(assigned) if visible else assigned}"
+
+
+def _load(shipment: Shipment, brief: Brief, device: str) -> FileScorer:
+    for name, value in (brief.s3_settings | ({"POLARS_MAX_THREADS": "1"} if device == CPU else {})).items():
+        os.environ.setdefault(name, value)
+    with tempfile.TemporaryDirectory(prefix="manyviews-", ignore_cleanup_errors=True) as folder:
+        for name, pieces in shipment.items():
+            (path := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)
+            with path.open("wb") as file:
+                file.writelines(map(ray.get, pieces))
+        return FileScorer(Bundle(folder), on_device(brief.options, device), 1 if device == CPU else None)
+
+
+def _file_scorer(shipment: Shipment, brief: Brief) -> FileScorer:
+    try:
+        device = CPU if brief.options.scorer.device == CPU else _assigned_gpu()
+        if (brief.id, device) not in _HELD:
+            while _HELD:
+                _HELD.popitem()[1].close()
+            _HELD[brief.id, device] = _load(shipment, brief, device)
+    except Exception as error:
+        raise UnfitNodeError(str(error) or repr(error)) from error
+    return _HELD[brief.id, device]
+
+
+def _answer(files: FileScorer, call: Call, job_id: str) -> Any:
+    if call.task is None:
+        return files.setup
+    require_token(call.task, job_id)
+    value = getattr(files, call.method)(call.task, *call.arguments)
+    if isinstance(value, Outcome) and isinstance(value.result, Exception):
+        raise value.result
+    return value
+
+
+def _for_driver(error: Exception) -> Exception:
+    """Causes do not survive pickling, and a library's own exception may not either."""
+    cause: BaseException | None = error
+    while cause and not isinstance(cause, ImportError):
+        cause = cause.__cause__
+    if cause:  # some libraries are imported only for a format that needs them
+        return UnfitNodeError(str(cause))
+    if isinstance(error, ManyviewsError | LeaseLostError | UnfitNodeError):
+        return error
+    return OSError(str(error) if isinstance(error, OSError) else repr(error))
+
+
+def serve(shipment: Shipment, brief: Brief, call: Call) -> Reply:
+    with held_warnings() as warnings:
+        try:
+            return Reply(_answer(_file_scorer(shipment, brief), call, brief.id), warnings=warnings)
+        except Exception as raised:
+            error = _for_driver(raised)
+    if call.task is None or isinstance(error, LeaseLostError | UnfitNodeError):
+        return Reply(error=error, warnings=warnings)
+    return Reply(error=error, obstacle=find_obstacle(call.task, brief.id), warnings=warnings)
