@@ -177,6 +177,15 @@ def test_with_no_usable_node_the_job_gives_their_reasons(start, reason):
     assert raised.type is OSError  # some of its subclasses exit with 2
 
 
+def test_an_outage_bars_a_node_only_if_it_lasts(start):
+    workers, cluster, tasks = start(a=None)
+    (node,), outage = cluster.faults, failing(Place, "stat", ConnectionError("no route"))
+    cluster.faults[node] = mock.Mock(side_effect=[outage(), ExitStack(), outage(), outage()])
+    assert workers.check(tasks[0]) == 1
+    with pytest.raises(OSError, match="is left:\n- a: no route"):
+        workers.check(tasks[0])
+
+
 def test_a_cluster_that_stays_empty_ends_the_job(start, said, monkeypatch):
     monkeypatch.setattr(nodes, "_PATIENCE_MINUTES", 0)
     with pytest.raises(OSError, match="no node with a CPU"):

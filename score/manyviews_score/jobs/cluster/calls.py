@@ -38,8 +38,15 @@ class Call(NamedTuple):
     arguments: tuple[int, ...] = ()
 
 
+class Obstacle(NamedTuple):
+    """What a machine cannot do with a task's storage."""
+
+    reason: str
+    may_pass: bool = False
+
+
 class Reply(NamedTuple):
     value: Any = None
     error: Exception | None = None
-    obstacle: str | None = None  # after an error: what the worker could not do with the task's storage
+    obstacle: Obstacle | None = None  # looked for after an error
     warnings: Sequence[str] = ()

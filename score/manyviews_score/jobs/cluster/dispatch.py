@@ -73,24 +73,30 @@ class Dispatcher:
         if isinstance(error, LeaseLostError | ManyviewsError) and not isinstance(error, BadFileError):
             raise error
         if node:
-            if node not in self._nodes.barred and (reason := self._fault_of_node(step.call, reply)):
-                self._nodes.bar(node, reason)
-            if node in self._nodes.barred:  # it also hands back the calls that were queued before
+            if self._blame_node(step, node, reply):
                 return False
             step.failed_on[node] = str(error)
         if isinstance(error, BadFileError):
             return not self._ask_another_node(step, node)
         return not self._try_again(step, error)
 
-    def _fault_of_node(self, call: Call, reply: Reply) -> str | None:
-        """What the driver cannot do either is not the node's fault."""
+    def _blame_node(self, step: Step, node: Node, reply: Reply) -> bool:
+        """Whether the fault is the node's, and so costs the step no attempt. The driver must not share it."""
+        if node in self._nodes.barred:  # it still takes calls that were queued before
+            return True
         if isinstance(reply.error, UnfitNodeError):
-            if call.method == "setup" and str(reply.error) == self._own_refusal():
+            if step.call.method == "setup" and str(reply.error) == self._own_refusal():
                 raise ManyviewsError(str(reply.error))
-            return str(reply.error)
-        if call.task and reply.obstacle and not find_obstacle(call.task, self._connection.brief.id):
-            return reply.obstacle
-        return None
+            self._nodes.bar(node, str(reply.error))
+            return True
+        task, obstacle = step.call.task, reply.obstacle
+        if task is None or obstacle is None or find_obstacle(task, self._connection.brief.id):
+            return False
+        if obstacle.may_pass and node not in step.failed_on:  # it may have ended before the driver tried
+            step.failed_on[node] = obstacle.reason
+        else:
+            self._nodes.bar(node, obstacle.reason)
+        return True
 
     def _ask_another_node(self, step: Step, node: Node | None) -> bool:
         """A node's fault can pass for a file's, as with an old library or a mount that came back."""

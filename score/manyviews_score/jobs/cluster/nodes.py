@@ -43,8 +43,8 @@ class Nodes:
         if self.usable():
             self._empty_since = None
         elif self.barred:
-            reasons = "".join(f"\n- {node.address}: {reason}" for node, reason in self.barred.items())
-            raise OSError(f"No usable Ray node is left:{reasons}")
+            reasons = [f"- {node.address}: {why}".replace("\n", "\n  ") for node, why in self.barred.items()]
+            raise OSError("\n".join(["No usable Ray node is left:", *reasons]))
         elif self._empty_since is None:
             self._empty_since = time.monotonic()
             log.warning("Waiting for a Ray node with a %s", unit)

@@ -2,7 +2,8 @@
 
 import secrets
 
-from manyviews_score.io.places import Place
+from manyviews_score.io.places import Place, is_outage
+from manyviews_score.jobs.cluster.calls import Obstacle
 from manyviews_score.jobs.files import Task
 
 
@@ -19,23 +20,23 @@ def require_token(task: Task, job_id: str) -> None:
         )
 
 
-def find_obstacle(task: Task, job_id: str) -> str | None:
+def find_obstacle(task: Task, job_id: str) -> Obstacle | None:
     """None if this machine can write the output and read the input as the driver listed it."""
     try:
         require_token(task, job_id)
     except OSError as error:
-        return str(error)
+        return Obstacle(str(error), is_outage(error))
     try:
         (trial := task.work / f"{job_id}-{secrets.token_hex(4)}").write(b"trial")
         trial.delete()
     except OSError as error:
-        return f"It cannot write in {task.work}: {error}"
+        return Obstacle(f"It cannot write in {task.work}: {error}", is_outage(error))
     try:
         with task.file.open_stream() as stream:
             stream.read(1)
         stat = task.file.place.stat()
     except Exception as error:  # the libraries' errors share no narrower class
-        return f"It cannot read {task.file}: {error}"
+        return Obstacle(f"It cannot read {task.file}: {error}", is_outage(error))
     if stat is None or stat.size != task.file.stat.size:
-        return f"It finds a file of another size at {task.file}."
+        return Obstacle(f"It finds a file of another size at {task.file}.")
     return None
