@@ -38,7 +38,7 @@ def test_out_of_memory_halves_the_budget_and_loses_no_row(scorer, sequences):
     assert np.allclose(engine.probabilities(sequences), scorer.engine.probabilities(sequences), atol=1e-5)
     assert engine.token_budget <= engine.room
     engine.room = 3
-    with pytest.raises(ManyviewsError, match="too little free memory"):
+    with pytest.raises(OSError, match="too little free memory"):
         engine.probabilities(sequences)
 
 

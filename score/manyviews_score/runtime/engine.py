@@ -137,7 +137,7 @@ class Engine:
                 if not _OUT_OF_MEMORY.search(str(error)):
                     raise
                 if len(ids) == 1:
-                    raise ManyviewsError(
+                    raise OSError(
                         f"The device has too little free memory for one post: {error}"
                     ) from error
                 self.token_budget = min(self.token_budget, ids.size // 2)
