@@ -100,9 +100,14 @@ def score(cli, bundle, posts, monkeypatch):
     """Runs `score` in windows of 50 rows, on the example's posts unless told otherwise."""
     posts.write_parquet("posts.parquet")
     monkeypatch.setitem(windows._MOST_ROWS, "core", 50)
-    return lambda *options, source="posts.parquet": cli(
-        "score", "--input", source, "--bundle", bundle, "--device", "cpu", *options
-    )
+
+    def call(*options, source="posts.parquet"):
+        named = {str(option).partition("=")[0] for option in options}
+        usual = {"--bundle": bundle, "--device": "cpu"}
+        defaults = [f"{name}={value}" for name, value in usual.items() if name not in named]
+        return cli("score", "--input", source, *defaults, *options)
+
+    return call
 
 
 @pytest.fixture

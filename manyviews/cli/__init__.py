@@ -12,6 +12,7 @@ import typer
 
 import manyviews
 from manyviews.cli import answers, bundles, scoring, training
+from manyviews.cli.parsing import StrictCommand
 from manyviews_score.errors import ManyviewsError, log, needs_extra
 from manyviews_score.names import printable
 
@@ -27,13 +28,13 @@ def _new_app() -> typer.Typer:
 
 
 app, score_app = _new_app(), _new_app()
-score_app.command()(scoring.score)
+score_app.command(cls=StrictCommand)(scoring.score)
 for command in (training.train, training.export, scoring.score, training.evaluate, training.compare):
-    app.command()(command)
+    app.command(cls=StrictCommand)(command)
 for question in (training.groups, answers.prevalence, answers.sample):
-    app.command()(question)
+    app.command(cls=StrictCommand)(question)
 for helper in (bundles.inspect, bundles.verify, bundles.doctor, training.demo):
-    app.command()(helper)
+    app.command(cls=StrictCommand)(helper)
 
 
 def _show_version(asked: bool) -> None:
