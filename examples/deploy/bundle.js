@@ -2,7 +2,7 @@
 import { Tokenizer } from "@huggingface/tokenizers";
 import { decodeHTMLStrict } from "entities/decode";
 
-const FORMAT_VERSION = 2;
+const FORMAT_VERSION = 3;
 export const WORST_ERROR = { fp32: 1e-4, int8: 0.06 };
 
 // Counts code points, not UTF-16 units. trim() would keep U+0085 and take U+FEFF.

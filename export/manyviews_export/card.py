@@ -56,6 +56,8 @@ def _paragraphs(run: RunRecord, precisions: Iterable[Precision]) -> Iterator[str
     yield f"# manyviews bundle: {_plain(made.source)}"
     if run.beats_chance is False:
         yield f"**{NO_BETTER_THAN_CHANCE}**"
+    if run.question:
+        yield f"Question: {_plain(run.question.name)}."
     yield (
         f"Labels: {', '.join(map(_plain, run.labels))}. Model: {_plain(describe_network(made))}, "
         f"reading up to {run.preprocessing.context_tokens} tokens of context."

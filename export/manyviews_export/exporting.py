@@ -19,7 +19,7 @@ from manyviews_export.precisions.int8 import CautiousInt8, Int8
 from manyviews_export.reference import make_reference
 from manyviews_export.samples import range_sample, recombine
 from manyviews_score.errors import ManyviewsError, log
-from manyviews_score.folders import checksums, remove, staged_folder
+from manyviews_score.folders import checksums, files_in, remove, staged_folder
 from manyviews_score.format.aggregation import RULES
 from manyviews_score.format.bundle import Bundle, bundle_id
 from manyviews_score.format.manifest import (
@@ -35,7 +35,9 @@ from manyviews_score.options import DEFAULT_BUNDLE, Precision, check_choice
 from manyviews_score.runtime.devices import CPU, cuda_problems, gpu_count
 from manyviews_train.encoding.activations import Observed, observe
 from manyviews_train.options import DEFAULT_RUN
-from manyviews_train.runs.replacing import check_replaceable, keep_previous, previous_of
+from manyviews_train.runs.history import BUNDLE, find_run, keep_replaced
+from manyviews_train.runs.questions import Task
+from manyviews_train.runs.replacing import check_no_other_files, check_successor, model_to_replace
 from manyviews_train.runs.run import Run
 
 CHECK_POSTS = 400
@@ -131,9 +133,9 @@ def export(
 
     Args:
         run: The run's folder, or what `train` returned.
-        out: The bundle's folder. A bundle that it replaces is kept beside it, as NAME.previous.
+        out: The bundle's folder. The last five that it replaced are kept beside it, from NAME.previous on.
         target: "bundle", or "triton" for a Triton model repository that holds the bundle.
-        overwrite: Replace a bundle that was trained on other data.
+        overwrite: Replace a bundle that was trained on other data, or on another question.
 
     Returns:
         The bundle, which `Scorer` takes. `bundle.manifest.left_out` says why a precision is absent.
@@ -144,18 +146,28 @@ def export(
     check_choice("target", target, Target)
     run = run if isinstance(run, Run) else Run.open(run)
     out, inside = Path(out), triton.BUNDLE_FOLDER if target == "triton" else ""
-    source_id = run.record.provenance.source_id
-    allowed = partial(check_replaceable, out / inside, Manifest, MANIFEST_FILE, source_id, overwrite)
-    allowed()
-    check_replaceable(previous_of(out), Manifest, MANIFEST_FILE, source_id, overwrite=True)
+    _check_replaceable(run, out, inside, overwrite)
     with staged_folder(out / triton.MODEL_NAME if inside else out) as staged:
         folder = staged / triton.VERSION if inside else staged
         manifest = _write_bundle(run, folder)
         if inside:
             triton.write_config(staged, manifest)
-        allowed()
-        keep_previous(out / inside, previous_of(out), manifest, MANIFEST_FILE)
+        _check_replaceable(run, out, inside, overwrite)  # the folder may have changed meanwhile
+        keep_replaced(BUNDLE, out / inside, out, manifest)
     return Bundle(out / inside)
+
+
+def _check_replaceable(run: Run, out: Path, inside: str, overwrite: bool) -> None:
+    old = model_to_replace(BUNDLE, out / inside, out)
+    if inside:  # the whole of Triton's model is replaced, with any other versions
+        own = [f"{triton.VERSION}/{name}" for name in files_in(out / inside)]
+        check_no_other_files(out / triton.MODEL_NAME, [triton.CONFIG_FILE, *own])
+    if overwrite or not isinstance(old, Manifest):
+        return
+    # A bundle of format 1 or 2 does not state its question, but its run's config does.
+    if old.question is None and (its_run := find_run(out, old.run_id, run.folder)):
+        old = old.model_copy(update={"question": its_run.record.question})
+    check_successor(out / inside, old, run.record.provenance.source_id, Task.of(run.record))
 
 
 def _write_bundle(run: Run, folder: Path) -> Manifest:

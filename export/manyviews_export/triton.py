@@ -6,6 +6,7 @@ from manyviews_score.format.manifest import Manifest
 
 MODEL_NAME, VERSION = "manyviews", "1"
 BUNDLE_FOLDER = f"{MODEL_NAME}/{VERSION}"
+CONFIG_FILE = "config.pbtxt"
 _MAX_BATCH = 256
 
 
@@ -17,7 +18,7 @@ def write_config(model_folder: Path, manifest: Manifest) -> None:
     strangeness = ""
     if manifest.strangeness_limit is not None:
         strangeness = '\n  { name: "strangeness" data_type: TYPE_FP32 dims: [ 1 ] reshape { shape: [ ] } },'
-    (model_folder / "config.pbtxt").write_text(
+    (model_folder / CONFIG_FILE).write_text(
         f"""name: "{MODEL_NAME}"
 backend: "onnxruntime"
 default_model_filename: "{graph_folder}"

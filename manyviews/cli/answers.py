@@ -9,7 +9,9 @@ from typer import Option
 from manyviews.cli import options as shared
 from manyviews_score.names import printable
 
-ScoredInput = Annotated[str, Option("--input", help="What `score` wrote: a file, folder, glob or s3://.")]
+ScoredInput = Annotated[
+    list[str], Option("--input", help="What `score` wrote: a file, folder, glob or s3://. Repeatable.")
+]
 _SCORES: shared.Group = {
     "positive": shared.option(str, "Of more than two classes or ratings, those that count, like 3,4,5."),
     "id_column": shared.ANNOTATIONS["id_column"],

@@ -71,7 +71,7 @@ ANNOTATIONS: Group = {
     **TABLE,
 }
 LABELS: Group = {
-    "data": option(str, "Annotations: a file, folder, glob, s3:// or hf://."),
+    "data": option(list[str], "Annotations: a file, folder, glob, s3:// or hf://. Repeatable."),
     "by": option(list[str], "A trait column, or a+b for an intersection. Repeatable."),
     "positive": option(str, "The positive class where it is not plain, or a list like 3,4,5 to merge."),
     "scale": option(Scale, "Whether numeric labels are ordered ratings. [default: auto, what predicts best]"),

@@ -66,11 +66,11 @@ def export(
 
 @shared.takes(shared.SCORER, shared.ANNOTATIONS)
 def evaluate(
-    data: Annotated[str, Option(help="Labelled posts, with one row per post or per judgement.")],
+    data: Annotated[list[str], Option(help="Labelled posts, a row per post or per judgement. Repeatable.")],
     bundle: shared.BundleOption = DEFAULT_BUNDLE,
     by: Annotated[list[str] | None, Option(help="Slice the figures by this column. Repeatable.")] = None,
     against: Annotated[
-        Path | None, Option(help="An older bundle. Exits with 3 if this one is worse.")
+        Path | None, Option(help="The bundle in service. Exits with 3 if this one is worse.")
     ] = None,
     min_gain: Annotated[
         float | None, Option(help="Exit with 3 unless macro-F1 surely gains this much.")

@@ -20,6 +20,12 @@ FEWEST_ANNOTATORS = 3  # in a group that figures are given for
 DEFAULT_BUNDLE = Path("artifacts/bundle")
 
 
+def is_location(given: object) -> bool:
+    """One location or a list of them, as opposed to a frame."""
+    several = given if isinstance(given, list | tuple) else [given]
+    return all(isinstance(each, str | Path) for each in several)
+
+
 def check_choice(what: str, value: object, choices: object) -> None:
     if value not in get_args(choices):
         raise ManyviewsError(f"Unknown {what} {value!r}. Choose from {listing(get_args(choices))}.")

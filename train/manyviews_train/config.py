@@ -13,8 +13,9 @@ from manyviews_score.format.cleaning import CLEANING
 from manyviews_score.format.manifest import CleaningStep, Label
 from manyviews_score.format.records import Record, describe_invalid
 from manyviews_score.io.nested import as_frame
+from manyviews_score.io.sources import Locations, as_list
 from manyviews_score.names import MISSING_WORDS
-from manyviews_score.options import FileFormat, Rule, TableFormat
+from manyviews_score.options import FileFormat, Rule, TableFormat, is_location
 from manyviews_train.options import Calibration, ModelName, Preset, Scale, Span, TrainingDevice
 
 Share = Annotated[float, Field(gt=0, lt=1)]
@@ -30,7 +31,7 @@ PLACEHOLDERS = (
 class DataConfig(Record):
     """Where the annotations are and how to read them."""
 
-    data: str
+    data: str | list[str]
     by: list[str] = []  # noqa: RUF012
     text_column: str = "text"
     context_column: str | None = None
@@ -57,6 +58,14 @@ class DataConfig(Record):
     multiline: bool = False
     sheet: str | None = None
     format: FileFormat | None = None
+
+    @property
+    def locations(self) -> list[str]:
+        return [self.data] if isinstance(self.data, str) else self.data
+
+    @property
+    def data_name(self) -> str:
+        return ", ".join(self.locations)
 
     @property
     def cleaning(self) -> list[CleaningStep]:
@@ -220,11 +229,21 @@ MODEL_DEFAULTS: dict[str, dict[str, Any]] = {
 _PATH_KEYS = ("data", "traits", "cache", "teacher", "unlabelled")
 
 
-def split_data(data: Any) -> tuple[str | Path | None, pl.DataFrame | None]:
-    """A location, or a frame and what to call it."""
-    if data is None or isinstance(data, str | Path):
+def split_data(data: Any) -> tuple[Locations | None, pl.DataFrame | None]:
+    """Locations, or a frame and what to call it."""
+    if data is None or is_location(data):
         return data, None
     return "a data frame", as_frame(data)
+
+
+def _from_folder(folder: Path, key: str, value: Any) -> Any:
+    """A config file's path, as seen from its folder. An encoder's name may be a hub's instead."""
+    if isinstance(value, list):
+        return [_from_folder(folder, key, each) for each in value]
+    if not isinstance(value, str) or "://" in value:
+        return value
+    beside = folder / Path(value).expanduser()
+    return str(beside) if key in _PATH_KEYS or beside.is_dir() else value
 
 
 def given_settings(file: str | Path | None, options: dict[str, Any]) -> dict[str, Any]:
@@ -235,11 +254,12 @@ def given_settings(file: str | Path | None, options: dict[str, Any]) -> dict[str
             settings = tomllib.loads(Path(file).read_text("utf-8-sig"))
         except (OSError, ValueError) as error:
             raise ManyviewsError(f"Cannot read the config {file}: {error}") from error
-        for key in (*_PATH_KEYS, "encoder", "teacher_encoder"):
-            if isinstance(value := settings.get(key), str) and "://" not in value:
-                beside = Path(file).parent / Path(value).expanduser()
-                settings[key] = str(beside) if key in _PATH_KEYS or beside.is_dir() else value
+        for key in settings.keys() & {*_PATH_KEYS, "encoder", "teacher_encoder"}:
+            settings[key] = _from_folder(Path(file).parent, key, settings[key])
     settings |= {key: str(v) if isinstance(v, Path) else v for key, v in options.items() if v is not None}
+    if is_location(settings.get("data")):
+        locations = list(dict.fromkeys(map(str, as_list(settings["data"]))))
+        settings["data"] = locations[0] if len(locations) == 1 else locations
     lists = (key for key in ("by", "label_columns", "count_columns") if isinstance(settings.get(key), str))
     return settings | {key: [settings[key]] for key in lists}
 
@@ -249,7 +269,7 @@ def make_config(settings: dict[str, Any]) -> Config:
         raise ManyviewsError(
             f"Unknown setting {unknown[0]!r}. The settings are {', '.join(Config.model_fields)}."
         )
-    if "data" not in settings:
+    if settings.get("data", []) == []:
         raise ManyviewsError("Name the annotations with --data, or with `data` in a --config file.")
     defaults = dict(PRESETS.get(str(settings.get("preset")), {}))
     if (

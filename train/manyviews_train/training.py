@@ -37,10 +37,12 @@ from manyviews_train.fit.scale import settle_scale
 from manyviews_train.options import DEFAULT_RUN
 from manyviews_train.people.study import Study
 from manyviews_train.runs.figures import Trial, table_quality, teaching_figures
+from manyviews_train.runs.history import RUN, keep_replaced, make_private
 from manyviews_train.runs.model import Model
-from manyviews_train.runs.replacing import check_replaceable, keep_previous, make_private, previous_of
+from manyviews_train.runs.questions import Task, question_of
+from manyviews_train.runs.replacing import check_successor, model_to_replace
 from manyviews_train.runs.run import Run, save_run
-from manyviews_train.runs.run_record import RUN_FILE, RunRecord
+from manyviews_train.runs.run_record import RunRecord
 from manyviews_train.runs.teacher import RunTeacher
 
 TUNING_POSTS = 10_000
@@ -108,10 +110,11 @@ def train(
     """Train a calibrated model for each group of annotators, and save it as a run.
 
     Args:
-        data: Annotations: a Polars or pandas frame, or a file, folder, glob, s3:// or hf:// location.
+        data: Annotations: a file, folder, glob, s3:// or hf:// location, a list of those, or a Polars or
+            pandas frame.
         config: A TOML file of settings, which the other arguments override.
-        out: The run's folder. A run that it replaces is kept beside it, as NAME.previous.
-        overwrite: Replace a run that was trained on other data.
+        out: The run's folder. The last five that it replaced are kept beside it, from NAME.previous on.
+        overwrite: Replace a run that was trained on other data, or on another question.
         **settings: Any key of a config file, such as `by=["gender"]` or `preset="fast"`.
 
     Returns:
@@ -126,19 +129,29 @@ def train(
     )
 
 
-def _source_id(location: str, table: pl.DataFrame | None) -> str:
+def _source_id(locations: list[str], table: pl.DataFrame | None) -> str:
     if table is not None:
         return array_digest(table.hash_rows().to_numpy())
-    return digest(location if "://" in location else str(Path(location).resolve()))
+    ids = {digest(each if "://" in each else str(Path(each).resolve())) for each in locations}
+    return "+".join(sorted(ids))
+
+
+def _source_name(locations: list[str]) -> str:
+    return ", ".join(dict.fromkeys(PurePosixPath(Path(each).as_posix()).name for each in locations))
+
+
+def _check_replaceable(out: Path, source_id: str, task: Task, overwrite: bool) -> None:
+    if (old := model_to_replace(RUN, out, out)) and not overwrite:
+        check_successor(out, old, source_id, task)
 
 
 def _train(config: Config, table: pl.DataFrame | None, out: Path, overwrite: bool) -> Run:
-    source_id = _source_id(config.data, table)
-    check_replaceable(out, RunRecord, RUN_FILE, source_id, overwrite)
-    check_replaceable(previous_of(out), RunRecord, RUN_FILE, source_id, overwrite=True)
     if config.teacher and Path(config.teacher).resolve() == out.resolve():
         raise ManyviewsError("The student would replace its teacher. Choose another --out.")
     dataset = make_dataset(read_annotations(config, usual_split=config.published_split, table=table), config)
+    source_id = _source_id(config.locations, table)
+    task = Task(question_of(config.model_dump()), dataset.annotations.labels)
+    _check_replaceable(out, source_id, task, overwrite)
     warn_if_anonymous(dataset)
     if config.has_target and len(dataset.labels) > 2:
         raise ManyviewsError("A target precision or recall needs two classes.")
@@ -158,10 +171,10 @@ def _train(config: Config, table: pl.DataFrame | None, out: Path, overwrite: boo
         if rival := _tuned_rival(given, dataset, languages):
             embedder = Embedder(Encoder(rival.encoder), rival.device)
             chosen = _better(chosen, _candidate(dataset, rival, embedder, work, teacher))
-        record = _save(staged, chosen, source_id, languages=languages, groups=groups)
+        record = _save(staged, chosen, source_id, question=task.question, languages=languages, groups=groups)
         make_private(staged)
-        check_replaceable(out, RunRecord, RUN_FILE, source_id, overwrite)
-        keep_previous(out, previous_of(out), record, RUN_FILE)
+        _check_replaceable(out, source_id, task, overwrite)  # the folder may have changed meanwhile
+        keep_replaced(RUN, out, out, record)
     if not record.beats_chance:
         log.warning(NO_BETTER_THAN_CHANCE)
     return Run(out, record)
@@ -177,9 +190,9 @@ def _save(folder: Path, chosen: _Candidate, source_id: str, **described: Any) ->
         layers=network.setting.layers,
         flops_per_token=sum(each.flops_per_token(network.setting.layers) for each in network.encoders),
         seed=config.seed,
-        source=tidy(config.source or PurePosixPath(Path(config.data).as_posix()).name),
+        source=tidy(config.source or _source_name(config.locations)),
         licence=config.licence,
-        example=_is_example(config.data),
+        example=all(map(_is_example, config.locations)),
         source_id=source_id,
     )
     familiarity, unfamiliar = fit_familiarity(network.setting.tokenizer, dataset.posts["text"])

@@ -129,7 +129,8 @@ def prevalence(
     """Estimate the share of posts that annotators, and each group of them, would give the positive label.
 
     Args:
-        scored: What `score` wrote: a file, folder, glob or s3:// location, or a Polars or pandas frame.
+        scored: What `score` wrote: a file, folder, glob or s3:// location, a list of those, or a Polars or
+            pandas frame.
         by: Columns whose values make the cells. A time counts as its day.
         labelled: Labelled samples of these posts, as a location or a frame. Without them there is no share.
         weights: Each group's share of a population, as a location, a frame or {trait: {value: weight}}.

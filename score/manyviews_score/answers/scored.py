@@ -1,7 +1,6 @@
 """Streaming a few columns of scored posts, from files or a frame."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -14,17 +13,13 @@ from manyviews_score.format.manifest import Label
 from manyviews_score.io.columns import as_text, find_column, require_column
 from manyviews_score.io.nested import as_frame, frame_with_nested
 from manyviews_score.io.readers.base import Needs
-from manyviews_score.io.sources import SourceFile, blamed, find_source
+from manyviews_score.io.sources import SourceFile, blamed, find_files
 from manyviews_score.io.tables import Table, read_whole
-from manyviews_score.options import TableFormat
+from manyviews_score.options import TableFormat, is_location
 
 Positive = Label | list[Label] | None
 READ = "ok", "truncated"  # the statuses of the posts that the model read
 _WINDOW_ROWS = 262_144
-
-
-def is_location(given: Any) -> bool:
-    return isinstance(given, str | Path)
 
 
 def small_table(given: Any, form: TableFormat, needs: Needs) -> pl.DataFrame:
@@ -45,7 +40,7 @@ class Window(NamedTuple):
 class Scored:
     def __init__(self, given: Any, form: TableFormat, prefix: str) -> None:
         self._given, self._form, self.prefix = given, form, prefix
-        self.files = find_source(given).files if is_location(given) else []
+        self.files = find_files(given) if is_location(given) else []
         self.origins = Origins()
         self._rows: int | None = None
         self.columns = self._first_columns()

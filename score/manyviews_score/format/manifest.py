@@ -138,7 +138,14 @@ class Provenance(Record):
     source: str
     licence: str | None
     example: bool = Field(description="Whether the data was the bundled example")
-    source_id: str = Field(description="Digest of the training data's location")
+    source_id: str = Field(description="Digest of each location of the training data, joined by +")
+
+
+class Question(Record):
+    """What the annotators labelled."""
+
+    name: str = Field(description="The column of labels, or the columns of vote counts")
+    id: str = Field(description="Digest of the options that named those columns")
 
 
 def from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
@@ -158,6 +165,7 @@ class Description(Record):
     """What a run and its bundle both say about the model."""
 
     format_version: int
+    question: Question | None = Field(None, description="Null in a bundle of format 1 or 2")
     labels: list[Label] = Field(min_length=2, max_length=MAX_CLASSES, description="Of two, positive last")
     merged_labels: list[list[Label]] | None = Field(None, description="The data's labels behind each label")
     perspectives: list[Perspective] = Field(min_length=1, max_length=MAX_PERSPECTIVES)

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from manyviews_score.errors import ManyviewsError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class Record(BaseModel):

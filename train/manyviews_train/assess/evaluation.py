@@ -1,7 +1,6 @@
 """`manyviews evaluate`: a bundle against labelled posts."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import asdict
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -11,19 +10,20 @@ import polars as pl
 
 from manyviews_score.errors import ManyviewsError, log
 from manyviews_score.io.columns import find_column, root_column
+from manyviews_score.names import name_key
 from manyviews_score.options import DEFAULT_BUNDLE, ScorerOptions, take_options
 from manyviews_score.runtime.scorer import Scorer
 from manyviews_train.assess.measures import measure
 from manyviews_train.assess.report import check_report_path, write_report
 from manyviews_train.assess.results import Evaluation
 from manyviews_train.assess.rollout import against as compare_with
-from manyviews_train.assess.rollout import check_comparable
+from manyviews_train.assess.rollout import check_comparable, warn_if_merely_previous
 from manyviews_train.config import Config, given_settings, make_config, split_data
-from manyviews_train.data.annotations import Terms, read_annotations, read_table
+from manyviews_train.data.annotations import Terms, read_annotations, read_tables
+from manyviews_train.data.files import Tables
 from manyviews_train.data.labels import Labels
 from manyviews_train.data.votes import NO_LABEL, consensus
-from manyviews_train.options import DEFAULT_RUN
-from manyviews_train.runs.replacing import previous_of
+from manyviews_train.runs.history import find_run, search_history
 from manyviews_train.runs.run_record import RunFolder
 
 _AS_IN_TRAINING = "bins", "missing_traits", "missing_labels"
@@ -32,15 +32,12 @@ _LABEL_KEYS = "label_column", "label_columns", "count_columns", "judgements"
 
 
 def _find_run(scorer: Scorer, named: str | Path | None) -> RunFolder | None:
-    if named is not None:
-        if (run := RunFolder.open(named)).id != scorer.manifest.run_id:
-            raise ManyviewsError(f"The bundle was not exported from {named}.")
+    if named is None:
+        return find_run(scorer.bundle.folder, scorer.manifest.run_id)
+    if run := search_history(Path(named), scorer.manifest.run_id):
         return run
-    for folder in (scorer.bundle.folder.resolve().with_name("run"), DEFAULT_RUN):
-        for candidate in (folder, previous_of(folder)):
-            with suppress(ManyviewsError):
-                return _find_run(scorer, candidate)
-    return None
+    RunFolder.open(named)  # says so if it is no run at all
+    raise ManyviewsError(f"The bundle was not exported from {named}.")
 
 
 def _has(columns: list[str], wanted: str | list[str] | None) -> bool:
@@ -69,11 +66,15 @@ def _as_in_training(trained: dict[str, Any], given: dict[str, Any], columns: lis
 
 def _reading(
     given: dict[str, Any], run: RunFolder | None, table: pl.DataFrame | None
-) -> tuple[Config, pl.DataFrame]:
+) -> tuple[Config, Tables]:
     trained = run.record.config if run else {}
     if table is None:
-        table = read_table(make_config({key: trained[key] for key in _COLUMNS if key in trained} | given))
-    return make_config(_as_in_training(trained, given, table.columns) | given), table
+        tables = read_tables(make_config({key: trained[key] for key in _COLUMNS if key in trained} | given))
+    else:
+        tables = {given["data"]: table}
+    # One spelling of each, since the tables may differ in that.
+    columns = list({name_key(name): name for each in tables.values() for name in each.columns}.values())
+    return make_config(_as_in_training(trained, given, columns) | given), tables
 
 
 def evaluate(
@@ -92,11 +93,11 @@ def evaluate(
     """Measure a bundle against labelled posts.
 
     Args:
-        data: Labelled posts, with one row per post or per judgement: a location, or a Polars or pandas frame.
-            If `sample` drew them, the figures use its weights.
+        data: Labelled posts, with one row per post or per judgement: a location, a list of those, or a
+            Polars or pandas frame. If `sample` drew them, the figures use its weights.
         bundle: The bundle's folder.
         by: Columns to slice the figures by.
-        against: An older bundle to compare with, on the same posts.
+        against: The bundle in service, to compare with on the same posts.
         min_gain: What the gain in macro-F1 must surely reach to pass. By default, only a sure loss fails.
         report: Where to also write a self-contained HTML page.
         overwrite: Let the report replace a page that is not a report.
@@ -120,7 +121,7 @@ def evaluate(
     check_comparable(manifest, scorers[-1].manifest)
     location, table = split_data(data)
     traits = {"by": list(dict.fromkeys(p.trait for p in manifest.perspectives)), "split_column": None}
-    reading, table = _reading(given_settings(config, {"data": location, **settings}) | traits, found, table)
+    reading, tables = _reading(given_settings(config, {"data": location, **settings}) | traits, found, table)
     terms = Terms(
         Labels(manifest.labels, manifest.merged_labels),
         manifest.preprocessing.cleaning,
@@ -128,11 +129,16 @@ def evaluate(
         [each.tokenizer for each in scorers],
     )
     slices = [by] if isinstance(by, str) else by
-    annotations = read_annotations(reading, terms, table=table, slices=slices, weighted=True)
+    annotations = read_annotations(reading, terms, table=tables, slices=slices, weighted=True)
     truth = consensus(annotations.label_counts(), scorers[0].decision.ordinal)
     if (truth == NO_LABEL).all():
-        raise ManyviewsError(f"No post in {location} has a majority label.")
-    old = None if against is None else measure(scorers[1], annotations, truth, _find_run(scorers[1], None))
+        raise ManyviewsError(f"No post in {reading.data_name} has a majority label.")
+    old = None
+    if against is not None:
+        warn_if_merely_previous(Path(bundle), Path(against))
+        others = [] if run is None else [Path(run)]
+        old_run = find_run(Path(against), scorers[1].manifest.run_id, *others)
+        old = measure(scorers[1], annotations, truth, old_run)
     new = measure(scorers[0], annotations, truth, found, old.predicted if old else None)
     result = new.result.model_copy(
         update={"against": old and compare_with(new, old, annotations, truth, min_gain)}

@@ -1,9 +1,11 @@
 """A new bundle against an old one, on the same posts."""
 
+from pathlib import Path
+
 import numpy as np
 
 from manyviews_score.arrays import Array
-from manyviews_score.errors import ManyviewsError, listing
+from manyviews_score.errors import ManyviewsError, listing, log
 from manyviews_score.format.labels import label_key
 from manyviews_score.format.manifest import Manifest
 from manyviews_train.assess.measures import Measured
@@ -11,6 +13,7 @@ from manyviews_train.assess.results import Against, Flip, GroupChange
 from manyviews_train.data.annotations import Annotations
 from manyviews_train.data.votes import NO_LABEL
 from manyviews_train.fit.metrics import bootstrap_f1, interval
+from manyviews_train.runs.history import history_of
 
 _MOST_FLIPS = 1000
 
@@ -24,6 +27,17 @@ def check_comparable(new: Manifest, old: Manifest) -> None:
         raise ManyviewsError(
             f"The bundles predict different things: {listing(new.merged_labels or new.labels)} against "
             f"{listing(old.merged_labels or old.labels)}, where the positive label is last."
+        )
+
+
+def warn_if_merely_previous(new: Path, old: Path) -> None:
+    """Nothing records which bundle was deployed, so this cannot be an error."""
+    previous, before_that, *_ = history_of(new)
+    if old.resolve() == previous and before_that.exists():
+        log.warning(
+            "%s is only the last bundle that was replaced. If it failed its own gate, the one in service is "
+            "older, such as %s. Export candidates to a folder of their own, as docs/evaluation.md shows.",
+            *(old, before_that.name),
         )
 
 

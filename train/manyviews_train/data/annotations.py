@@ -19,12 +19,12 @@ from manyviews_score.io.columns import as_text, distinct_rows, find_column, post
 from manyviews_score.io.nested import frame_with_nested
 from manyviews_score.io.readers.base import Needs
 from manyviews_score.io.sources import blamed
-from manyviews_score.io.tables import read_whole
 from manyviews_score.io.writers import without_apostrophes
 from manyviews_score.names import tidy
 from manyviews_score.options import PostColumns
 from manyviews_train.config import DataConfig
 from manyviews_train.data.annotators import infer_annotators, names_a_person, report_similar_ids
+from manyviews_train.data.files import Tables, read_each, stack, warn_of_absent
 from manyviews_train.data.labels import Labels, find_labels, label_indices
 from manyviews_train.data.layouts import lengthen
 from manyviews_train.data.traits import (
@@ -178,7 +178,7 @@ def _find_posts(
 
 def _id_numbers_the_rows(table: pl.DataFrame, columns: _Columns, has_traits: bool) -> bool:
     """An id that never repeats, in a table that plainly has several rows per post."""
-    if not columns.id or not table[columns.id].is_unique().all():
+    if not columns.id or table.is_empty() or not table[columns.id].is_unique().all():
         return False
     posts = table.select(name for name in (columns.text, columns.context) if name).n_unique()
     return bool(columns.annotator or has_traits or len(table) >= _ROWS_PER_NUMBERED_POST * posts)
@@ -199,21 +199,38 @@ def _post_names(config: DataConfig) -> list[str]:
     ]
 
 
-def read_table(config: DataConfig) -> pl.DataFrame:
+def read_tables(config: DataConfig) -> Tables:
     text, *others = _post_names(config)
-    return read_whole(config.data, config.form, Needs(text, others, [config.label_column]))
+    return read_each(config.locations, config.form, Needs(text, others, [config.label_column]))
 
 
-def _as_judgements(table: pl.DataFrame, config: DataConfig, slices: Sequence[str]) -> pl.DataFrame:
+def _as_judgements(name: str, table: pl.DataFrame, config: DataConfig, slices: Sequence[str]) -> pl.DataFrame:
     if table.is_empty():
-        raise ManyviewsError(f"{config.data} has no rows.")
+        raise ManyviewsError(f"{name} has no rows.")
     paths = [*_post_names(config), config.label_column, config.judgements or "", *config.by, *slices]
-    with blamed(config.data):
+    with blamed(name):
         table = lengthen(frame_with_nested(table, paths), config)
     if not is_sample(table):
         return table
     # `sample` wrote it for a spreadsheet.
     return table.with_columns(without_apostrophes(column) for column in table if column.dtype == pl.String)
+
+
+def _all_judgements(
+    tables: Tables, config: DataConfig, slices: Sequence[str], needs_context: bool
+) -> tuple[pl.DataFrame, pl.Series]:
+    """The tables as one, each read in its own layout, and the number of the table that each row is from."""
+    long = {name: _as_judgements(name, table, config, slices) for name, table in tables.items()}
+    numbers = pl.Series(np.repeat(np.arange(len(long)), [len(table) for table in long.values()]))
+    if len(long) == 1:
+        return next(iter(long.values())), numbers
+    for name, table in long.items():
+        with blamed(name):  # or its rows would be left out as blank
+            _find_columns(table.columns, config, needs_context)
+    people = [name for table in long.values() for name in table.columns if names_a_person(name)]
+    _, context, _, annotator = _post_names(config)
+    warn_of_absent(long, [context, annotator, *people, *possible_columns([*config.by, *slices])])
+    return stack(long), numbers
 
 
 def _sample_weights(table: pl.DataFrame, post: pl.Series) -> Array | None:
@@ -230,17 +247,19 @@ def read_annotations(
     config: DataConfig,
     terms: Terms | None = None,
     usual_split: str | None = None,
-    table: pl.DataFrame | None = None,
+    table: pl.DataFrame | Tables | None = None,
     slices: Sequence[str] = (),
     weighted: bool = False,
 ) -> Annotations:
     """Pass a model's terms to read the table as that model would. Its traits may then be absent.
 
-    `usual_split` names a column to split by if the table has it and the config names none. A `table` stands
-    in for the config's data. `weighted` also reads the weights, if the table is a labelled sample.
+    `usual_split` names a column to split by if the table has it and the config names none. A `table`, or
+    several, stands in for the config's data. `weighted` also reads the weights of a labelled sample.
     """
-    table = _as_judgements(read_table(config) if table is None else table, config, slices)
-    columns = _find_columns(table.columns, config, bool(terms and terms.needs_context))
+    tables = {config.data_name: table} if isinstance(table, pl.DataFrame) else table or read_tables(config)
+    needs_context = bool(terms and terms.needs_context)
+    table, table_numbers = _all_judgements(tables, config, slices, needs_context)
+    columns = _find_columns(table.columns, config, needs_context)
     is_plain_test_set = terms is not None and not config.by  # no figure of it depends on who judged
     annotators = _find_annotators(table, columns, config, may_infer=not is_plain_test_set)
     if annotators is not None:
@@ -262,10 +281,12 @@ def read_annotations(
     )
     indices = label_indices(table[columns.label], labels, config.missing_labels)
     cleaned = _readable(_stripped(table, columns.text), cleaning, terms.tokenizers if terms else ())
-    usable = _usable_rows(cleaned, indices, config.data)
+    usable = _usable_rows(cleaned, indices, config.data_name)
     table, described = table.filter(usable), described.filter(usable)
     indices, annotators = indices.filter(usable), annotators.filter(usable)
-    if not config.id_column and _id_numbers_the_rows(table, columns, bool(parts)):
+    # Row numbers start again in each table.
+    own_rows = (table.filter(table_numbers.filter(usable) == number) for number in range(len(tables)))
+    if not config.id_column and any(_id_numbers_the_rows(own, columns, bool(parts)) for own in own_rows):
         columns = columns._replace(id=None)
     posts, post = _find_posts(table, columns, cleaned.filter(usable), cleaning)
 

@@ -122,7 +122,7 @@ def _reconciled(column: pl.Series, trait: pl.Series, annotators: pl.Series, conf
         log.info("Taking %r from %s, since the annotations' one describes posts", column.name, config.traits)
         return trait
     raise ManyviewsError(
-        f"{config.data} and {config.traits} both have a column {column.name!r}, and they differ for "
+        f"{config.data_name} and {config.traits} both have a column {column.name!r}, and they differ for "
         f"{listing(annotators.filter(conflicts).unique().sort(), 5)}. Rename or remove the one that --by "
         "does not mean."
     )

@@ -24,7 +24,8 @@ def groups(
     """Test whether groups of annotators differ, from their labels alone.
 
     Args:
-        data: Annotations: a Polars or pandas frame, or a file, folder, glob, s3:// or hf:// location.
+        data: Annotations: a file, folder, glob, s3:// or hf:// location, a list of those, or a Polars or
+            pandas frame.
         config: A TOML file of settings, which the other arguments override.
         tables: A folder for groups.csv, contrasts.csv, posts.csv and annotators.csv.
         plot: Where to draw the groups' rates, as .png, .svg or .pdf.

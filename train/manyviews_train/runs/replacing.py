@@ -1,56 +1,57 @@
-"""What a new run or bundle may replace, and keeping what it does."""
+"""What a new run or bundle may replace."""
 
-import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
-from manyviews_score.errors import ManyviewsError, listing, log
-from manyviews_score.folders import files_in, staged_folder
-from manyviews_score.format.manifest import Description
-from manyviews_score.format.records import read_record
+from manyviews_score.errors import ManyviewsError, listing
+from manyviews_score.folders import files_in
+from manyviews_score.format.manifest import Manifest
+from manyviews_train.runs.history import Kind, history_of
+from manyviews_train.runs.questions import Task
+from manyviews_train.runs.run_record import RunRecord
+
+_ADVICE = "Pass --overwrite to replace it, or choose another --out."
 
 
-def check_replaceable(
-    target: Path, kind: type[Description], record_file: str, source_id: str, overwrite: bool
-) -> None:
-    """Only a model from the same data source goes without --overwrite, and other files never do."""
-    if not target.exists() or (target.is_dir() and not any(target.iterdir())):
-        return
-    if not (target / record_file).is_file():
-        raise ManyviewsError(
-            f"{target} exists and has no {record_file}, so it is not replaced. Choose another --out."
-        )
-    try:
-        existing = read_record(kind, target / record_file)
-    except ManyviewsError as error:
-        raise ManyviewsError(f"{error} Delete {target}, or choose another --out.") from error
-    foreign = [name for name in files_in(target) if name not in (record_file, *existing.files)]
+def check_no_other_files(folder: Path, own: Iterable[str]) -> None:
+    foreign = sorted(set(files_in(folder)) - set(own))
     if foreign := [name for name in foreign if Path(name).name != ".DS_Store"]:
         raise ManyviewsError(
-            f"{target} also holds {listing(foreign, 3)}. Move that away, or choose another --out."
+            f"{folder} also holds {listing(foreign, 3)}. Move that away, or choose another --out."
         )
-    if existing.provenance.source_id != source_id and not existing.provenance.example and not overwrite:
+
+
+def _sole_model(kind: Kind, folder: Path) -> RunRecord | Manifest | None:
+    """The model in a folder, or None if it is empty. Refuses a folder that holds anything else."""
+    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+        return None
+    if not kind.is_in(folder):
         raise ManyviewsError(
-            f"{target} was trained on other data ({existing.provenance.source}). "
-            "Pass --overwrite to replace it, or choose another --out."
+            f"{folder} exists and has no {kind.record_file}, so it is not replaced. Choose another --out."
         )
+    try:
+        model = kind.read(folder)
+    except ManyviewsError as error:
+        raise ManyviewsError(f"{error} Delete {folder}, or choose another --out.") from error
+    check_no_other_files(folder, [kind.record_file, *model.files])
+    return model
 
 
-def previous_of(out: Path) -> Path:
-    return out.resolve().with_name(f"{out.resolve().name}.previous")
+def model_to_replace(kind: Kind, target: Path, out: Path) -> RunRecord | Manifest | None:
+    """The model in `target`, if any. Refuses if a user's files are there, or in the history of `out`."""
+    model = _sole_model(kind, target)
+    for folder in history_of(out):
+        if folder.is_symlink():
+            raise ManyviewsError(f"{folder} is a link. Move it away, or choose another --out.")
+        _sole_model(kind, folder)
+    return model
 
 
-def keep_previous(target: Path, previous: Path, new: Description, record_file: str) -> None:
-    """A repeat of the same model displaces nothing, so a second `make train` leaves the one before."""
-    if (
-        not (target / record_file).is_file()
-        or read_record(type(new), target / record_file).files == new.files
-    ):
-        return
-    with staged_folder(previous) as staged:
-        shutil.copytree(target, staged, dirs_exist_ok=True)
-    log.info("The model that this replaces is kept in %s", previous)
-
-
-def make_private(folder: Path) -> None:
-    for path in (folder, *folder.rglob("*")):
-        path.chmod(0o700 if path.is_dir() else 0o600)
+def check_successor(target: Path, old: RunRecord | Manifest, source_id: str, task: Task) -> None:
+    """Without --overwrite, a model gives way only to one of its question, trained on all of its sources."""
+    if not set(old.provenance.source_id.split("+")) <= set(source_id.split("+")):
+        if old.provenance.example:
+            return
+        raise ManyviewsError(f"{target} was trained on other data ({old.provenance.source}). {_ADVICE}")
+    if difference := Task.of(old).difference(task):
+        raise ManyviewsError(f"{target} answers another question: {difference}. {_ADVICE}")

@@ -20,7 +20,7 @@ from manyviews_train.fit.groups.deviations import Deviations
 from manyviews_train.fit.heads import HEAD_TYPES
 from manyviews_train.fit.network import Network
 from manyviews_train.runs.model import Model
-from manyviews_train.runs.run_record import POSTS_FILE, RUN_FILE, RunFolder, RunRecord
+from manyviews_train.runs.run_record import POSTS_FILE, RUN_FILE, RunFolder, RunRecord, content_digest
 
 _HEAD_FILE, _CALIBRATORS_FILE = "head.safetensors", "calibrators.safetensors"
 _STRANGENESS_FILE, _DEVIATIONS_FILE = "strangeness.safetensors", "deviations.safetensors"
@@ -71,6 +71,7 @@ def save_run(folder: Path, model: Model, posts: pl.DataFrame, **described: Any) 
     posts.write_parquet(folder / POSTS_FILE)
     record = RunRecord(
         format_version=FORMAT_VERSION,
+        id="",
         encoders=names,
         taps=list(network.setting.taps),
         head=network.head.kind,
@@ -80,5 +81,6 @@ def save_run(folder: Path, model: Model, posts: pl.DataFrame, **described: Any) 
         files=checksums(folder),
         **described,
     )
+    record = record.model_copy(update={"id": content_digest(record)})
     write_record(record, folder / RUN_FILE)
     return record

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import polars as pl
+from pydantic import model_validator
 
 from manyviews_score.errors import ManyviewsError
 from manyviews_score.folders import digest, verify_files
@@ -13,8 +14,20 @@ from manyviews_score.format.records import Record, read_record
 from manyviews_train.data.votes import one_hot
 from manyviews_train.encoding.setting import Tap
 from manyviews_train.people.results import TraitStudy
+from manyviews_train.runs.questions import question_of
 
 RUN_FILE, POSTS_FILE = "run.json", "posts.parquet"
+# Where and how a model was made. The same model can come from another path, device or release.
+_CIRCUMSTANCES: dict[str, Any] = {
+    "id": True,
+    "config": True,
+    "provenance": {"source_id", "manyviews_version"},
+}
+
+
+def content_digest(model: Description) -> str:
+    """Equal for two runs, or two bundles, only if they give the same output and describe it alike."""
+    return digest(model.model_dump(mode="json", exclude=_CIRCUMSTANCES))
 
 
 class Teaching(Record):
@@ -29,6 +42,7 @@ class Teaching(Record):
 
 class RunRecord(Description):
     kind: Literal["manyviews-run"] = "manyviews-run"
+    id: str  # its `content_digest` when it was saved. Bundles refer to it, so a migration must not change it
     encoders: list[str]
     taps: list[Tap]
     head: str
@@ -39,6 +53,14 @@ class RunRecord(Description):
     table_quality: Quality | None = None  # what a token table reaches on the same held-out posts
     teaching: Teaching | None = None
     groups: dict[str, TraitStudy] = {}  # noqa: RUF012
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_id_and_question(cls, fields: Any) -> Any:
+        """Formats 1 and 2 stored neither. Their bundles know a run by the digest of its files."""
+        if not isinstance(fields, dict) or fields.get("format_version") not in (1, 2):
+            return fields
+        return {"id": digest(fields["files"]), "question": question_of(dict(fields["config"]))} | fields
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,7 +82,7 @@ class RunFolder:
 
     @property
     def id(self) -> str:
-        return digest(self.record.files)
+        return self.record.id
 
     def posts(self) -> pl.DataFrame:
         """Columns id, text, context, fitted, and targets: what the head learnt, per output and label."""

@@ -126,7 +126,7 @@ class Lake:
             return ManyviewsError(
                 f"{problem}. Remove the copies, or name each post's own id with --id-column."
             )
-        places = " and ".join(self._scored.files[file].relative for file in sorted(files))
+        places = " and ".join(str(self._scored.files[file]) for file in sorted(files))
         return ManyviewsError(
             f"{problem}, in {places}. If one is the result of an input that is gone, `score --prune` removes "
             "it. Otherwise remove the copies, or name each post's own id with --id-column."

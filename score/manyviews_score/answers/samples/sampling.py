@@ -59,7 +59,8 @@ def sample(
     """Draw posts to label, more often where the model is unsure. Its scores are left out, lest they sway.
 
     Args:
-        scored: What `score` wrote: a file, folder, glob or s3:// location, or a Polars or pandas frame.
+        scored: What `score` wrote: a file, folder, glob or s3:// location, a list of those, or a Polars or
+            pandas frame.
         size: How many posts to draw.
         output: A .csv, .xlsx, .tsv, .jsonl or .parquet file to write them to.
         earlier: Samples to add to, as a location or a frame. By default, those in the output's folder.
