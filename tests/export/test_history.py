@@ -62,7 +62,7 @@ def test_the_last_five_are_kept_and_one_that_is_dropped_is_named(train, said):
     [
         {"target_recall": 0.9},
         {"aggregation": "majority"},
-        {"max_tokens": 60},
+        {"max_tokens": 127},
         {"label_column": "other"},
         {"licence": "CC0"},
     ],
