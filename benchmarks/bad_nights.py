@@ -267,6 +267,7 @@ class BadNights(RuleBasedStateMachine):
             "--device",
             "cpu",
             "--json",
+            "--no-escape-formulas",
             "--threshold",
             threshold,
             *sorted(flags),

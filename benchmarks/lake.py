@@ -1,4 +1,4 @@
-"""Jobs on lakes: a rerun, Ctrl-C, wide rows, and the driver's share of the work on a Ray cluster."""
+"""Jobs on lakes: a rerun, Ctrl-C, wide rows, bad nights, and the driver's share of the work on a Ray cluster."""
 
 import json
 import os
@@ -7,14 +7,19 @@ import signal
 import subprocess
 import sys
 import time
+from collections import Counter
 
 import numpy as np
 import polars as pl
+from hypothesis import HealthCheck, settings
+from hypothesis.stateful import run_state_machine_as_test
 
+from benchmarks.bad_nights import BadNights
 from benchmarks.cluster import running_cluster
 from benchmarks.contest import run_parts
 from benchmarks.pipeline import tiny_bundle
 
+_HISTORIES = 300
 QUIET = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
 
 
@@ -102,5 +107,20 @@ def cluster(contest):
     yield f"{count:,} rows locally: {summary['seconds']:.1f} s, equal to the cluster's: {equal}"
 
 
+def nights(contest):
+    posts, seen = pl.read_parquet(contest.args.corpora / "epic/test.parquet"), Counter()
+    given = {"bundle": contest.bundle("instant").folder, "posts": posts, "seen": seen}
+    long = settings(
+        max_examples=_HISTORIES,
+        stateful_step_count=50,
+        derandomize=True,
+        database=None,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    run_state_machine_as_test(type("Nights", (BadNights,), given), settings=long)
+    yield f"{_HISTORIES} histories broke no invariant: {', '.join(f'{n:,} {what}' for what, n in seen.items())}"
+
+
 if __name__ == "__main__":
-    run_parts(__doc__, rerun, interrupt, wide, cluster)
+    run_parts(__doc__, rerun, interrupt, wide, nights, cluster)

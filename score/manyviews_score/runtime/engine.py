@@ -137,9 +137,7 @@ class Engine:
                 if not _OUT_OF_MEMORY.search(str(error)):
                     raise
                 if len(ids) == 1:
-                    raise OSError(
-                        f"The device has too little free memory for one post: {error}"
-                    ) from error
+                    raise OSError(f"The device has too little free memory for one post: {error}") from error
                 self.token_budget = min(self.token_budget, ids.size // 2)
                 log.warning("Out of device memory; going on with %d tokens per batch", self.token_budget)
         halves = zip(np.array_split(ids, 2), np.array_split(mask, 2), strict=True)
