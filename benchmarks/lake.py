@@ -1,4 +1,4 @@
-"""Jobs on lakes: a rerun, Ctrl-C, wide rows, bad nights, and the driver's share of the work on a Ray cluster."""
+"""Jobs on lakes: a rerun, Ctrl-C, wide rows, bad nights, and the driver's share of the work on Ray."""
 
 import json
 import os
@@ -119,7 +119,8 @@ def nights(contest):
         suppress_health_check=list(HealthCheck),
     )
     run_state_machine_as_test(type("Nights", (BadNights,), given), settings=long)
-    yield f"{_HISTORIES} histories broke no invariant: {', '.join(f'{n:,} {what}' for what, n in seen.items())}"
+    met = ", ".join(f"{times:,} {what}" for what, times in seen.items())
+    yield f"{_HISTORIES} histories broke no invariant: {met}"
 
 
 if __name__ == "__main__":
