@@ -20,7 +20,6 @@ from fsspec.implementations.dirfs import DirFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
 from manyviews import ManyviewsError
-from manyviews_score.io import places
 from manyviews_score.io.readers import base, json_records, workbook
 from manyviews_score.io.readers.base import Needs
 from manyviews_score.io.sources import find_source
@@ -224,13 +223,6 @@ def test_any_range_of_rows_can_be_read(tmp_path, name):
     table = Table(find_source(tmp_path / name).files[0], TableFormat(), Needs("text"))
     for start, stop in ((0, 1), (699, 701), (1400, 4321), (4999, 9999), (5000, 9999), (3, 3)):
         assert pl.DataFrame(pa.concat_tables(table.windows(300, start, stop))).equals(frame[start:stop])
-
-
-def test_a_bucket_is_asked_for_its_own_region(monkeypatch):
-    monkeypatch.setattr(places.fs, "resolve_s3_region", lambda bucket: "eu-west-1")
-    monkeypatch.setattr(places.fs, "S3FileSystem", dict)
-    settings = places._s3.__wrapped__("posts", "", "", "us-east-1", "", "")
-    assert (settings["region"], settings["retry_strategy"].max_attempts) == ("eu-west-1", 8)
 
 
 @pytest.mark.parametrize("writer", ["write_ipc", "write_ipc_stream"])

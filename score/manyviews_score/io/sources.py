@@ -21,7 +21,8 @@ import pyarrow as pa
 
 from manyviews_score.errors import BadFileError, ManyviewsError
 from manyviews_score.folders import NO_ROOM
-from manyviews_score.io.places import Place, Stat, is_outage
+from manyviews_score.io.places import Place, Stat
+from manyviews_score.io.storage.faults import is_archived, is_outage, unless_outage
 from manyviews_score.options import FileFormat
 
 Locations = str | Path | Sequence[str | Path]
@@ -45,6 +46,7 @@ _LOGGED_TABLES = {
     "an Iceberg": re.compile(r"(^|/)metadata/([^/]*\.metadata\.json(\.gz)?|snap-[^/]*\.avro)$"),
 }
 _BLOCK_BYTES, _PAUSE_SECONDS = 2**20, 0.05
+_OUTPUT_FAULTS = *NO_ROOM, errno.EPIPE, errno.EROFS
 _LARGEST_ZSTD_WINDOW = 31  # Reddit's dumps need it
 
 
@@ -54,11 +56,10 @@ def blamed(name: object) -> Iterator[None]:
     try:
         yield
     except (Exception, pl.exceptions.PanicException) as error:
-        if getattr(error, "errno", None) in (
-            *NO_ROOM,
-            errno.EPIPE,
-        ):  # the output's fault, and not this file's
+        if getattr(error, "errno", None) in _OUTPUT_FAULTS:
             raise
+        if is_archived(error):
+            raise BadFileError(f"{name}: It is archived. Restore it on S3, or leave it out.") from error
         kind = OSError if is_outage(error) else BadFileError
         raise kind(f"{name}: {str(error) or type(error).__name__}") from error
 
@@ -108,13 +109,17 @@ class SourceFile:
             )
         return lzma.LZMAFile(raw) if self.compression == "xz" else pa.input_stream(raw, self.compression)
 
-    def open_stream(self) -> Any:
-        return self.decompressed(self.place.filesystem.open_input_stream(self.place.path, None, _BLOCK_BYTES))
+    def open_raw(self) -> pa.NativeFile:
+        """The bytes as they are stored, for a reader that goes from the first to the last."""
+        return self.place.read_ahead(self.place.open())
 
-    def open_seekable(self) -> pa.NativeFile:
+    def open_stream(self) -> Any:
+        return self.decompressed(pa.input_stream(self.open_raw(), None, _BLOCK_BYTES))
+
+    def open_seekable(self, read_ahead: bool = True) -> pa.NativeFile:
         if self.compression:
             return pa.BufferReader(self.open_stream().read())
-        return self.place.filesystem.open_input_file(self.place.path)
+        return self.open_raw() if read_ahead else self.place.open()
 
     def blocks(self) -> Iterator[bytes]:
         with self.open_stream() as stream:
@@ -186,11 +191,16 @@ def _matches(parts: list[str], pattern: tuple[str, ...]) -> bool:
     return bool(parts) and PurePosixPath(parts[0]).match(pattern[0]) and _matches(parts[1:], pattern[1:])
 
 
+def _visible_files(folder: Place) -> list[str]:
+    with unless_outage():  # the right to read an input need not reach the folders beside it
+        return [f"{folder}/{name}" for name in folder.files()] if folder.is_folder() else []
+    return []
+
+
 def _refuse_logged_tables(source: Source) -> None:
     top = above_partitions(source.root)
     logs = [top / "_delta_log", top / ".hoodie", *([top.parent / "metadata"] if top.name == "data" else [])]
-    outside = (log for log in logs if log.within(source.root) is None and log.is_folder())
-    paths = [f"{log}/{name}" for log in outside for name in log.files()]
+    paths = [path for log in logs if log.within(source.root) is None for path in _visible_files(log)]
     paths += [f"{source.root}/{name}" for name in source.others] + [str(file) for file in source.files]
     for kind, sign in _LOGGED_TABLES.items():
         for table in {path[: found.start()] for path in paths if (found := sign.search(path))}:

@@ -4,13 +4,12 @@ from contextlib import suppress
 from typing import Any
 
 import polars as pl
-from pyarrow import fs
 
 from manyviews_score.answers.samples.keys import KEY_SCHEMA, SAMPLE_KEY, key_columns, read_keys
 from manyviews_score.answers.scored import small_table
 from manyviews_score.errors import ManyviewsError
 from manyviews_score.io.arrow_types import to_polars
-from manyviews_score.io.places import Place, Stat
+from manyviews_score.io.places import Place
 from manyviews_score.io.readers.base import Needs
 from manyviews_score.io.sources import SourceFile, is_passed_over, split_name
 from manyviews_score.io.tables import Table
@@ -35,11 +34,10 @@ def _keys_in(file: SourceFile) -> pl.DataFrame:
 def samples_beside(output: Place) -> dict[str, pl.DataFrame]:
     """The keys in each other file of the output's folder and format that `sample` wrote."""
     folder, kind, found = output.parent, split_name(output.name)[1], {}
-    for info in folder.filesystem.get_file_info(fs.FileSelector(folder.path, allow_not_found=True)):
-        name = info.base_name
-        is_alike = info.is_file and split_name(name)[1] == kind and not is_passed_over(name)
-        if is_alike and name != output.name and info.size <= _LARGEST_BYTES:
-            found[name] = _keys_in(SourceFile(folder / name, name, Stat(info.size, None)))
+    for name, stat in folder.direct_files().items():
+        is_alike = split_name(name)[1] == kind and not is_passed_over(name)
+        if is_alike and name != output.name and stat.size <= _LARGEST_BYTES:
+            found[name] = _keys_in(SourceFile(folder / name, name, stat))
     return {name: keys for name, keys in sorted(found.items()) if len(keys)}
 
 

@@ -1,6 +1,6 @@
 """Parquet and Arrow files, which describe themselves."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 import numpy as np
@@ -25,12 +25,34 @@ def _ticks(batch: pa.RecordBatch) -> np.ndarray:
     return np.concatenate([np.zeros(0, np.int64), *(leaf.drop_null().cast(pa.int64()) for leaf in stamps)])
 
 
-def _open(file: pa.NativeFile, int96_unit: str) -> pq.ParquetFile:
-    return pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False, coerce_int96_timestamp_unit=int96_unit)
+def _open(file: pa.NativeFile, int96_unit: str, footer: pq.FileMetaData | None = None) -> pq.ParquetFile:
+    return pq.ParquetFile(
+        file, metadata=footer, buffer_size=2**20, pre_buffer=False, coerce_int96_timestamp_unit=int96_unit
+    )
+
+
+def _byte_range(chunk: pq.ColumnChunkMetaData) -> range:
+    start = min(chunk.data_page_offset, chunk.dictionary_page_offset or chunk.data_page_offset)
+    return range(start, start + chunk.total_compressed_size)
+
+
+def _byte_ranges(parquet: pq.ParquetFile, names: Sequence[str], groups: range) -> Iterator[list[range]]:
+    """Where these columns lie in each of these row groups."""
+    wanted, paths = set(names), parquet.reader.column_paths
+    columns = [at for at, path in enumerate(paths) if path[0] in wanted or ".".join(path) in wanted]
+    for group in map(parquet.metadata.row_group, groups):
+        yield [_byte_range(group.column(at)) for at in columns]
 
 
 class ParquetReader(Reader):
     can_seek = True
+
+    def _reopened(
+        self, file: pa.NativeFile, parquet: pq.ParquetFile, unit: str, names: Sequence[str], groups: range
+    ) -> pq.ParquetFile:
+        """Ready to read these columns of these row groups."""
+        ahead = self.file.place.read_ahead(file, _byte_ranges(parquet, names, groups))
+        return _open(ahead, unit, parquet.metadata)
 
     def _int96_unit(self, file: pa.NativeFile, parquet: pq.ParquetFile) -> str:
         """Spark's timestamps can hold both the year 9999 and nanoseconds. Arrow's hold one or the other."""
@@ -39,9 +61,9 @@ class ParquetReader(Reader):
         ]
         far = fine = False
         if names:
-            both = (
-                each.iter_batches(columns=names, use_threads=False) for each in (parquet, _open(file, "ns"))
-            )
+            groups = range(parquet.num_row_groups)
+            readers = (self._reopened(file, parquet, unit, names, groups) for unit in ("us", "ns"))
+            both = (each.iter_batches(columns=names, use_threads=False) for each in readers)
             for micro, nano in zip(*(map(_ticks, batches) for batches in both), strict=True):
                 far = far or bool((np.abs(micro) >= _MOST_MICROSECONDS).any())
                 fine = fine or bool((nano != micro * 1000).any())  # far ones wrap around alike on both sides
@@ -53,21 +75,27 @@ class ParquetReader(Reader):
         return "ns" if fine else "us"
 
     def pieces(self, rows: int, first_group: int = 0) -> Iterator[pa.Table]:
-        with self.file.open_seekable() as file:
-            parquet = _open(file, "us")
-            names = self.choose(parquet.schema_arrow.names)
-            parquet = parquet if self._int96_unit(file, parquet) == "us" else _open(file, "ns")
+        file = self.file.open_seekable(read_ahead=False)
+        parquet = _open(file, "us")
+        names, groups = self.choose(parquet.schema_arrow.names), range(first_group, parquet.num_row_groups)
+        parquet = self._reopened(file, parquet, self._int96_unit(file, parquet), names, groups)
+        try:
             yield pa.Table.from_batches([], parquet.schema_arrow).select(names)
-            groups = range(first_group, parquet.num_row_groups)
             # A row's size shows only once it is decoded, so batches start small and follow what they find.
             for batch in parquet.iter_batches(min(rows, _FIRST_ROWS), groups, names, use_threads=False):
                 parquet.reader.set_batch_size(_fitting_rows(batch, min(rows, _MOST_GROWTH * len(batch))))
                 yield pa.table(batch.select(names))
+        finally:
+            parquet.close(force=True)
+
+    def _footer(self) -> pq.FileMetaData:
+        with self.file.open_seekable(read_ahead=False) as file:
+            return pq.read_metadata(file)
 
     def pieces_from(self, row: int, rows: int) -> tuple[int, Iterator[pa.Table]]:
         if not row:
             return 0, self.pieces(rows)
-        found = pq.read_metadata(self.file.open_seekable())
+        found = self._footer()
         starts = list(
             accumulate((found.row_group(n).num_rows for n in range(found.num_row_groups)), initial=0)
         )
@@ -75,7 +103,7 @@ class ParquetReader(Reader):
         return starts[group], self.pieces(rows, group)
 
     def estimated_rows(self) -> int:
-        return pq.read_metadata(self.file.open_seekable()).num_rows
+        return self._footer().num_rows
 
 
 class ArrowReader(Reader):
