@@ -26,7 +26,7 @@ import pyarrow.parquet as pq
 from benchmarks.contest import run_json, run_parts
 
 ROOT, RELEASE = Path(__file__).parents[1], "912c467"
-DELAY_SECONDS, FILE_BYTES, POSTS = 0.03, 200_000_000, 2_000_000
+DELAY_SECONDS, FILE_BYTES, POSTS = 0.03, 200_000_000, 2_500_000
 # Runs under either release. Its arguments are the release's folder and the location.
 READ = """
 import json, sys, time

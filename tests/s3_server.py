@@ -65,8 +65,8 @@ class S3Server:
         self._writable, self._readable = (*write,), (*read, *write)
         self._listable, self._hides_missing = (*read, *write, *list_only), hides_missing
 
-    def keys(self):
-        """All in the bucket `posts`, folder markers too."""
+    def stored(self):
+        """Every key in the bucket `posts`, folder markers too."""
         return [found["Key"] for found in self.client.list_objects_v2(Bucket="posts").get("Contents", [])]
 
     def _allows(self, request, method, key):

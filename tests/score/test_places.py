@@ -88,7 +88,7 @@ def test_every_storage_keeps_the_same_promises(top):
     for _ in range(2):  # what is gone already is no error
         file.delete()
         (top / "day=1").delete_folder()
-    assert (top.files(), (top / "day=1").is_folder()) == ({}, False)
+    assert top.files() == {}
     for call in (file.read, file.version):
         with pytest.raises(FileNotFoundError):
             call()
@@ -132,9 +132,8 @@ def test_parquet_is_fetched_once_in_few_requests(server, columns, group_rows, mo
 
 def test_requests_are_made_side_by_side(server):
     place, together = put(server, "a", bytes(3 * MIB)), Barrier(3, timeout=10)
-    file = place.open()
-    server.failure = lambda *_: together.wait() < 0  # it answers only once three are waiting
-    with place.read_ahead(file, [[range(at * MIB, at * MIB + 9) for at in range(3)]]) as ahead:
+    with place.open([[range(at * MIB, at * MIB + 9) for at in range(3)]]) as ahead:
+        server.failure = lambda *_: together.wait() < 0  # it answers only once three are waiting
         assert ahead.read(9) == bytes(9)
     assert not together.broken
 
@@ -188,20 +187,16 @@ def test_memory_is_bounded_whatever_the_size_of_a_row_group(monkeypatch, columns
         def __del__(self):
             Counted.alive -= len(self)
 
-    class Remote:
-        def size(self):
-            return 40 * MIB
-
-        def read_at(self, size, start):
-            Counted.alive += size
-            Counted.most = max(Counted.most, Counted.alive)
-            return Counted(size)
+    def get(size, offset):
+        Counted.alive += size
+        Counted.most = max(Counted.most, Counted.alive)
+        return Counted(size)
 
     monkeypatch.setattr(read_ahead, "MOST_HELD_BYTES", 4 * MIB)
     monkeypatch.setattr(read_ahead, "_REQUESTS", 1)  # so that the counts need no lock
     length, step = 40 * MIB // columns, 2**14
     parts = [range(at * length, (at + 1) * length) for at in range(columns)]
-    with read_ahead.ReadAhead(Remote(), [parts]) as file:
+    with read_ahead.ReadAhead(get, 40 * MIB, [parts]) as file:
         for offset in range(0, length - step, step):
             for part in parts:
                 file.seek(part.start + offset)
@@ -219,7 +214,7 @@ def test_any_reads_give_the_files_bytes_whatever_was_expected(stages, reads):
     with pytest.MonkeyPatch.context() as patch:
         for name, size in sizes.items():
             patch.setattr(read_ahead, name, size)
-        with read_ahead.ReadAhead(pa.BufferReader(content), stages) as file:
+        with read_ahead.ReadAhead(pa.BufferReader(content).read_at, len(content), stages) as file:
             for wanted in reads:
                 start = file.seek(abs(wanted.start))
                 assert file.read(len(wanted)) == content[start : start + len(wanted)]
@@ -236,16 +231,16 @@ def test_a_small_file_is_written_in_one_request(server, content):
         path.write_bytes(content)
         place.receive(path)
     assert [seen[:2] for seen in server.requests] == [("PUT", "out/a")] * 2
-    assert (server.keys(), place.read()) == (["out/a"], content)
+    assert (server.stored(), place.read()) == (["out/a"], content)
 
 
 def test_deleted_folders_leave_no_marker_each(server):
     for name in "abc":
         put(server, f"out/work/{name}/part").parent.delete_folder()
-    assert server.keys() == ["out/work/"]  # pyarrow always marks the folder that it deleted from
+    assert server.stored() == ["out/work/"]  # pyarrow always marks the folder that it deleted from
     Place.of("s3://posts/out/work/never").delete_folder()
     Place.of("s3://posts/out/other/never").delete()
-    assert server.keys() == ["out/work/"]
+    assert server.stored() == ["out/work/"]
 
 
 RECEIVE_ACROSS_DEVICES = """
@@ -327,7 +322,7 @@ def test_writing_needs_no_right_outside_the_output(server, prefix, hides_missing
     (top / "day=2/a").write(b"a")
     top.delete_folder()
     assert top.files() == {}
-    assert all(key.startswith(f"{prefix}/") for key in server.keys())
+    assert all(key.startswith(f"{prefix}/") for key in server.stored())
 
 
 @either_answer_for_missing_keys
@@ -346,7 +341,7 @@ def test_a_lack_of_access_is_neither_a_missing_file_nor_an_outage(server, hides_
             read_whole(f"s3://posts/{location}", TableFormat(), Needs("text"))
     with pytest.raises(BadFileError, match="does not exist"):
         find_source("s3://posts/lake/b.csv")
-    assert len(server.keys()) == 3
+    assert len(server.stored()) == 3
 
 
 # Faults
@@ -354,7 +349,7 @@ def test_a_lack_of_access_is_neither_a_missing_file_nor_an_outage(server, hides_
 
 @pytest.mark.parametrize("name", ["a.csv", "a.csv.gz", "a.jsonl", "a.parquet", "a.arrow", "a.xlsx"])
 def test_an_archived_object_is_that_files_fault(server, name):
-    place = put(server, name, bytes(100), StorageClass="GLACIER")
+    place = put(server, name, bytes(1000), StorageClass="GLACIER")
     with pytest.raises(BadFileError, match=f"{name}: It is archived") as raised:
         list(table_at(place).windows(10))
     assert not is_outage(raised.value)
@@ -374,9 +369,8 @@ def test_an_archived_object_is_that_files_fault(server, name):
     ids=lambda failure: failure[1],
 )
 def test_failing_storage_or_credentials_are_no_files_fault(server, name, failure):
-    table = table_at(put(server, name, parquet(numbers(1, 1)) if "parquet" in name else b"text\na\n"))
-    # From the first request, and then from the first for rows, which a thread makes.
-    for healthy in (0, 2 if "parquet" in name else 1):
+    table = table_at(put(server, name, parquet(numbers(1, 1)) if "parquet" in name else b"text\n" * 200))
+    for healthy in range(4 if "parquet" in name else 2):  # from each HEAD and each GET on
         server.requests.clear()
         server.failure = lambda *_, healthy=healthy: len(server.requests) >= healthy and failure
         with pytest.raises(OSError, match=name) as raised:

@@ -89,13 +89,9 @@ class Place:
         """Changes when the file does."""
         return self._storage.version(self.path)
 
-    def open(self) -> pa.NativeFile:
-        """A seekable file that fetches only what is read."""
-        return self._storage.open(self.path)
-
-    def read_ahead(self, file: pa.NativeFile, stages: Stages | None = None) -> pa.NativeFile:
-        """What open() gave, made fast for a reader of these byte ranges, or by default of all of it."""
-        return self._storage.read_ahead(file, stages)
+    def open(self, stages: Stages | None = None) -> pa.NativeFile:
+        """A seekable file. The byte ranges that will be read, by default all, may be fetched ahead."""
+        return self._storage.open(self.path, stages)
 
     def read(self) -> bytes:
         with self.open() as file:

@@ -23,6 +23,7 @@ from manyviews_score.errors import BadFileError, ManyviewsError
 from manyviews_score.folders import NO_ROOM
 from manyviews_score.io.places import Place, Stat
 from manyviews_score.io.storage.faults import is_archived, is_outage, unless_outage
+from manyviews_score.io.storage.read_ahead import Stages
 from manyviews_score.options import FileFormat
 
 Locations = str | Path | Sequence[str | Path]
@@ -109,17 +110,13 @@ class SourceFile:
             )
         return lzma.LZMAFile(raw) if self.compression == "xz" else pa.input_stream(raw, self.compression)
 
-    def open_raw(self) -> pa.NativeFile:
-        """The bytes as they are stored, for a reader that goes from the first to the last."""
-        return self.place.read_ahead(self.place.open())
-
     def open_stream(self) -> Any:
-        return self.decompressed(pa.input_stream(self.open_raw(), None, _BLOCK_BYTES))
+        return self.decompressed(pa.input_stream(self.place.open(), None, _BLOCK_BYTES))
 
-    def open_seekable(self, read_ahead: bool = True) -> pa.NativeFile:
+    def open_seekable(self, stages: Stages | None = None) -> pa.NativeFile:
         if self.compression:
             return pa.BufferReader(self.open_stream().read())
-        return self.open_raw() if read_ahead else self.place.open()
+        return self.place.open(stages)
 
     def blocks(self) -> Iterator[bytes]:
         with self.open_stream() as stream:

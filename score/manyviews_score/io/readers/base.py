@@ -89,7 +89,7 @@ class Reader(ABC):
     def estimated_rows(self) -> int:
         """From the line breaks in a sample."""
         file = self.file
-        with file.open_raw() as raw:
+        with file.place.open() as raw:
             sample = (stream := file.decompressed(raw)).read(_SAMPLE_BYTES) if file.stat.size else b""
             share = raw.tell() / file.stat.size if len(sample) == _SAMPLE_BYTES and stream.read(1) else 1
         return round(sample.count(b"\n") / share)

@@ -1,6 +1,8 @@
 """Parquet and Arrow files, which describe themselves."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from itertools import accumulate
 
 import numpy as np
@@ -47,12 +49,16 @@ def _byte_ranges(parquet: pq.ParquetFile, names: Sequence[str], groups: range) -
 class ParquetReader(Reader):
     can_seek = True
 
+    @contextmanager
     def _reopened(
         self, file: pa.NativeFile, parquet: pq.ParquetFile, unit: str, names: Sequence[str], groups: range
-    ) -> pq.ParquetFile:
-        """Ready to read these columns of these row groups."""
-        ahead = self.file.place.read_ahead(file, _byte_ranges(parquet, names, groups))
-        return _open(ahead, unit, parquet.metadata)
+    ) -> Iterator[pq.ParquetFile]:
+        """Ready to read these columns of these row groups, which a remote file then fetches ahead."""
+        if self.file.compression:  # it has been unpacked into memory
+            yield _open(file, unit, parquet.metadata)
+            return
+        with self.file.open_seekable(_byte_ranges(parquet, names, groups)) as ahead:
+            yield _open(ahead, unit, parquet.metadata)
 
     def _int96_unit(self, file: pa.NativeFile, parquet: pq.ParquetFile) -> str:
         """Spark's timestamps can hold both the year 9999 and nanoseconds. Arrow's hold one or the other."""
@@ -62,11 +68,12 @@ class ParquetReader(Reader):
         far = fine = False
         if names:
             groups = range(parquet.num_row_groups)
-            readers = (self._reopened(file, parquet, unit, names, groups) for unit in ("us", "ns"))
-            both = (each.iter_batches(columns=names, use_threads=False) for each in readers)
-            for micro, nano in zip(*(map(_ticks, batches) for batches in both), strict=True):
-                far = far or bool((np.abs(micro) >= _MOST_MICROSECONDS).any())
-                fine = fine or bool((nano != micro * 1000).any())  # far ones wrap around alike on both sides
+            reopened = partial(self._reopened, file, parquet, names=names, groups=groups)
+            with reopened("us") as in_micro, reopened("ns") as in_nano:
+                both = (each.iter_batches(columns=names, use_threads=False) for each in (in_micro, in_nano))
+                for micro, nano in zip(*(map(_ticks, batches) for batches in both), strict=True):
+                    far = far or bool((np.abs(micro) >= _MOST_MICROSECONDS).any())
+                    fine = fine or bool((nano != micro * 1000).any())  # far ones wrap alike on both sides
         if far and fine:
             raise ManyviewsError(
                 f"{listing(names)} hold both nanoseconds and dates outside 1677 to 2262, which no Arrow type "
@@ -75,21 +82,19 @@ class ParquetReader(Reader):
         return "ns" if fine else "us"
 
     def pieces(self, rows: int, first_group: int = 0) -> Iterator[pa.Table]:
-        file = self.file.open_seekable(read_ahead=False)
-        parquet = _open(file, "us")
-        names, groups = self.choose(parquet.schema_arrow.names), range(first_group, parquet.num_row_groups)
-        parquet = self._reopened(file, parquet, self._int96_unit(file, parquet), names, groups)
-        try:
-            yield pa.Table.from_batches([], parquet.schema_arrow).select(names)
-            # A row's size shows only once it is decoded, so batches start small and follow what they find.
-            for batch in parquet.iter_batches(min(rows, _FIRST_ROWS), groups, names, use_threads=False):
-                parquet.reader.set_batch_size(_fitting_rows(batch, min(rows, _MOST_GROWTH * len(batch))))
-                yield pa.table(batch.select(names))
-        finally:
-            parquet.close(force=True)
+        with self.file.open_seekable(stages=()) as file:
+            parquet = _open(file, "us")
+            names = self.choose(parquet.schema_arrow.names)
+            groups = range(first_group, parquet.num_row_groups)
+            with self._reopened(file, parquet, self._int96_unit(file, parquet), names, groups) as ready:
+                yield pa.Table.from_batches([], ready.schema_arrow).select(names)
+                # A row's size shows only once it is decoded, so batches start small and then follow it.
+                for batch in ready.iter_batches(min(rows, _FIRST_ROWS), groups, names, use_threads=False):
+                    ready.reader.set_batch_size(_fitting_rows(batch, min(rows, _MOST_GROWTH * len(batch))))
+                    yield pa.table(batch.select(names))
 
     def _footer(self) -> pq.FileMetaData:
-        with self.file.open_seekable(read_ahead=False) as file:
+        with self.file.open_seekable(stages=()) as file:
             return pq.read_metadata(file)
 
     def pieces_from(self, row: int, rows: int) -> tuple[int, Iterator[pa.Table]]:

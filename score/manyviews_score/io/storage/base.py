@@ -46,11 +46,8 @@ class Storage(ABC):
     def files(self, path: str) -> dict[str, Stat]:
         return self.listing(path, recursive=True)
 
-    def open(self, path: str) -> pa.NativeFile:
+    def open(self, path: str, stages: Stages | None) -> pa.NativeFile:
         return self.filesystem(path).open_input_file(path)
-
-    def read_ahead(self, file: pa.NativeFile, stages: Stages | None) -> pa.NativeFile:
-        return file
 
     def write(self, path: str, content: bytes) -> None:
         with self.filesystem(path).open_output_stream(path, compression=None) as file:

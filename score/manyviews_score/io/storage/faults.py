@@ -16,10 +16,12 @@ _MACHINE_ERRNOS = {
     *("EHOSTDOWN", "EHOSTUNREACH", "ENETDOWN", "ENETRESET", "ENETUNREACH", "ENOLINK", "ENOTCONN"),
     *(errno.errorcode[code] for code in NO_ROOM),
 }
-# pyarrow gives S3's error only in its message.
-_AWS_ERROR = re.compile(r"AWS Error (\w+)")
+# pyarrow gives S3's error only in its message: by name, or as a number such as `[code 136]`.
+_AWS_ERROR = re.compile(r"AWS Error (\S+)")
 _S3_MISSING = "NO_SUCH_BUCKET", "NO_SUCH_KEY", "RESOURCE_NOT_FOUND"
-_S3_ARCHIVED = re.compile(r"AWS Error .*(INVALID_OBJECT_STATE|InvalidObjectState)")
+_S3_ARCHIVED = re.compile(
+    r"AWS Error .*(InvalidObjectState|not valid for the object's (storage class|access tier))"
+)
 
 
 def _aws_error(error: BaseException) -> str | None:
@@ -30,6 +32,11 @@ def _aws_error(error: BaseException) -> str | None:
 def is_denied(error: BaseException) -> bool:
     """Whether S3 refused for lack of a right. That includes the bare 403 that answers a HEAD."""
     return _aws_error(error) == "ACCESS_DENIED"
+
+
+def is_garbled(error: BaseException) -> bool:
+    """Whether a GET's error was lost, because it was longer than the bytes that were asked for."""
+    return _aws_error(error) == "INTERNAL_FAILURE" and "Failed to flush response stream" in str(error)
 
 
 def is_archived(error: BaseException) -> bool:

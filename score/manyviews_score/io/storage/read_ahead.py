@@ -6,11 +6,9 @@ pyarrow's own `pre_buffer` holds whole row groups, so its memory has no bound.
 import io
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-
-import pyarrow as pa
 
 # Stages are read one after another, as row groups are. The byte ranges of one stage are read side by side,
 # each from its start to its end, as the columns of a row group are.
@@ -43,6 +41,10 @@ class _Block:
         """Whether even the first row needs it."""
         return self.turn == (0, 0)
 
+    def can_take(self, following: "_Block") -> bool:
+        is_near = 0 <= following.start - self.stop <= _GAP_BYTES
+        return is_near and following.stop - self.start <= min(self.limit, following.limit)
+
 
 def _request_bytes(parts: Sequence[range]) -> int:
     """The largest size at which a block of each part and the next block of each fit in memory."""
@@ -68,7 +70,7 @@ def _joined(blocks: Iterable[_Block]) -> list[_Block]:
     joined: list[_Block] = []
     for block in sorted(blocks, key=lambda block: block.start):
         last = joined[-1] if joined else None
-        if last and 0 <= block.start - last.stop <= _GAP_BYTES and block.stop - last.start <= last.limit:
+        if last and last.can_take(block):
             last.stop, last.turn = block.stop, min(last.turn, block.turn)
             last.unread += block.unread
         else:
@@ -79,12 +81,13 @@ def _joined(blocks: Iterable[_Block]) -> list[_Block]:
 class ReadAhead(io.RawIOBase):
     """A file that fetches the stages before they are read, and drops each block once all of it has been.
 
-    The stages only affect speed: whatever is not held is read from the file itself. None is the whole file.
+    The stages only affect speed: whatever is not held is fetched when it is read. None is the whole file.
+    `get` takes a size and an offset, and is called from several threads.
     """
 
-    def __init__(self, file: pa.NativeFile, stages: Stages | None) -> None:
+    def __init__(self, get: Callable[[int, int], bytes], size: int, stages: Stages | None) -> None:
         self._pool = ThreadPoolExecutor(_REQUESTS, thread_name_prefix="fetch")
-        self._file, self._size, self._position = file, file.size(), 0
+        self._get, self._size, self._position = get, size, 0
         whole = range(self._size)
         # A damaged footer may name any range.
         inside = (
@@ -113,7 +116,7 @@ class ReadAhead(io.RawIOBase):
         if block.content is None and block.unread > 0:
             if self._held + block.size > MOST_HELD_BYTES:
                 return False
-            block.content = self._pool.submit(self._file.read_at, block.size, block.start)
+            block.content = self._pool.submit(self._get, block.size, block.start)
             self._held += block.size
         return True
 
@@ -127,7 +130,7 @@ class ReadAhead(io.RawIOBase):
         self._fetch_ahead()
         block.unread -= stop - start
         if block.content is None:
-            return self._file.read_at(stop - start, start)
+            return self._get(stop - start, start)
         content = memoryview(block.content.result())
         if block.unread <= 0:
             block.content, self._held = None, self._held - block.size
@@ -137,7 +140,7 @@ class ReadAhead(io.RawIOBase):
         after = bisect_right(self._blocks, start, key=lambda block: block.start)
         if after and start < (block := self._blocks[after - 1]).stop:
             return self._read_in(block, start, min(stop, block.stop))
-        return self._file.read_at(stop - start, start)
+        return self._get(stop - start, start)
 
     def read(self, size: int = -1) -> bytes:
         stop = self._size if size < 0 else min(self._size, self._position + size)
@@ -148,7 +151,6 @@ class ReadAhead(io.RawIOBase):
         return b"".join(parts)
 
     def close(self) -> None:
-        """Requests under way still use the file, so it is left to close when they let go of it."""
         self._pool.shutdown(wait=False, cancel_futures=True)
         self._blocks, self._waiting = [], deque()
         super().close()

@@ -3,13 +3,13 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 
 import pyarrow as pa
 from pyarrow import fs
 
 from manyviews_score.io.storage.base import Storage
-from manyviews_score.io.storage.faults import is_denied, unless_outage
+from manyviews_score.io.storage.faults import is_denied, is_garbled, unless_outage
 from manyviews_score.io.storage.read_ahead import ReadAhead, Stages
 
 S3_SETTINGS = (
@@ -20,6 +20,7 @@ S3_SETTINGS = (
     "AWS_MAX_ATTEMPTS",
 )
 _ATTEMPTS, _CONNECT_SECONDS, _REQUEST_SECONDS = 8, 10, 60
+_ERROR_BYTES = 2**14  # room for any error that S3 answers with
 
 
 @cache
@@ -49,7 +50,7 @@ class S3(Storage):
         return _connect(path.partition("/")[0], *(os.environ.get(name, "") for name in S3_SETTINGS))
 
     def version(self, path: str) -> str:
-        with self.open(path) as file:  # S3's times are whole seconds
+        with self._object(path) as file:  # S3's times are whole seconds
             return file.metadata()["ETag"].decode()
 
     def _listed_info(self, path: str) -> fs.FileInfo:
@@ -80,12 +81,25 @@ class S3(Storage):
                 raise FileNotFoundError(f"s3://{path} does not exist.") from None
             raise
 
-    def open(self, path: str) -> pa.NativeFile:
+    def _object(self, path: str) -> pa.NativeFile:
         with self._telling_missing_from_denied(path):
-            return super().open(path)
+            return self.filesystem(path).open_input_file(path)
 
-    def read_ahead(self, file: pa.NativeFile, stages: Stages | None) -> pa.NativeFile:
-        return pa.PythonFile(ReadAhead(file, stages), mode="r")
+    def _get(self, path: str, file: pa.NativeFile, size: int, offset: int) -> bytes:
+        try:
+            return file.read_at(size, offset)
+        except OSError as error:
+            if not (is_denied(error) or is_garbled(error)):
+                raise
+            failure = error
+        # pyarrow parses a GET's error from the buffer that was meant for the content. Unless that is large
+        # and zeroed, an archived object or a bad key looks like a plain denial, so ask again with such a one.
+        self._object(path).readinto(bytearray(_ERROR_BYTES))
+        raise failure
+
+    def open(self, path: str, stages: Stages | None) -> pa.NativeFile:
+        file = self._object(path)  # never closed: requests under way may outlive the reader
+        return pa.PythonFile(ReadAhead(partial(self._get, path, file), file.size(), stages), mode="r")
 
     def delete(self, path: str) -> None:
         with self._telling_missing_from_denied(path):
