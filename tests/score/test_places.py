@@ -72,7 +72,7 @@ def fetched(server):
     return [seen.size for seen in server.requests if seen.method == "GET"]
 
 
-def test_every_storage_keeps_the_same_promises(top):
+def check_writing_listing_and_deleting(top):
     assert (top.stat(), top.is_folder(), top.files(), top.direct_files()) == (None, False, {}, {})
     file = top / "a"
     file.write(b"1")
@@ -92,6 +92,11 @@ def test_every_storage_keeps_the_same_promises(top):
     for call in (file.read, file.version):
         with pytest.raises(FileNotFoundError):
             call()
+
+
+def test_every_storage_keeps_the_same_promises(top):
+    check_writing_listing_and_deleting(top)
+    assert not (top / "day=1").is_folder()
 
 
 def test_versions_keep_the_form_that_ledgers_hold(server, tmp_path):
@@ -318,7 +323,7 @@ def test_a_log_that_may_be_seen_still_refuses_its_table(server, hides_missing):
 def test_writing_needs_no_right_outside_the_output(server, prefix, hides_missing):
     server.grant(write=[f"{prefix}/"], hides_missing=hides_missing)
     top = Place.of(f"s3://posts/{prefix}")
-    test_every_storage_keeps_the_same_promises(top)
+    check_writing_listing_and_deleting(top)
     (top / "day=2/a").write(b"a")
     top.delete_folder()
     assert top.files() == {}
