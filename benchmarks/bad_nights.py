@@ -8,6 +8,7 @@ import io
 import json
 import shutil
 import threading
+import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from itertools import count
@@ -74,8 +75,8 @@ def dying_after(changes):
         for name in ("write", "receive", "delete", "delete_folder"):
             stack.enter_context(mock.patch.object(Place, name, mortal(getattr(Place, name))))
         yield
-        for thread in set(threading.enumerate()) - threads:
-            thread.join(10)
+        while set(threading.enumerate()) - threads:
+            time.sleep(0.001)
 
 
 def run_command(*arguments):

@@ -1,7 +1,5 @@
 """A local S3 server that lists the requests it gets, and can limit them to a grant, delay them or fail them.
 
-from s3_server import s3_server  # the fixture
-
 s3_server.client.put_object(Bucket="posts", Key="lake/a.csv", Body=b"text")
 s3_server.grant(read=["lake/"], write=["scored/"])
 """

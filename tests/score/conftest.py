@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import pytest
+from s3_server import s3_server  # noqa: F401
 
 
 @pytest.fixture

@@ -20,7 +20,6 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from s3_server import s3_server  # noqa: F401
 
 from manyviews_score.errors import BadFileError, ManyviewsError, needs_extra
 from manyviews_score.io.places import Place, is_outage
@@ -35,7 +34,7 @@ either_answer_for_missing_keys = pytest.mark.parametrize("hides_missing", [False
 
 
 @pytest.fixture
-def server(s3_server, monkeypatch):  # noqa: F811
+def server(s3_server, monkeypatch):
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
     return s3_server
 

@@ -3,17 +3,17 @@
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from functools import cache
 
-from manyviews_score.io.places import Place, is_outage
+from manyviews_score.io.places import Place
 from manyviews_score.io.sources import Source, SourceFile, above_partitions
+from manyviews_score.io.storage.faults import unless_outage
 from manyviews_score.jobs.destinations import Destination
 from manyviews_score.ledger.entries import Entry, lake_at
 
 
 def version_of(file: SourceFile) -> str | None:
-    with suppress(OSError):  # scoring it will say why
+    with unless_outage():  # scoring it will say why
         return file.place.version()
     return None
 
@@ -55,12 +55,9 @@ class Lakes:
         inputs = [self._places[lake] / entry.input for entry in self._entries[lake]]
         if not self._given.isdisjoint(inputs):
             return False
-        try:
+        with unless_outage():
             return not self._places[lake].is_folder() or not any(place.stat() for place in inputs)
-        except OSError as error:
-            if is_outage(error):
-                raise
-            return False  # this job may not look there, which does not show that it is gone
+        return False  # this job may not look there, which does not show that it is gone
 
     def _find_moves(self, files: Sequence[SourceFile]) -> dict[str, Place]:
         """A lake that is gone has moved to where one of its inputs is, with the same path and version."""

@@ -12,6 +12,8 @@ from manyviews_score.format.records import Record
 from manyviews_score.io.places import Place, Stat
 from manyviews_score.ledger.counts import Counts, Setup
 
+_BLOCK_BYTES = 2**20
+
 
 def path_to(lake: Place, output: Place) -> str:
     """Relative where both are on this machine, so that they can move together."""
@@ -27,8 +29,11 @@ def lake_at(path: str, output: Place) -> Place:
 
 
 def _checksum(place: Place) -> str:
-    with place.filesystem.open_input_stream(place.path, None) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    content = hashlib.sha256()
+    with place.open() as file:
+        while block := file.read(_BLOCK_BYTES):
+            content.update(block)
+    return content.hexdigest()
 
 
 class Seal(Record):

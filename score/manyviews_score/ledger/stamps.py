@@ -52,7 +52,7 @@ def result_table(place: Place, kind: str | None = None) -> Table:
 
 
 def read_footer(place: Place) -> tuple[pq.FileMetaData, pa.Schema]:
-    with blamed(place), pq.ParquetFile(place.path, filesystem=place.filesystem) as file:
+    with blamed(place), place.open(stages=[]) as raw, pq.ParquetFile(raw) as file:
         return file.metadata, file.schema_arrow
 
 

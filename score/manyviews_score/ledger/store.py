@@ -11,7 +11,8 @@ from typing import Self, TypeVar
 from pydantic import ValidationError
 
 from manyviews_score.folders import checksum, digest, work_name
-from manyviews_score.io.places import Place, is_outage
+from manyviews_score.io.places import Place
+from manyviews_score.io.storage.faults import unless_outage
 from manyviews_score.ledger.entries import Entry, Seal
 
 T = TypeVar("T")
@@ -43,13 +44,10 @@ def _load(place: Place) -> Entry | None:
 
 
 def _can_write(folder: Place) -> bool:
-    try:
+    with unless_outage():
         (folder / "writable").write(b"")
-    except OSError as error:
-        if is_outage(error):
-            raise
-        return False
-    return True
+        return True
+    return False
 
 
 @dataclass(frozen=True)
