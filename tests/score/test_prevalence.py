@@ -290,5 +290,5 @@ def test_doubled_results_are_refused(tmp_path, kind):
     lake = known_lake()
     for name, part in {"a": lake.head(3000), "b": lake.tail(1001)}.items():
         getattr(part, f"write_{kind}")(tmp_path / f"{name}.{kind}")
-    with pytest.raises(ManyviewsError, match=rf"1 of 4,001 .* '2999', in a\.{kind} and b"):
+    with pytest.raises(ManyviewsError, match=rf"1 of 4,001 .* '2999', in .*a\.{kind} and .*b"):
         manyviews.prevalence(tmp_path)
