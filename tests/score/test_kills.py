@@ -92,7 +92,7 @@ def test_a_kill_aimed_at_each_step_of_publishing(start, scorer, posts, monkeypat
     with monkeypatch.context() as patch:
         patch.setenv("DIE_AT", step)
         assert start("--prune").wait() == -signal.SIGKILL
-    assert Path("out/_SUCCESS").exists() == step.endswith("work")
+    assert not Path("out/_SUCCESS").exists()
     land(3, posts.tail(5))
     start("--prune").communicate()
     assert_frame_equal(

@@ -316,6 +316,15 @@ def test_several_inputs_are_all_read_once(night, score, land, inputs, names):
     assert len(score("--input", second, "--output", "-", source=first).out.splitlines()) == 40
 
 
+def test_an_output_that_holds_its_ledger_reads_as_one_table_after_a_failure(night, monkeypatch):
+    monkeypatch.setattr(Place, "is_root", property(lambda place: place.name == "out"))
+    with monkeypatch.context() as patch:
+        failing_after(patch, Ledger, "publish", 0, KeyboardInterrupt())
+        night(source="lake/day=1", output="out/day=1")
+    assert any(stat.size for stat in Place.of("out/.manyviews").files().values())
+    assert (night()["exit"], len(pl.read_parquet("out")), night()["files_scored"]) == (0, 60, 0)
+
+
 def test_a_partition_has_its_outputs_format(night):
     night(source="lake/day=1", output="out.csv/day=1")
     assert (night(output="out.csv")["files_scored"], len(pl.read_csv("out.csv/*/*.csv"))) == (2, 60)

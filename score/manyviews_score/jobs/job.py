@@ -75,7 +75,7 @@ class Job:
         # On S3, jobs with different grants may keep different ledgers, and all can write inside the output.
         with_locks = Ledger.inside(self._top) if is_folder and self._top.scheme else self._ledger
         self._locks = with_locks.folder / "locks"
-        self._work = self._ledger.folder / (f"work-{digest(partition)}" if partition else "work")
+        self._work = self._ledger.work_folder(partition)
         self._job = self.recipe.digest(kind)
         self._command = digest([self._job, partition, [(each.root.name, each.pattern) for each in sources]])
         self._fresh: list[Entry] = []
@@ -94,11 +94,12 @@ class Job:
             setup = self._score(plan, claim, progress) if has_work else kept[-1].setup
             orphans = plan.orphans(outcome.task.entry.name for outcome in self._bad)
             pruned = self._prune(plan, orphans, claim)
+            self._unify_schemas(plan, claim)
+            claim.check()
+            self._ledger.clear_work(claim.partition)
             if self.destination.is_folder:
-                self._unify_schemas(plan, claim)
-                self._mark_finished(plan, claim)
+                self._mark_finished(plan)
             self._ledger.end_overwrite(self._command)
-            self._work.delete_folder()
         replaced = {*pruned, *(entry.name for entry in self._fresh)}
         files = Files(
             files_scored=len(self._fresh),
@@ -177,9 +178,8 @@ class Job:
         if self.destination.kind == "parquet" and (differ or claim.partition):
             unify_schemas(self._ledger, self._job, self._work / "rewriting", claim)
 
-    def _mark_finished(self, plan: Plan, claim: Claim) -> None:
+    def _mark_finished(self, plan: Plan) -> None:
         failed = set() if self._has_succeeded else {outcome.task.entry.name for outcome in self._bad}
-        claim.check()
         left = marks.finish(
             self._top, self.destination.partition, lambda name: name not in failed and plan.covers(name)
         )

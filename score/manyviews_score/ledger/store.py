@@ -106,6 +106,17 @@ class Ledger:
         self._place_of(name).delete()
         remove_empty_folders(self.top / name, self.top)
 
+    def work_folder(self, partition: str) -> Place:
+        """For checkpoints and half-written results."""
+        return self.folder / (f"work-{digest(partition)}" if partition else "work")
+
+    def clear_work(self, partition: str) -> None:
+        """A job on the whole output also clears what jobs on its partitions left."""
+        names = [] if partition else self.folder.files()
+        others = {self.folder / name.partition("/")[0] for name in names if name.startswith("work-")}
+        for folder in (self.work_folder(partition), *others):
+            folder.delete_folder()
+
     def begin_overwrite(self, command: str) -> str:
         """The attempt that this command continues, or a new one."""
         folder = self.folder / "overwrites" / command
