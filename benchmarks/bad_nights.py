@@ -109,7 +109,7 @@ class BadNights(RuleBasedStateMachine):
         self.bad, self.edited = set(), set()
         self.owed = set()  # the inputs that a failed job has left without their result
         self.in_doubt = set()  # the results that nothing may tie to their input any more
-        self.threshold = THRESHOLDS[0]
+        self.threshold, self.overwrite_was_cut_short = THRESHOLDS[0], False
 
     def teardown(self):
         self.folder.cleanup()
@@ -290,6 +290,7 @@ class BadNights(RuleBasedStateMachine):
         self.edited = {name for name in self.edited if night.after.get(name) == night.before[name]}
         if "--overwrite" in flags:
             self.threshold = threshold
+            self.overwrite_was_cut_short |= not night.summary
 
     # What must hold
 
@@ -324,6 +325,8 @@ class BadNights(RuleBasedStateMachine):
         if "--overwrite" not in night.flags:
             due = [n for n in fresh if n in self.in_doubt or night.before.get(n) != fresh[n]]
             assert night.summary["files_scored"] <= len(due), "It scored what was up to date"
+        elif not self.overwrite_was_cut_short:
+            assert night.summary["files_scored"] == len(fresh), "--overwrite did not score all again"
         self.in_doubt -= fresh.keys()
         if not night.scope:
             assert (self.output / "_SUCCESS").exists()
@@ -331,9 +334,13 @@ class BadNights(RuleBasedStateMachine):
             assert len(pl.read_parquet(self.output)) == sum(map(len, night.after.values()))
 
     def refusal_had_a_reason(self, night, fresh):
-        if "--prune-most" in night.said or (self.bad and not fresh.keys() - night.before.keys()):
+        if "--prune-most" in night.said:
             return
-        others = [name for name in night.before if self._is_anothers(night, name)]
+        if not fresh and any(f"/{name}." in night.said for name in self.bad):  # the options fit no file
+            return
+        is_new_job = all(self._is_anothers(night, name) for name in night.before if night.sees(name))
+        in_the_way = (n for n in night.before if is_new_job or n in fresh or n in self.edited | self.in_doubt)
+        others = [name for name in in_the_way if self._is_anothers(night, name)]
         # Nothing tells a changed input from another lake's file where nothing ties a result to either.
         changed = [name for name in self.in_doubt & fresh.keys() if night.before.get(name) != fresh[name]]
         if "--overwrite" in night.flags:

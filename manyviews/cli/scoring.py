@@ -49,7 +49,7 @@ def score(
     ] = False,
     prune: Annotated[bool, Option("--prune", help="Delete the results whose input is gone.")] = False,
     prune_most: Annotated[
-        bool, Option("--prune-most", help="As --prune, even if they are more than half of the output.")
+        bool, Option("--prune-most", help="As --prune, even for most of the output, or a lake that is gone.")
     ] = False,
     skip_bad_files: Annotated[bool, Option("--skip-bad-files", help="Name them, and still succeed.")] = False,
     json: shared.Json = False,

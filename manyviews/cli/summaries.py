@@ -29,7 +29,8 @@ def _job_notes(summary: Summary) -> Iterator[str]:
     yield from (words.format(count) for words, count in counts.items() if count)
     results = {
         "Not known to be of this bundle and these options, and not redone": summary.stale_results,
-        "Kept although their input is gone or empty (--prune removes them)": summary.orphaned_results,
+        "Kept although their input is gone or empty (--prune removes them, or --prune-most if their whole "
+        "lake is gone)": summary.orphaned_results,
         "Removed": summary.pruned,
     }
     yield from (

@@ -293,7 +293,7 @@ def test_success_at_no_level_survives_a_failure_under_it(night, land, failing, o
     Path("lake/day=1/part.parquet").write_text("torn")
     assert (run(failing), successes()) == (2, ["day=2"])
     land(0)
-    assert "day=1/part.parquet" in night(source="lake/day=0")["err"]
+    assert "day=1/.part.parquet.unfinished" in night(source="lake/day=0")["err"]
     assert successes() == ["day=2"]
     land(1)
     assert (run(other), successes()) == (0, [".", "day=1", "day=2"])
@@ -334,3 +334,42 @@ def test_a_device_that_fails_is_not_the_files_fault(night, monkeypatch):
     failing_after(monkeypatch, Scorer, "score_window", 1, ManyviewsError("The device is broken"))
     ended = night("--skip-bad-files")
     assert (ended["exit"], "Not scored" in ended["err"], successes()) == (2, False, [])
+
+
+def test_the_limit_on_pruning_counts_the_rows_of_the_output_as_it_is_named(night, posts):
+    only_first_day = "--where", f"id <= '{posts['id'][19]}'"
+    night(*only_first_day, output="filtered")
+    night()
+    Path("lake/day=0/part.parquet").unlink()
+    Path("lake/day=0/empty.csv").touch()
+    assert "--prune-most" in night("--prune", *only_first_day, output="filtered")["err"]
+    assert "--prune-most" in night("--prune", source="lake/day=0", output="out/day=0")["err"]
+
+
+def test_a_bad_files_old_result_stops_no_later_job(night, land):
+    night()
+    Path("lake/day=0/part.parquet").write_text("torn")
+    assert night("--prefix", "new_", "--overwrite", "--skip-bad-files")["exit"] == 0
+    land(3)
+    later = night("--prefix", "new_", "--skip-bad-files")
+    assert (later["exit"], later["files_scored"], later["stale_results"]) == (0, 1, ["day=0/part.parquet"])
+    land(0)
+    assert "--overwrite" in night("--prefix", "new_")["err"]
+
+
+def test_a_job_on_other_files_does_not_vouch_for_a_bad_one(night, land, posts):
+    posts.head(3).write_csv("lake/day=0/more.csv")
+    Path("lake/day=0/part.parquet").write_text("torn")
+    land(7, "other/day=7")
+    night()
+    assert (night(source="lake/*/*.csv")["exit"], night(source="other")["exit"], successes()) == (0, 0, [])
+
+
+def test_a_wrong_option_takes_no_success_away(night):
+    night()
+    assert (night("--overwrite", "--text-column", "typo")["exit"], successes()) == (2, ["."])
+
+
+def test_no_result_gets_a_name_that_readers_pass_over(night, land):
+    land(5, "_late")
+    assert "pass over '_late/part.parquet'" in night("--input", "_late")["err"]

@@ -12,6 +12,9 @@ import pyarrow.parquet as pq
 import pytest
 from outputs import results
 
+from manyviews_score.io.places import Place
+from manyviews_score.ledger.locks import holding
+
 FULL = {"likes": 7, "is_reply": True, "tags": ["a"], "user": {"age": 30, "name": "x"}, "share": 0.5}
 SPARSE = [
     dict.fromkeys(FULL),
@@ -57,15 +60,49 @@ def test_a_null_column_of_any_type_gives_way(night, kind):
     assert night("--where", "new", source="days", output="filtered")["rows_written"] == 1
 
 
-@pytest.mark.parametrize(("first", "second"), [(1, "one"), (2**60 + 1, 0.5)])
-def test_no_value_is_changed_to_fit(night, first, second):
-    write(0, post({"odd": first}))
-    write(1, post({"odd": second}))
-    assert "type" in night(source="days")["err"]
-    assert [pq.ParquetFile(f"out/{name}").read()["odd"][0].as_py() for name in sorted(results())] == [
-        first,
-        second,
-    ]
+@pytest.mark.parametrize("values", [[1, 2, "one"], [1, 2**60 + 1, 0.5], [[1], [2**60 + 1], [0.5]]])
+def test_no_value_is_changed_to_fit_and_mending_the_input_mends_the_output(night, values):
+    for day, value in enumerate(values):
+        write(day, post({"odd": value}))
+    assert "No one type holds 'odd'" in night(source="days")["err"]
+    stored = [pq.ParquetFile(f"out/{name}").read()["odd"][0].as_py() for name in sorted(results())]
+    assert repr(stored) == repr(values)
+    write(2, post({"odd": values[0]}))
+    night(source="days")
+    assert pl.read_parquet("out")["odd"].to_list() == [*values[:2], values[0]]
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        [pa.array([{"age": None}], pa.struct({"age": pa.string()})), pa.array([{"age": 30}])],
+        [pa.array([[]], pa.list_(pa.string())), pa.array([[1]])],
+        [pa.array(["a"]).dictionary_encode(), pa.array(["b"])],
+    ],
+)
+def test_types_that_no_value_needs_give_way_at_any_depth(night, columns):
+    for day, column in enumerate(columns):
+        Path(f"days/day={day}").mkdir(parents=True)
+        pq.write_table(
+            pa.table({"text": ["a"], "context": ["b"], "new": column}), f"days/day={day}/a.parquet"
+        )
+    night(source="days")
+    assert pl.read_parquet("out")["new"].to_list() == [column[0].as_py() for column in columns]
+
+
+def test_a_partition_fits_its_own_results_while_another_job_runs(night):
+    write(0, post(FULL))
+    write(1, post({}))
+    night(source="days/day=0")
+    with holding(Place.of(".out.manyviews/locks"), Place.of("out"), "day=2"):
+        night(source="days/day=1", output="out/day=1")
+    assert pl.read_parquet("out")["likes"].to_list() == [7, None]
+
+
+def test_a_field_that_a_whole_file_lacks_is_named(night):
+    write(0, post({"lang": "en"}))
+    write(1, post({"language": "en"}))
+    assert "day=1/part.jsonl: No row has 'lang'" in night("--where", "lang = 'en'", source="days")["err"]
 
 
 @pytest.mark.parametrize(

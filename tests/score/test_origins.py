@@ -146,3 +146,39 @@ def test_an_output_of_format_1_is_kept_until_it_is_matched_or_overwritten(releas
     assert (run("--threshold", "0.9")["exit"], results()) == (2, before)
     assert run("--overwrite")["orphaned_results"] == ["day=0/part.parquet"]
     assert (len(pl.read_parquet("out")), run("--prune")["pruned"]) == (80, ["day=0/part.parquet"])
+
+
+@pytest.mark.parametrize("left", ["other/new.txt", None])
+def test_results_of_another_lake_that_is_gone_are_named_and_need_prune_most(night, land, left):
+    land(7, "other/day=7")
+    night(source="other")
+    shutil.rmtree("other/day=7" if left else "other")
+    summary = night("--prune")
+    assert (summary["pruned"], summary["orphaned_results"]) == ([], ["day=7/part.parquet"])
+    assert night("--prune-most")["pruned"] == ["day=7/part.parquet"]
+
+
+def test_a_lake_that_lost_its_times_is_known_by_its_rows(night):
+    for path in Path("lake").glob("*/*"):
+        pl.read_parquet(path.read_bytes()).with_columns(gap=float("nan")).write_parquet(path)
+    night()
+    shutil.copytree("lake", "moved", copy_function=shutil.copyfile)
+    shutil.rmtree("lake")
+    shutil.rmtree("moved/day=0")
+    assert night(source="moved")["files_scored"] == 2
+    assert night("--prune", source="moved")["pruned"] == ["day=0/part.parquet"]
+
+
+def test_without_a_ledger_a_glob_prunes_no_result_of_a_file_that_it_leaves_out(night, posts):
+    posts.head(3).write_ndjson("lake/day=0/more.jsonl")
+    night(output="out.csv")
+    shutil.rmtree(".out.csv.manyviews")
+    assert night("--prune", source="lake/*/*.parquet", output="out.csv")["pruned"] == []
+
+
+def test_a_job_of_format_2_that_was_killed_while_publishing_goes_on(released, land):
+    run = released("0.3.0", "format-2-table")
+    for path in Path(".out.manyviews/results").iterdir():
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"counts": None, "seal": None}))
+    land(7, "lake/day=1")
+    assert run()["files_scored"] == 3

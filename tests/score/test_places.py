@@ -22,10 +22,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from manyviews_score.errors import BadFileError, ManyviewsError, needs_extra
-from manyviews_score.io.places import Place, is_outage
+from manyviews_score.io.places import Place
 from manyviews_score.io.readers.base import Needs
 from manyviews_score.io.sources import blamed, find_source
 from manyviews_score.io.storage import read_ahead, s3
+from manyviews_score.io.storage.faults import is_outage
 from manyviews_score.io.tables import Table, read_whole
 from manyviews_score.options import TableFormat
 

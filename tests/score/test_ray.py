@@ -64,6 +64,9 @@ class Cluster:
     def __init__(self, faults, options):
         self.faults = {Node(name, name): fault for name, fault in faults.items()}
         self.brief, self.queue, self.served = Brief("job", options, {}), {}, Counter()
+        self.restart_turns()
+
+    def restart_turns(self):
         self._turns = itertools.cycle(self.faults)
 
     def nodes(self):
@@ -115,6 +118,16 @@ def without_library():
             raise ModuleNotFoundError("No module named 'openpyxl'")
 
     return mock.patch.object(Files, "check", check)
+
+
+@contextmanager
+def stale_copies():
+    stale = [path for path in Path("lake").iterdir() if path.read_text() == "fine"]
+    for path in stale:
+        path.write_text("old")
+    yield
+    for path in stale:
+        path.write_text("fine")
 
 
 BROKEN = {
@@ -253,3 +266,17 @@ def test_a_reused_worker_asks_for_the_gpu_that_it_was_assigned(start, monkeypatc
         held.append(worker._file_scorer({}, brief))
     assert [files.device for files in held] == ["cuda:0", "cuda:0", "cuda:1"]
     assert (held[0] is held[1], list(worker._HELD.values())) == (True, held[2:])
+
+
+def test_a_node_with_a_stale_copy_of_the_input_scores_none_of_it(start, said):
+    workers, _, tasks = start(a=stale_copies, b=None)
+    assert (results(workers, tasks), "another size" in said.text) == (ALL_DONE, True)
+
+
+def test_no_node_agrees_with_itself_that_a_file_is_bad(start):
+    deaths = iter([Killed, Outcome(None, "done", 1)])
+    workers, cluster, tasks = start(
+        a=failing(Files, "score", BadFileError("An old codec")), b=failing(Files, "score", deaths)
+    )
+    cluster.restart_turns()
+    assert results(workers, tasks[:1]) == {"0.csv": "done"}

@@ -282,3 +282,9 @@ def test_the_hub_tells_edits_by_content_and_its_errors_are_named(tmp_path, monke
         failing_after(monkeypatch, Hub, "info", 0, raised("No"))
         with pytest.raises(told, match="hf://datasets: No"):
             find_source("hf://datasets")
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_file_that_two_locations_include_keeps_its_partition(tmp_path, order):
+    pl.DataFrame({"text": ["a"]}).write_parquet(file := tmp_path / "day=1/a.parquet", mkdir=True)
+    assert read_whole([file, tmp_path][::order], TableFormat(), Needs("text")).rows() == [("a", "1")]

@@ -13,11 +13,9 @@ from pyarrow import fs
 from manyviews_score.errors import ManyviewsError
 from manyviews_score.io.storage import STORAGES
 from manyviews_score.io.storage.base import Stat, Storage
-from manyviews_score.io.storage.faults import is_outage
 from manyviews_score.io.storage.read_ahead import Stages
-from manyviews_score.io.storage.s3 import S3_SETTINGS
 
-__all__ = ["S3_SETTINGS", "Place", "Stat", "is_outage"]
+__all__ = ["Place", "Stat"]
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import unquote
@@ -169,6 +168,10 @@ class Source:
     pattern: tuple[str, ...] = ()
     others: tuple[str, ...] = ()  # the files under the root that are passed over
 
+    @property
+    def folder(self) -> Place:
+        return self.root.parent if self.is_single_file else self.root
+
     def would_include(self, place: Place) -> bool:
         """Whether a file there belongs to the folder or glob."""
         relative = place.within(self.root)
@@ -239,12 +242,15 @@ def as_list(locations: Locations) -> list[str | Path]:
 
 
 def distinct_files(sources: Sequence[Source]) -> list[SourceFile]:
-    """A file that several sources include is read once, as part of the first."""
-    files, seen = list(sources[0].files), set[Place]()
-    for earlier, source in pairwise(sources):
-        seen.update(file.place.resolved() for file in earlier.files)
-        files += [file for file in source.files if file.place.resolved() not in seen]
-    return files
+    """A file that several sources include is read once, as the one that shows most of its partitions."""
+    if len(sources) == 1:
+        return sources[0].files
+    files: dict[Place, SourceFile] = {}
+    for file in (file for source in sources for file in source.files):
+        same = files.setdefault(real := file.place.resolved(), file)
+        if len(file.partition) > len(same.partition):
+            files[real] = file
+    return list(files.values())
 
 
 def find_files(locations: Locations) -> list[SourceFile]:

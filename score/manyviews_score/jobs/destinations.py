@@ -1,15 +1,16 @@
 """Where a job's results go, and what each is called."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from manyviews_score.errors import ManyviewsError, listing
 from manyviews_score.io.places import Place
-from manyviews_score.io.sources import Source, above_partitions, split_name
+from manyviews_score.io.sources import Source, above_partitions, is_passed_over, split_name
 from manyviews_score.io.writers import WRITERS
+from manyviews_score.ledger.locks import is_in_partition
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Destination:
         return self.place.within(self.top) or ""
 
     def holds(self, name: str) -> bool:
-        return not self.partition or name.startswith(f"{self.partition}/")
+        return is_in_partition(name, self.partition)
 
     def folder_for(self, folder: Place, lake: Place) -> str:
         """The folder's path in its lake, under any partitions that the output names itself. Ends in /."""
@@ -79,7 +80,12 @@ def plan_destination(sources: Sequence[Source], output: str | Path | None) -> De
     return Destination(place, top, kind or "parquet", is_folder, keeps_partitions)
 
 
-def check_distinct(names: Iterable[str]) -> None:
+def check_names(names: Sequence[str]) -> None:
+    if hidden := [name for name in names if is_passed_over(name)]:
+        raise ManyviewsError(
+            f"Readers of the output would pass over {listing(hidden, 3)}, for the way that a name in it "
+            "starts. Rename that input, or score it separately."
+        )
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ManyviewsError(
             f"Several inputs would be written to {listing(repeated)}. Score them separately."

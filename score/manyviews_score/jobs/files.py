@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from manyviews_score.arrays import Array
-from manyviews_score.errors import BadFileError, ManyviewsError, listing
+from manyviews_score.errors import BadFileError, ManyviewsError, listing, log
 from manyviews_score.folders import digest
 from manyviews_score.format.bundle import Bundle
 from manyviews_score.io.places import Place
@@ -120,10 +120,11 @@ class FileScorer:
     def _windows(self, table: Table, start: int, stop: float) -> Iterator[pa.Table]:
         gaps = self.layout.gaps(table)
         yield from map(gaps.filled, table.windows(self.scorer.plan.rows, start, stop))
-        if table.file.is_piped and gaps.unseen:  # any other file was checked first
-            raise BadFileError(
-                f"{table.file}: No row has {listing(gaps.unseen)}. Check the option that names it."
-            )
+        if gaps.unseen and not start and stop == float("inf"):
+            absent = f"{table.file}: No row has {listing(gaps.unseen)}"
+            if table.file.is_piped:  # options are checked on any other input first
+                raise BadFileError(f"{absent}. Check the option that names it.")
+            log.warning("%s, which counts as null", absent)
 
     def _chunks(
         self, table: Table, kind: str, saved: Checkpoints | None, start: int, stop: float

@@ -1,13 +1,15 @@
-"""Which of the files under an --input a job scores."""
+"""Which of the files under an --input a job scores, and which results it answers for."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import accumulate
 
 from manyviews_score.errors import BadFileError, ManyviewsError, listing, log
+from manyviews_score.io.places import Place
 from manyviews_score.io.readers.base import Needs
-from manyviews_score.io.sources import Source, SourceFile
+from manyviews_score.io.sources import FORMATS, Source, SourceFile, split_name
 from manyviews_score.io.tables import Table
 from manyviews_score.jobs.destinations import Destination
 from manyviews_score.ledger.stamps import read_stamp
@@ -52,3 +54,36 @@ def is_blank(file: SourceFile, options: JobOptions) -> bool:
         with suppress(BadFileError):  # scoring it will say why
             return not next(Table(file, options.form, Needs(options.columns.text)).windows(1)).num_columns
     return False
+
+
+def _includes(source: Source, place: Place) -> bool:
+    return place == source.root if source.is_single_file else source.would_include(place)
+
+
+def _endings(source: Source) -> set[str]:
+    """The extensions that a file of this source may have. Only a glob or a single file is particular."""
+    last = source.root.name if source.is_single_file else "".join(source.pattern[-1:])
+    return {last.removeprefix(split_name(last)[0]) if last else "", *FORMATS}
+
+
+class Reach:
+    """The files that a job's --input names, whether they exist or not."""
+
+    def __init__(self, sources: Sequence[Source], lakes: Sequence[Place], destination: Destination) -> None:
+        self._sources = sources
+        self._folders = [
+            destination.folder_for(s.folder, lake) for s, lake in zip(sources, lakes, strict=True)
+        ]
+        self._left_out = [{split_name(name)[0] for name in source.others} for source in sources]
+
+    def includes(self, place: Place) -> bool:
+        return any(_includes(source, place) for source in self._sources)
+
+    def could_give(self, name: str) -> bool:
+        """Whether it would give a result of that name, and no file that a glob leaves out would."""
+        for source, folder, left_out in zip(self._sources, self._folders, self._left_out, strict=True):
+            stem = split_name(name.removeprefix(folder))[0]
+            inputs = (source.folder / (stem + ending) for ending in _endings(source))
+            if name.startswith(folder) and stem not in left_out and any(_includes(source, p) for p in inputs):
+                return True
+        return False

@@ -4,8 +4,9 @@ docs/architecture.md lists what holds of an output whatever happens to a job.
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from manyviews_score.errors import BadFileError, listing, log
@@ -14,7 +15,7 @@ from manyviews_score.io.sources import Locations, as_list, find_source
 from manyviews_score.jobs.destinations import plan_destination
 from manyviews_score.jobs.files import Advance, Outcome, Task
 from manyviews_score.jobs.inputs import without_results
-from manyviews_score.jobs.plan import Item, Plan, Step
+from manyviews_score.jobs.plan import Item, Orphan, Plan, Step
 from manyviews_score.jobs.recipe import Recipe
 from manyviews_score.jobs.summary import Files, Progress, Summary
 from manyviews_score.jobs.workers import start_workers
@@ -88,17 +89,18 @@ class Job:
             results = survey(self._ledger, self.destination.is_folder)
             plan = Plan(self.sources, self.destination, results, self.recipe, attempt)
             plan.check_allowed()
-            map_at(self._top, lambda result: restore_entry(self._ledger, result), plan.to_record())
+            self._record(plan.to_record())
             kept = [item.entry for item in plan.at(Step.KEEP)]
             has_work = plan.at(Step.MATCH, Step.SCORE) or not kept
             setup = self._score(plan, claim, progress) if has_work else kept[-1].setup
+            self._record(plan.inherited() if self._fresh else [])
             orphans = plan.orphans(outcome.task.entry.name for outcome in self._bad)
             pruned = self._prune(plan, orphans, claim)
             self._unify_schemas(plan, claim)
             claim.check()
             self._ledger.clear_work(claim.partition)
             if self.destination.is_folder:
-                self._mark_finished(plan)
+                self._mark_finished(plan, pruned)
             self._ledger.end_overwrite(self._command)
         replaced = {*pruned, *(entry.name for entry in self._fresh)}
         files = Files(
@@ -106,7 +108,7 @@ class Job:
             files_unchanged=len(plan.at(Step.KEEP, Step.SKIP)),
             bad_files={str(outcome.task.file): str(outcome.result) for outcome in self._bad},
             stale_results=[name for name in plan.stale() if name not in replaced],
-            orphaned_results=[] if pruned else orphans,
+            orphaned_results=[name for name, _ in orphans if name not in replaced],
             pruned=pruned,
         )
         fresh = _total(self._fresh)
@@ -119,34 +121,37 @@ class Job:
     def _has_succeeded(self) -> bool:
         return not self._bad or self.options.skip_bad_files
 
-    def _begin(self, items: Sequence[Item]) -> None:
+    def _record(self, results: Sequence[Result]) -> None:
+        map_at(self._top, partial(restore_entry, self._ledger), results)
+
+    def _begin(self, items: Iterable[Item]) -> None:
         if self.destination.is_folder:
             marks.begin(self._top, [item.entry.name for item in items])
 
     def _score(self, plan: Plan, claim: Claim, progress: Progress) -> Setup:
         items = plan.at(Step.MATCH, Step.SCORE)
-        tasks = [
-            Task(file, entry, self._ledger, self._work, self.destination.kind, claim, step is Step.MATCH)
-            for file, entry, step in items
-        ]
-        if plan.results:  # a job that cannot even start has work left too
-            self._begin(items)
+        shared = self._ledger, self._work, self.destination.kind, claim
+        tasks = [Task(item.file, item.entry, *shared, must_match=item.step is Step.MATCH) for item in items]
+        # A job that fails at its start still leaves these undone. The rest wait, so that a wrong option
+        # neither makes a folder nor takes _SUCCESS from a complete one.
+        self._begin(early := [item for item in items if item.is_due and plan.results])
         with closing(start_workers(self.recipe.bundle, self.options)) as workers:
-            log.info(
-                "Scoring %d file(s) on %s in %s", len(tasks), workers.setup.device, workers.setup.precision
-            )
-            rows = _estimate_rows(workers.check, tasks, must_fit=not plan.has_run_before)
-            if not plan.results:  # only now, so that a wrong option leaves no folder behind
-                self._begin(items)
-            progress.start(rows)
-            # Results of unknown origin come first, so that nothing is added to another job's output.
-            for must_match in (True, False):
-                own = [task for task in tasks if task.must_match == must_match]
+            setup = workers.setup
+            log.info("Scoring %d file(s) on %s in %s", len(tasks), setup.device, setup.precision)
+            progress.start(rows := _estimate_rows(workers.check, tasks, must_fit=not plan.has_run_before))
+
+            def score(own: list[Task]) -> None:
                 share = rows * len(own) // max(1, len(tasks))
                 with closing(workers.score(own, share, _while_held(claim, progress.advance))) as outcomes:
                     for outcome in outcomes:
                         self._note(outcome)
-            return workers.setup
+
+            # Results in doubt come first, so that nothing is added to another job's output.
+            score([task for task in tasks if task.must_match])
+            settled = {*(item.entry.name for item in early), *(entry.name for entry in self._fresh)}
+            self._begin(item for item in items if item.entry.name not in settled)
+            score([task for task in tasks if not task.must_match])
+            return setup
 
     def _note(self, outcome: Outcome) -> None:
         if isinstance(outcome.result, Entry):
@@ -163,28 +168,35 @@ class Job:
         earlier = {name: each.entry for name, each in results.items() if each.entry and each.state in states}
         return earlier | {entry.name: entry for entry in self._fresh}
 
-    def _prune(self, plan: Plan, orphans: list[str], claim: Claim) -> list[str]:
-        if not (self.options.prune and orphans and self._has_succeeded):
+    def _prune(self, plan: Plan, orphans: Sequence[Orphan], claim: Claim) -> list[str]:
+        names = [orphan.name for orphan in orphans if orphan.is_of_this_input or self.options.prune_most]
+        if not (self.options.prune and names and self._has_succeeded):
             return []
         if not self.options.prune_most:
-            check_not_most(self._top, list(self._entries(plan.results, *State).values()), orphans)
-        prune(self._ledger, orphans, claim)
-        return orphans
+            check_not_most(
+                self._top, claim.partition, list(self._entries(plan.results, *State).values()), names
+            )
+        prune(self._ledger, names, claim)
+        return names
 
     def _unify_schemas(self, plan: Plan, claim: Claim) -> None:
         entries = self._entries(plan.results, State.INTACT).values()
         differ = len({entry.columns for entry in entries if entry.job == self._job}) > 1
         # Jobs on other partitions may have added results since the plan was made.
         if self.destination.kind == "parquet" and (differ or claim.partition):
-            unify_schemas(self._ledger, self._job, self._work / "rewriting", claim)
+            unify_schemas(self._ledger, plan.results, self._job, claim)
 
-    def _mark_finished(self, plan: Plan) -> None:
+    def _mark_finished(self, plan: Plan, pruned: Sequence[str]) -> None:
         failed = set() if self._has_succeeded else {outcome.task.entry.name for outcome in self._bad}
-        left = marks.finish(
-            self._top, self.destination.partition, lambda name: name not in failed and plan.covers(name)
-        )
-        if others := [name for name in left if name not in failed]:
+        removed = set(pruned)
+
+        def is_finished(name: str) -> bool:
+            return name not in failed and (name in removed or plan.answers_for(name))
+
+        left = marks.finish(self._top, self.destination.partition, is_finished)
+        if others := [marks.note_of(name) for name in left if name not in failed]:
             log.warning(
-                "There is no _SUCCESS, since an earlier job left %s unfinished. Run a job on that input too",
+                "There is no _SUCCESS, since an earlier job did not finish: %s. Run a job that includes each "
+                "of those inputs, or delete that note if its input is gone",
                 listing(others, 3),
             )

@@ -22,8 +22,7 @@ def usual_lake(source: Source, sources: Sequence[Source], destination: Destinati
     """The folder from which a source's results are named. Several share the deepest that holds them all."""
 
     def own(each: Source) -> Place:
-        folder = each.root.parent if each.is_single_file else each.root
-        return above_partitions(folder) if destination.keeps_partitions else folder
+        return above_partitions(each.folder) if destination.keeps_partitions else each.folder
 
     folders = [own(each) for each in sources if each.root.scheme == source.root.scheme]
     shared = posixpath.commonpath([folder.path for folder in folders])  # empty for two buckets
@@ -47,7 +46,7 @@ class Lakes:
                 self._entries[entry.lake].append(entry)
         self._places = {lake: lake_at(lake, top) for lake in self._entries}
         self._given = {file.place for file in files}
-        self._is_gone = cache(self._has_no_input_left)
+        self._is_empty = cache(self._has_no_input_left)
         self.moved = self._find_moves(files)
         self._places |= self.moved
 
@@ -61,7 +60,7 @@ class Lakes:
 
     def _find_moves(self, files: Sequence[SourceFile]) -> dict[str, Place]:
         """A lake that is gone has moved to where one of its inputs is, with the same path and version."""
-        gone = list(filter(self._is_gone, self._entries))
+        gone = list(filter(self._is_empty, self._entries))
         by_path: dict[str, list[tuple[Place, SourceFile]]] = defaultdict(list)
         for file in files if gone else ():
             for folder, path in _splits(file.place):
@@ -84,9 +83,15 @@ class Lakes:
         """Where it would be now. None if the entry does not say."""
         return self._places[entry.lake] / entry.input if entry.input else None
 
-    def is_lost(self, entry: Entry) -> bool:
-        """Whether the entry's lake is not known, or can no longer be found."""
-        return not entry.input or (entry.lake not in self.moved and self._is_gone(entry.lake))
+    def is_gone(self, entry: Entry) -> bool:
+        """Whether none of the inputs of the entry's lake can be found any more."""
+        return entry.lake not in self.moved and self._is_empty(entry.lake)
+
+    @property
+    def present(self) -> set[Place]:
+        return {
+            place for lake, place in self._places.items() if lake in self.moved or not self._is_empty(lake)
+        }
 
     def around(self, root: Place) -> Place | None:
         """The outermost lake that holds this folder."""

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from manyviews_score.errors import ManyviewsError, listing
 from manyviews_score.io.places import Place
-from manyviews_score.io.sources import FORMATS, Source, SourceFile, distinct_files, split_name
-from manyviews_score.jobs.destinations import Destination, check_distinct
-from manyviews_score.jobs.inputs import is_blank
+from manyviews_score.io.sources import Source, SourceFile, distinct_files, split_name
+from manyviews_score.jobs.destinations import Destination, check_names
+from manyviews_score.jobs.inputs import Reach, is_blank
 from manyviews_score.jobs.lakes import Lakes, usual_lake, version_of
 from manyviews_score.jobs.recipe import Recipe
 from manyviews_score.ledger.entries import Entry, path_to
@@ -21,7 +21,7 @@ class Step(Enum):
     KEEP = "its result is up to date"
     SKIP = "it is blank, and gets no result"
     SCORE = "it has no result, or an outdated one of this job"
-    MATCH = "a result of unknown origin is in its place, and is taken over if the rows are the same"
+    MATCH = "a result that may not be this job's is in its place, and is taken over if the rows are the same"
     REFUSE = "another job's or input's result, or an edited one, is in its place"
 
 
@@ -29,6 +29,12 @@ class Item(NamedTuple):
     file: SourceFile
     entry: Entry  # of its result: as it is for KEEP, and otherwise as far as it is known before scoring
     step: Step
+    is_due: bool = False  # its result is missing or of another version, whatever the options
+
+
+class Orphan(NamedTuple):
+    name: str
+    is_of_this_input: bool  # or else of a lake that is gone, which may have been another
 
 
 class Plan:
@@ -46,21 +52,25 @@ class Plan:
         self._own = {name: result for name, result in results.items() if destination.holds(name)}
         files = distinct_files(sources)
         self._lakes = Lakes(destination.top, filter(None, (each.entry for each in self._own.values())), files)
-        self._sources = [
-            (source, self._lakes.around(self._folder_of(source)) or usual_lake(source, sources, destination))
-            for source in sources
+        self._has_own_results = any(map(self._is_of_this_job, self._own.values()))
+        lakes = [
+            self._lakes.around(each.folder) or usual_lake(each, sources, destination) for each in sources
         ]
+        self._reach = Reach(sources, lakes, destination)
+        self._shares_output = bool(self._lakes.present - set(lakes))
+        # A file that several sources include belongs to the first.
+        pairs = list(zip(sources, lakes, strict=True))[::-1]
+        wanted = self._wanted(files, {file: lake for source, lake in pairs for file in source.files})
         remote = max((source.root for source in sources), key=lambda root: root.scheme)
-        self.items = map_at(remote, lambda pair: self._item(*pair), self._wanted(files))
+        self.items = map_at(remote, lambda pair: self._item(*pair), wanted)
         names = [item.entry.name for item in self.items if item.step is not Step.SKIP]
-        check_distinct(names)
+        check_names(names)
         self._names = set(names)
+        self._successors = self._find_successors()
 
-    @staticmethod
-    def _folder_of(source: Source) -> Place:
-        return source.root.parent if source.is_single_file else source.root
-
-    def _wanted(self, files: Sequence[SourceFile]) -> Iterable[tuple[SourceFile, Entry]]:
+    def _wanted(
+        self, files: Sequence[SourceFile], lakes: dict[SourceFile, Place]
+    ) -> Iterable[tuple[SourceFile, Entry]]:
         """An input keeps the name that it has in this output, whichever folder above it the job was given."""
         destination = self._destination
         names = {
@@ -68,7 +78,6 @@ class Plan:
             for name, result in self._own.items()
             if result.entry and split_name(name)[1] in (None, destination.kind)
         }
-        lakes = {file: lake for source, lake in reversed(self._sources) for file in source.files}
         path_to_lake = cache(path_to)
         for file in files:
             lake = lakes[file]
@@ -83,27 +92,38 @@ class Plan:
                 ),
             )
 
-    def _step(self, file: SourceFile, result: Result | None) -> Step:
-        """What a job without --overwrite does."""
-        if result is None:
-            return Step.SCORE
-        if result.state is State.UNPROVEN and not self._is_of_another_job(result):
-            return Step.MATCH
-        if result.state is not State.INTACT or not result.entry or result.entry.job != self._job:
+    def _step(self, file: SourceFile, result: Result, is_changed: bool) -> Step:
+        """What a job without --overwrite does where there is a result."""
+        if result.state in (State.EDITED, State.FOREIGN):
             return Step.REFUSE
+        if self._is_of_another_job(result):
+            # An --overwrite leaves the old result of a bad file, which must not stop every later job.
+            return Step.MATCH if self._has_own_results else Step.REFUSE
+        if result.entry is None or result.state is State.UNPROVEN:
+            return Step.MATCH
         if self._lakes.input_of(result.entry) != file.place:
-            return Step.MATCH if self._lakes.is_lost(result.entry) else Step.REFUSE
-        return Step.KEEP if result.entry.version == version_of(file) else Step.SCORE
+            return Step.MATCH if self._lakes.is_gone(result.entry) else Step.REFUSE
+        return Step.SCORE if is_changed else Step.KEEP
 
     def _item(self, file: SourceFile, wanted: Entry) -> Item:
-        result = self._own.get(wanted.name)
-        step, there = self._step(file, result), result and result.entry
-        if step is Step.KEEP and there and self._attempt in (None, there.attempt):
-            return Item(file, there, step)
+        step, is_due = Step.SCORE, True
+        if result := self._own.get(wanted.name):
+            there = result.entry if result.state is State.INTACT else None
+            is_due = there is not None and there.version != version_of(file)
+            step, wanted = self._step(file, result, is_due), wanted.but(replaces=there)
+            if step is Step.KEEP and there and self._attempt in (None, there.attempt):
+                return Item(file, there, step)
         if self._destination.is_folder and is_blank(file, self._recipe.options):
             return Item(file, wanted, Step.SKIP)
-        replaces = there if result and result.state is State.INTACT else None
-        return Item(file, wanted.but(replaces=replaces), Step.SCORE if self._attempt else step)
+        return Item(file, wanted, Step.SCORE if self._attempt else step, is_due)
+
+    def _find_successors(self) -> dict[str, str]:
+        """A lake that is gone was this one if the job takes over its result of the same input path."""
+        return {
+            old.lake: new.lake
+            for new in (item.entry for item in self.at(Step.MATCH, Step.SCORE))
+            if (old := new.replaces) and old.input == new.input and self._lakes.is_gone(old)
+        }
 
     def at(self, *steps: Step) -> list[Item]:
         return [item for item in self.items if item.step in steps]
@@ -134,33 +154,35 @@ class Plan:
                 found.append(result)
         return found
 
-    def covers(self, name: str) -> bool:
-        """Whether a result of that name would come from a file that this input includes, or included."""
-        if name in self._names:
-            return True
-        for source, lake in self._sources:
-            folder = self._destination.folder_for(self._folder_of(source), lake)
-            if name.startswith(folder):
-                stem = self._folder_of(source) / split_name(name.removeprefix(folder))[0]
-                if any(_includes(source, Place(stem.scheme, stem.path + end)) for end in _endings(source)):
-                    return True
-        return False
+    def inherited(self) -> list[Result]:
+        """The other results of such lakes, as this one's. They are that only once the job has scored."""
+        return [
+            result._replace(entry=entry.but(lake=self._successors[entry.lake]))
+            for name, result in self._own.items()
+            if (entry := result.entry) and entry.lake in self._successors and name not in self._names
+        ]
 
-    def _is_orphan(self, name: str, entry: Entry) -> bool:
-        if name in self._names:
-            return False
-        if self._lakes.is_lost(entry) or (place := self._lakes.input_of(entry)) is None:
-            return self.covers(name)
-        return any(_includes(source, place) for source, _ in self._sources)
+    def answers_for(self, name: str) -> bool:
+        """Whether a result of that name is this job's to finish, or one whose input it finds gone."""
+        return name in self._names or (not self._shares_output and self._reach.could_give(name))
 
-    def orphans(self, bad: Iterable[str]) -> list[str]:
+    def _as_orphan(self, name: str, entry: Entry) -> Orphan | None:
+        place = self._lakes.input_of(entry)
+        if place and self._reach.includes(place):
+            return Orphan(name, True)
+        if (place is None or self._lakes.is_gone(entry)) and self._reach.could_give(name):
+            return Orphan(name, place is None or entry.lake in self._successors)
+        return None
+
+    def orphans(self, bad: Iterable[str]) -> list[Orphan]:
         """Results whose input is gone or blank. A bad file may be a broken link to their folder."""
         hidden = tuple(f"{split_name(name)[0]}/" for name in bad)
-        return [
-            name
+        found = (
+            self._as_orphan(name, result.entry)
             for name, result in self._own.items()
-            if result.entry and self._is_orphan(name, result.entry) and not name.startswith(hidden)
-        ]
+            if result.entry and name not in self._names and not name.startswith(hidden)
+        )
+        return list(filter(None, found))
 
     def stale(self) -> list[str]:
         """Results that are not known to be of this bundle and these options."""
@@ -181,7 +203,7 @@ class Plan:
                 f"{place} exists and is not this job's result. Pass --overwrite to replace it."
             )
         # Once this job has results here, older ones are named on every run and no longer refused.
-        if not refused and not any(map(self._is_of_this_job, self._own.values())):
+        if not refused and not self._has_own_results:
             refused = [name for name, result in self._own.items() if self._is_of_another_job(result)]
         if refused:
             raise ManyviewsError(
@@ -189,13 +211,3 @@ class Plan:
                 f"input, or edited since ({listing(refused, 3)}). Pass --overwrite to score all of this "
                 "input again, or choose another --output."
             )
-
-
-def _includes(source: Source, place: Place) -> bool:
-    return place == source.root if source.is_single_file else source.would_include(place)
-
-
-def _endings(source: Source) -> set[str]:
-    """The extensions that a file of this source may have. Only a glob or a single file is particular."""
-    last = source.root.name if source.is_single_file else "".join(source.pattern[-1:])
-    return {last.removeprefix(split_name(last)[0]) if last else "", *FORMATS}

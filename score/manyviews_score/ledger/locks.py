@@ -30,10 +30,17 @@ class BusyError(ManyviewsError):
     """Another job holds the output, a partition in it, or the output around it."""
 
 
+def is_in_partition(name: str, partition: str) -> bool:
+    return not partition or name.startswith(f"{partition}/")
+
+
 @dataclass(frozen=True)
 class Claim:
     place: Place
     partition: str
+
+    def holds(self, name: str) -> bool:
+        return is_in_partition(name, self.partition)
 
     def check(self) -> None:
         """Called before each change to the output, on whichever machine makes it."""

@@ -14,7 +14,7 @@ SUCCESS = "_SUCCESS"
 _NOTE = ".unfinished"
 
 
-def _note(name: str) -> str:
+def note_of(name: str) -> str:
     path = PurePosixPath(name)
     return str(path.with_name(f".{path.name}{_NOTE}"))
 
@@ -37,19 +37,19 @@ def _is_mark(name: str) -> bool:
 def _withdraw_marks(top: Place, unfinished: Iterable[str]) -> None:
     def withdraw(mark: str) -> None:
         if (top / mark).stat():
-            (top / _note(mark)).write(b"")
+            (top / note_of(mark)).write(b"")
             (top / mark).delete()
 
     map_at(top, withdraw, _marks_above(unfinished))
 
 
 def begin(top: Place, names: list[str]) -> None:
-    map_at(top, lambda name: (top / _note(name)).write(b""), names)
+    map_at(top, lambda name: (top / note_of(name)).write(b""), names)
     _withdraw_marks(top, names)
 
 
 def _clear(top: Place, name: str) -> None:
-    (top / _note(name)).delete()
+    (top / note_of(name)).delete()
     remove_empty_folders(top / name, top)
 
 
@@ -70,7 +70,7 @@ def finish(top: Place, partition: str, is_finished: Callable[[str], bool]) -> li
     for mark in due & waiting:
         _clear(top, mark)
     if own not in due:
-        (top / _note(own)).write(b"")
+        (top / note_of(own)).write(b"")
     if partition and written:  # a job on another partition may have begun since the listing
         _withdraw_marks(top, (name for name in _noted(top.files()) if not _is_mark(name)))
     return sorted(name for name in unfinished if own in _marks_above([name]))

@@ -7,27 +7,28 @@ from manyviews_score.errors import BadFileError, ManyviewsError, listing, log
 from manyviews_score.io.places import Place
 from manyviews_score.ledger import marks
 from manyviews_score.ledger.entries import Entry
-from manyviews_score.ledger.locks import Claim
+from manyviews_score.ledger.locks import Claim, is_in_partition
 from manyviews_score.ledger.stamps import result_table
 from manyviews_score.ledger.store import Ledger
 
 
 def _rows(top: Place, entry: Entry) -> int:
-    if entry.counts and entry.counts.rows:
-        return entry.counts.rows
+    if entry.counts:
+        return entry.counts.rows_written
     with suppress(BadFileError):
         return result_table(top / entry.name).estimated_rows()
     return 0
 
 
-def check_not_most(top: Place, entries: Sequence[Entry], orphans: Sequence[str]) -> None:
+def check_not_most(top: Place, partition: str, entries: Sequence[Entry], orphans: Sequence[str]) -> None:
     """By rows and not by files, so that compacting a whole lake into one file passes."""
-    rows = {entry.name: _rows(top, entry) for entry in entries}
+    rows = {entry.name: _rows(top, entry) for entry in entries if is_in_partition(entry.name, partition)}
     doomed, total = sum(rows[name] for name in orphans), sum(rows.values())
     if doomed > total / 2:
         raise ManyviewsError(
-            f"--prune would delete {doomed:,} of the {total:,} rows in {top} ({listing(orphans, 3)}), so it "
-            "deleted none. Check that the input is mounted and whole. If so, pass --prune-most."
+            f"--prune would delete {doomed:,} of the {total:,} rows in {top / partition} "
+            f"({listing(orphans, 3)}), so it deleted none. Check that the input is mounted and whole. If so, "
+            "pass --prune-most."
         )
 
 

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import ValidationError
 
-from manyviews_score.errors import BadFileError
+from manyviews_score.errors import BadFileError, ManyviewsError
 from manyviews_score.folders import digest
-from manyviews_score.io.arrow_types import conformed, retyped, without_views
+from manyviews_score.io.arrow_types import conformed, retyped, to_polars, without_views
 from manyviews_score.io.places import Place, Stat
 from manyviews_score.io.readers.base import Needs
 from manyviews_score.io.sources import SourceFile, blamed, split_name
@@ -89,13 +89,19 @@ def read_stamp(place: Place) -> Stamp | None:
     return None
 
 
+def _same_window(stored: pa.Table, fresh: pa.Table) -> bool:
+    """The stored one may have been given the columns and types of other results."""
+    if not set(fresh.column_names) <= set(stored.column_names):
+        return False
+    fresh = conformed(fresh, stored.schema)
+    # To Arrow, NaN differs from itself.
+    differing = [name for name in stored.column_names if not stored[name].equals(fresh[name])]
+    return to_polars(stored.select(differing)).equals(to_polars(fresh.select(differing)))
+
+
 def same_rows(old: Place, new: Place, kind: str) -> bool:
-    """Whatever their metadata. The old one may have been given the columns and types of other results."""
+    """Whatever their metadata."""
     both = (result_table(place, kind).windows(_COMPARED_ROWS) for place in (old, new))
-    with suppress(BadFileError, pa.ArrowException, ValueError):  # the last where one has more windows
-        return all(
-            set(fresh.column_names) <= set(stored.column_names)
-            and stored.equals(conformed(fresh, stored.schema))
-            for stored, fresh in zip(*both, strict=True)
-        )
+    with suppress(ManyviewsError, pa.ArrowException, ValueError):  # the last where one has more windows
+        return all(_same_window(*pair) for pair in zip(*both, strict=True))
     return False

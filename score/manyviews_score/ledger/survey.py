@@ -1,5 +1,7 @@
 """What each table in an output is, by the ledger or else by its own word."""
 
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from enum import Enum
 from typing import NamedTuple
 
@@ -34,8 +36,10 @@ def _brought_up_to_date(entry: Entry, seal: Seal, place: Place, stat: Stat) -> E
     return entry.but(replaces=None) if entry.replaces else entry
 
 
-def _examine(ledger: Ledger, name: str, stat: Stat, recorded: Entry | None, is_lost: bool) -> Result:
+def _examine(ledger: Ledger, name: str, stat: Stat, recorded: Entry | None, has_entries: bool) -> Result:
     place = ledger.top / name
+    if recorded and recorded.input and not recorded.counts:  # format 2's claim on a file being published
+        return Result(State.INTACT, stat, recorded.but(version=""), is_recorded=True)
     sealed = [entry for entry in (recorded, recorded and recorded.replaces) if entry and entry.seal]
     for entry in sealed:
         if entry.seal and entry.seal.fits(place, stat):
@@ -52,20 +56,46 @@ def _examine(ledger: Ledger, name: str, stat: Stat, recorded: Entry | None, is_l
     if stamp is None:
         return Result(State.FOREIGN, stat)
     # While the ledger has other entries, a job would have made one for this file too.
-    known = Entry(name=name) if recorded or is_lost else None
+    known = Entry(name=name) if recorded or not has_entries else None
     return Result(State.UNPROVEN, stat, known, stamp.bundle_id, is_recorded=recorded is not None)
+
+
+def _tables_in(folder: Place) -> dict[str, Stat]:
+    return {
+        name: stat
+        for name, stat in folder.files().items()
+        if split_name(name)[1] and not is_passed_over(name)
+    }
+
+
+def _examine_all(
+    ledger: Ledger, tables: Mapping[str, Stat], entry_of: Callable[[str], Entry | None], has_entries: bool
+) -> dict[str, Result]:
+    def examine(name: str) -> Result | None:
+        with suppress(FileNotFoundError):  # a job on another partition has just pruned it
+            return _examine(ledger, name, tables[name], entry_of(name), has_entries)
+        return None
+
+    names = sorted(tables)
+    found = zip(names, map_at(ledger.top, examine, names), strict=True)
+    return {name: result for name, result in found if result}
 
 
 def survey(ledger: Ledger, is_folder: bool) -> dict[str, Result]:
     """By name. The one result of an output that is a file has an empty name."""
-    top, recorded = ledger.top, ledger.entries()
-    if is_folder:
-        tables = {n: stat for n, stat in top.files().items() if split_name(n)[1] and not is_passed_over(n)}
-    else:
-        tables = {"": stat} if (stat := top.stat()) else {}
-    names = sorted(tables)
-    found = map_at(top, lambda n: _examine(ledger, n, tables[n], recorded.get(n), not recorded), names)
-    return dict(zip(names, found, strict=True))
+    recorded = ledger.entries()
+    tables = _tables_in(ledger.top) if is_folder else {}
+    if not is_folder and (stat := ledger.top.stat()):
+        tables[""] = stat
+    return _examine_all(ledger, tables, recorded.get, bool(recorded))
+
+
+def survey_again(ledger: Ledger, earlier: Mapping[str, Result]) -> dict[str, Result]:
+    """Of a folder. It looks only at the files that have changed since."""
+    tables = _tables_in(ledger.top)
+    same = {name: result for name, result in earlier.items() if tables.get(name) == result.stat}
+    changed = {name: stat for name, stat in tables.items() if name not in same}
+    return dict(sorted((same | _examine_all(ledger, changed, ledger.entry, has_entries=True)).items()))
 
 
 def restore_entry(ledger: Ledger, result: Result) -> None:

@@ -13,7 +13,7 @@ import ray
 from manyviews_score.errors import ManyviewsError
 from manyviews_score.format.bundle import Bundle
 from manyviews_score.format.manifest import MANIFEST_FILE, REFERENCE_FILE, TOKENIZER_FILE
-from manyviews_score.io.places import S3_SETTINGS
+from manyviews_score.io.storage.s3 import S3_SETTINGS
 from manyviews_score.jobs.cluster.calls import (
     Brief,
     Call,

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from manyviews_score.errors import BadFileError, LeaseLostError, ManyviewsError, log
+from manyviews_score.jobs.cluster.access import find_obstacle
 from manyviews_score.jobs.cluster.calls import Call, Node, Reply, UnfitNodeError, WorkerLostError
 from manyviews_score.jobs.cluster.connection import Connection
 from manyviews_score.jobs.cluster.nodes import Nodes
-from manyviews_score.jobs.cluster.storage import find_obstacle
 
 ATTEMPTS = 3
 _MOST_SUBMITTED = 2000  # an autoscaler sizes the cluster by these
@@ -23,7 +23,7 @@ class Step:
     number: int = 0  # of its task
     failures: int = 0
     failed_on: dict[Node, str] = field(default_factory=dict)
-    was_called_bad: bool = False
+    called_bad_by: set[Node] = field(default_factory=set)
 
 
 class Dispatcher:
@@ -43,8 +43,7 @@ class Dispatcher:
             while waiting or running:
                 while waiting and len(running) < max(_MOST_SUBMITTED, 2 * self._connection.slots):
                     step = waiting.popleft()
-                    ticket = self._connection.submit(step.call, set(self._nodes.barred), set(step.failed_on))
-                    running[ticket] = step
+                    running[self._submit(step)] = step
                 while (ended := self._connection.wait()) is None:
                     self._nodes.require_one()
                 ticket, node, reply = ended
@@ -56,6 +55,12 @@ class Dispatcher:
                     waiting.appendleft(step)
         finally:
             self._connection.cancel()
+
+    def _submit(self, step: Step) -> Any:
+        barred = set(self._nodes.barred)
+        if step.called_bad_by and self._nodes.usable() - step.called_bad_by:
+            barred |= step.called_bad_by  # no node may agree with itself
+        return self._connection.submit(step.call, barred, set(step.failed_on))
 
     def _relay_warnings(self, reply: Reply) -> None:
         for message in reply.warnings:
@@ -77,7 +82,7 @@ class Dispatcher:
                 return False
             step.failed_on[node] = str(error)
         if isinstance(error, BadFileError):
-            return not self._ask_another_node(step, node)
+            return self._is_confirmed_bad(step, node)
         return not self._try_again(step, error)
 
     def _blame_node(self, step: Step, node: Node, reply: Reply) -> bool:
@@ -98,10 +103,11 @@ class Dispatcher:
             self._nodes.bar(node, obstacle.reason)
         return True
 
-    def _ask_another_node(self, step: Step, node: Node | None) -> bool:
-        """A node's fault can pass for a file's, as with an old library or a mount that came back."""
-        is_first, step.was_called_bad = not step.was_called_bad, True
-        return is_first and bool(self._nodes.usable() - {node})
+    def _is_confirmed_bad(self, step: Step, node: Node | None) -> bool:
+        """By a second node, since a node's fault can pass for a file's, as with an old library."""
+        assert node is not None
+        step.called_bad_by.add(node)
+        return len(step.called_bad_by) > 1 or not self._nodes.usable() - step.called_bad_by
 
     def _try_again(self, step: Step, error: Exception) -> bool:
         step.failures += 1

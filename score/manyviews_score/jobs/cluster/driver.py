@@ -11,10 +11,10 @@ from manyviews_score.format.bundle import Bundle
 from manyviews_score.io.places import Place
 from manyviews_score.io.readers import READERS
 from manyviews_score.io.sources import split_name
+from manyviews_score.jobs.cluster.access import token
 from manyviews_score.jobs.cluster.calls import Call, Reply
 from manyviews_score.jobs.cluster.connection import Connection
 from manyviews_score.jobs.cluster.dispatch import ATTEMPTS, Dispatcher, Step
-from manyviews_score.jobs.cluster.storage import token
 from manyviews_score.jobs.cluster.worker import held_warnings
 from manyviews_score.jobs.files import Advance, FileScorer, Outcome, Task
 from manyviews_score.options import JobOptions

@@ -13,8 +13,8 @@ import ray
 
 from manyviews_score.errors import LeaseLostError, ManyviewsError, log
 from manyviews_score.format.bundle import Bundle
+from manyviews_score.jobs.cluster.access import find_obstacle, require_listed_input, require_token
 from manyviews_score.jobs.cluster.calls import Brief, Call, Reply, Shipment, UnfitNodeError
-from manyviews_score.jobs.cluster.storage import find_obstacle, require_token
 from manyviews_score.jobs.files import FileScorer, Outcome
 from manyviews_score.options import JobOptions
 from manyviews_score.runtime.devices import CPU
@@ -77,6 +77,7 @@ def _answer(files: FileScorer, call: Call, job_id: str) -> Any:
     if call.task is None:
         return files.setup
     require_token(call.task, job_id)
+    require_listed_input(call.task)
     value = getattr(files, call.method)(call.task, *call.arguments)
     if isinstance(value, Outcome) and isinstance(value.result, Exception):
         raise value.result

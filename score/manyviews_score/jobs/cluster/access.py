@@ -2,7 +2,10 @@
 
 import secrets
 
-from manyviews_score.io.places import Place, is_outage
+from manyviews_score.errors import BadFileError
+from manyviews_score.io.places import Place
+from manyviews_score.io.sources import blamed
+from manyviews_score.io.storage.faults import is_outage
 from manyviews_score.jobs.cluster.calls import Obstacle
 from manyviews_score.jobs.files import Task
 
@@ -18,6 +21,14 @@ def require_token(task: Task, job_id: str) -> None:
             f"It cannot see {task.work}. Workers write the output themselves, so it must be on S3 or on a "
             "disk that every node mounts at the same path."
         )
+
+
+def require_listed_input(task: Task) -> None:
+    """If the driver still sees the size that it listed, the fault turns out to be this node's stale copy."""
+    with blamed(task.file):
+        stat = task.file.place.stat()
+    if stat and stat.size != task.file.stat.size:
+        raise BadFileError(f"{task.file}: It changed after the job began. Run the job again.")
 
 
 def find_obstacle(task: Task, job_id: str) -> Obstacle | None:
