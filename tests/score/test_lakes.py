@@ -373,3 +373,43 @@ def test_a_wrong_option_takes_no_success_away(night):
 def test_no_result_gets_a_name_that_readers_pass_over(night, land):
     land(5, "_late")
     assert "pass over '_late/part.parquet'" in night("--input", "_late")["err"]
+
+
+@pytest.mark.parametrize(("folder", "message"), [("out", "was removed"), (".out.manyviews", "lost its lock")])
+def test_no_success_follows_a_removal_during_the_job(night, monkeypatch, folder, message):
+    publish = FileScorer._publish
+
+    def removing(self, task, *rest):
+        if "day=2" in task.entry.name:
+            shutil.rmtree(folder)
+        return publish(self, task, *rest)
+
+    monkeypatch.setattr(workers, "_FILES_IN_FLIGHT", 1)
+    monkeypatch.setattr(FileScorer, "_publish", removing)
+    ended = night()
+    assert (ended["exit"], message in ended["err"], successes()) == (1, True, [])
+
+
+def test_an_input_that_loses_all_its_rows_is_named(night, posts):
+    night()
+    posts.clear().write_parquet("lake/day=0/part.parquet")
+    assert "day=0/part.parquet had 20 rows" in night()["err"]
+
+
+def test_an_input_that_is_saved_in_another_format_is_a_changed_one(night, posts):
+    night()
+    Path("lake/day=0/part.parquet").unlink()
+    posts.head(3).write_csv("lake/day=0/part.csv")
+    assert (night()["files_scored"], len(pl.read_parquet("out"))) == (1, 43)
+
+
+def test_a_clash_of_names_says_whose_result_is_there(night, land):
+    night()
+    land(7, "other/day=1")
+    assert "/lake/day=1/part.parquet, and" in night(source="other")["err"]
+
+
+def test_an_unfinished_output_is_not_sampled_without_a_word(night, cli):
+    Path("lake/day=0/part.parquet").write_text("torn")
+    night()
+    assert "'day=0/part.parquet'" in cli("sample", "--input", "out", "--size", 5, "--output", "s.csv").err

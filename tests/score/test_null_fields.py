@@ -64,7 +64,7 @@ def test_a_null_column_of_any_type_gives_way(night, kind):
 def test_no_value_is_changed_to_fit_and_mending_the_input_mends_the_output(night, values):
     for day, value in enumerate(values):
         write(day, post({"odd": value}))
-    assert "No one type holds 'odd'" in night(source="days")["err"]
+    assert night(source="days")["type_conflicts"] == ["odd"]
     stored = [pq.ParquetFile(f"out/{name}").read()["odd"][0].as_py() for name in sorted(results())]
     assert repr(stored) == repr(values)
     write(2, post({"odd": values[0]}))
@@ -111,7 +111,6 @@ def test_a_field_that_a_whole_file_lacks_is_named(night):
 def test_where_takes_a_day_without_values(night, where):
     for day, fields in enumerate([*SPARSE, FULL]):
         write(day, post(fields))
-    where = where.replace("user.age", '"user.age"').replace("user.name", '"user.name"')
     summary = night("--where", where, source="days")
     assert (summary["exit"], summary.get("rows_written")) == (0, 1), summary["err"]
 

@@ -4,10 +4,11 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 
-from manyviews_score.errors import ManyviewsError
+from manyviews_score.errors import ManyviewsError, listing, log
 from manyviews_score.io.places import Place
-from manyviews_score.io.sources import SourceFile
+from manyviews_score.io.sources import Locations, SourceFile, distinct_files, find_sources
 from manyviews_score.ledger.entries import Entry
+from manyviews_score.ledger.marks import unfinished_in
 from manyviews_score.ledger.store import Ledger
 
 
@@ -16,6 +17,17 @@ def _filtered(file: SourceFile) -> ManyviewsError:
         f"{file} was scored with --where, so it lacks the posts that did not match. Score them all, and use "
         "--by for a part."
     )
+
+
+def scored_files(locations: Locations) -> list[SourceFile]:
+    sources = find_sources(locations)
+    for source in sources:
+        if unfinished := unfinished_in(source.others):
+            log.warning(
+                "A job has not finished %s in %s, so those posts are missing or outdated here",
+                *(listing(unfinished, 3), source.root),
+            )
+    return distinct_files(sources)
 
 
 class Origins:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from manyviews_score.answers.origins import Origins
+from manyviews_score.answers.origins import Origins, scored_files
 from manyviews_score.arrays import Array
 from manyviews_score.errors import ManyviewsError, listing
 from manyviews_score.format.labels import label_key, positive_keys
@@ -13,7 +13,7 @@ from manyviews_score.format.manifest import Label
 from manyviews_score.io.columns import as_text, find_column, require_column
 from manyviews_score.io.nested import as_frame, frame_with_nested
 from manyviews_score.io.readers.base import Needs
-from manyviews_score.io.sources import SourceFile, blamed, find_files
+from manyviews_score.io.sources import SourceFile, blamed
 from manyviews_score.io.tables import Table, read_whole
 from manyviews_score.options import TableFormat, is_location
 
@@ -40,7 +40,7 @@ class Window(NamedTuple):
 class Scored:
     def __init__(self, given: Any, form: TableFormat, prefix: str) -> None:
         self._given, self._form, self.prefix = given, form, prefix
-        self.files = find_files(given) if is_location(given) else []
+        self.files = scored_files(given) if is_location(given) else []
         self.origins = Origins()
         self._rows: int | None = None
         self.columns = self._first_columns()

@@ -253,8 +253,12 @@ def distinct_files(sources: Sequence[Source]) -> list[SourceFile]:
     return list(files.values())
 
 
+def find_sources(locations: Locations) -> list[Source]:
+    if not (sources := [find_source(location) for location in dict.fromkeys(as_list(locations))]):
+        raise ManyviewsError("The list of locations is empty.")
+    return sources
+
+
 def find_files(locations: Locations) -> list[SourceFile]:
     """The files at one location or several."""
-    if not (sources := [find_source(location) for location in as_list(locations)]):
-        raise ManyviewsError("The list of locations is empty.")
-    return distinct_files(sources)
+    return distinct_files(find_sources(locations))

@@ -1,5 +1,6 @@
 """The one table reader, for training and scoring. It streams, whatever the size of a row group."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
@@ -7,8 +8,9 @@ import polars as pl
 import pyarrow as pa
 
 from manyviews_score.errors import BadFileError, ManyviewsError, log
+from manyviews_score.io.annotators import without_zero_decimal
 from manyviews_score.io.arrow_types import retyped, to_polars
-from manyviews_score.io.columns import find_column, require_column
+from manyviews_score.io.columns import as_text, find_column, require_column
 from manyviews_score.io.nested import with_nested
 from manyviews_score.io.readers import READERS
 from manyviews_score.io.readers.base import Needs
@@ -121,14 +123,39 @@ def _readable(table: Table) -> pl.DataFrame:
     )
 
 
+def without_zero_decimals(texts: pl.Series) -> pl.Series:
+    whole = texts.filter(texts.str.ends_with(".0")).unique().to_list()
+    return texts.replace(whole, list(map(without_zero_decimal, whole))) if whole else texts
+
+
+def _family(dtype: pl.DataType) -> str:
+    """Types of one family have a common type that changes no value."""
+    if dtype.is_float():
+        return "float"
+    if dtype.is_numeric() or dtype == pl.Boolean:
+        return "exact"
+    return "time" if dtype in (pl.Date, pl.Datetime) else dtype.base_type().__name__
+
+
+def concat_exactly(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """One under the other. A column of several families becomes text, or a long id would be rounded."""
+    families = {
+        (n, _family(dtype)) for frame in frames for n, dtype in frame.schema.items() if dtype != pl.Null
+    }
+    mixed = {name for name, count in Counter(name for name, _ in families).items() if count > 1}
+
+    def text(column: pl.Series) -> pl.Series:
+        return without_zero_decimals(as_text(column)) if column.dtype.is_float() else as_text(column)
+
+    alike = (
+        frame.with_columns(text(each) for each in frame if each.name in mixed and not each.dtype.is_nested())
+        for frame in frames
+    )
+    return pl.concat(alike, how="diagonal_relaxed")
+
+
 def read_whole(locations: Locations, form: TableFormat, needs: Needs) -> pl.DataFrame:
     """Every file at the locations as one frame, with hive partitions as columns."""
     frames = [_readable(Table(file, form, needs)) for file in find_files(locations)]
-    kinds = {(name, dtype.is_float()) for frame in frames for name, dtype in frame.schema.items()}
-    # A long id in one file would be rounded to fit a float in another.
-    mixed = {name for name, floats in kinds if floats and (name, False) in kinds}
-    exact = (
-        f.cast({n: pl.String for n in mixed if n in f.columns and not f[n].dtype.is_nested()}) for f in frames
-    )
     with blamed(f"The files in {', '.join(map(str, as_list(locations)))} do not fit together"):
-        return pl.concat(exact, how="diagonal_relaxed")
+        return concat_exactly(frames)

@@ -5,6 +5,7 @@ expression and the schema alone, so a row's result does not depend on the rows b
 """
 
 import operator
+import re
 from collections.abc import Callable, Iterator
 from itertools import combinations
 from typing import Any
@@ -26,14 +27,17 @@ _TYPES_OF_NULLS = (
     pl.List(pl.String),
     pl.List(pl.Int64),
 )
+# Quoted text and names come first, so that only a bare path such as user.age reaches the group.
+_BARE_PATH = re.compile(r"""'[^']*'|"[^"]*"|(?<![\w.])([^\W\d]\w*(?:\.[^\W\d]\w*)+)""")
 _TRUTH_VALUES = {"true": "1", "false": "0"}
 _FIRST_INEXACT_INTEGER = 2**53
 _CAST_ADVICE = "CAST(name AS FLOAT) reads text as a number."
 
 
 def parse(text: str) -> pl.Expr:
+    """A dotted path becomes a name, as in other options, so that it is null in rows that lack it."""
     try:
-        return pl.sql_expr(text)
+        return pl.sql_expr(_BARE_PATH.sub(lambda found: f'"{found[1]}"' if found[1] else found[0], text))
     except pl.exceptions.PolarsError as error:
         raise ManyviewsError(f"--where is not an SQL expression: {error}") from error
 

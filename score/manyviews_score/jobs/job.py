@@ -11,7 +11,7 @@ from pathlib import Path
 
 from manyviews_score.errors import BadFileError, listing, log
 from manyviews_score.folders import digest
-from manyviews_score.io.sources import Locations, as_list, find_source
+from manyviews_score.io.sources import Locations, find_sources
 from manyviews_score.jobs.destinations import plan_destination
 from manyviews_score.jobs.files import Advance, Outcome, Task
 from manyviews_score.jobs.inputs import without_results
@@ -66,7 +66,7 @@ def _total(entries: Sequence[Entry]) -> Counts:
 
 class Job:
     def __init__(self, locations: Locations, output: str | Path | None, options: JobOptions) -> None:
-        sources = [find_source(location) for location in dict.fromkeys(as_list(locations))]
+        sources = find_sources(locations)
         self.options, self.destination = options, plan_destination(sources, output)
         self.sources = [without_results(source, self.destination) for source in sources]
         self.recipe, self._top = Recipe(options), self.destination.top
@@ -96,7 +96,7 @@ class Job:
             self._record(plan.inherited() if self._fresh else [])
             orphans = plan.orphans(outcome.task.entry.name for outcome in self._bad)
             pruned = self._prune(plan, orphans, claim)
-            self._unify_schemas(plan, claim)
+            conflicts = self._unify_schemas(plan, claim)
             claim.check()
             self._ledger.clear_work(claim.partition)
             if self.destination.is_folder:
@@ -110,6 +110,7 @@ class Job:
             stale_results=[name for name in plan.stale() if name not in replaced],
             orphaned_results=[name for name, _ in orphans if name not in replaced],
             pruned=pruned,
+            type_conflicts=conflicts,
         )
         fresh = _total(self._fresh)
         assert setup is not None
@@ -157,6 +158,11 @@ class Job:
         if isinstance(outcome.result, Entry):
             self._fresh.append(outcome.result)
             self._rows_scored += outcome.rows_scored
+            before = _total([outcome.task.entry.replaces] if outcome.task.entry.replaces else []).rows
+            if before and not _total([outcome.result]).rows:
+                log.warning(
+                    "%s had %s rows, and now has none. Nor has its result", outcome.task.file, f"{before:,}"
+                )
         elif self.destination.is_folder:
             self._bad.append(outcome)
             log.warning("Not scored: %s", outcome.result)
@@ -179,12 +185,13 @@ class Job:
         prune(self._ledger, names, claim)
         return names
 
-    def _unify_schemas(self, plan: Plan, claim: Claim) -> None:
+    def _unify_schemas(self, plan: Plan, claim: Claim) -> list[str]:
         entries = self._entries(plan.results, State.INTACT).values()
         differ = len({entry.columns for entry in entries if entry.job == self._job}) > 1
         # Jobs on other partitions may have added results since the plan was made.
         if self.destination.kind == "parquet" and (differ or claim.partition):
-            unify_schemas(self._ledger, plan.results, self._job, claim)
+            return unify_schemas(self._ledger, plan.results, self._job, claim)
+        return []
 
     def _mark_finished(self, plan: Plan, pruned: Sequence[str]) -> None:
         failed = set() if self._has_succeeded else {outcome.task.entry.name for outcome in self._bad}
@@ -193,7 +200,8 @@ class Job:
         def is_finished(name: str) -> bool:
             return name not in failed and (name in removed or plan.answers_for(name))
 
-        left = marks.finish(self._top, self.destination.partition, is_finished)
+        made = (entry.name for entry in (*self._fresh, *(item.entry for item in plan.at(Step.KEEP))))
+        left = marks.finish(self._top, self.destination.partition, made, is_finished)
         if others := [marks.note_of(name) for name in left if name not in failed]:
             log.warning(
                 "There is no _SUCCESS, since an earlier job did not finish: %s. Run a job that includes each "

@@ -101,7 +101,9 @@ class Plan:
             return Step.MATCH if self._has_own_results else Step.REFUSE
         if result.entry is None or result.state is State.UNPROVEN:
             return Step.MATCH
-        if self._lakes.input_of(result.entry) != file.place:
+        if (old := self._lakes.input_of(result.entry)) != file.place:
+            if old and result.entry.name and old.parent == file.place.parent and not old.stat():
+                return Step.SCORE  # it was compressed, or saved in another format
             return Step.MATCH if self._lakes.is_gone(result.entry) else Step.REFUSE
         return Step.SCORE if is_changed else Step.KEEP
 
@@ -202,6 +204,13 @@ class Plan:
             raise ManyviewsError(
                 f"{place} exists and is not this job's result. Pass --overwrite to replace it."
             )
+        for item in self.at(Step.REFUSE):
+            if (old := item.entry.replaces) and old.job == self._job:
+                raise ManyviewsError(
+                    f"{self._destination.top / old.name} is the result of {self._lakes.input_of(old)}, and "
+                    f"{item.file} would replace it. To keep both, name a folder above both in --input, or "
+                    "choose another --output. To replace it, pass --overwrite."
+                )
         # Once this job has results here, older ones are named on every run and no longer refused.
         if not refused and not self._has_own_results:
             refused = [name for name, result in self._own.items() if self._is_of_another_job(result)]

@@ -55,6 +55,7 @@ class Files(Record):
     stale_results: list[str] = []  # noqa: RUF012
     orphaned_results: list[str] = []  # noqa: RUF012
     pruned: list[str] = []  # noqa: RUF012
+    type_conflicts: list[str] = []  # noqa: RUF012
 
 
 class Summary(Files, Setup):

@@ -132,6 +132,16 @@ def _has_rival(own: Place, besides: Claim | None) -> bool:
 
 
 @contextmanager
+def _blaming_a_lost(claim: Claim) -> Iterator[None]:
+    """A job's work files vanish with its claim if the ledger is deleted, and that is the cause to name."""
+    try:
+        yield
+    except FileNotFoundError:
+        claim.check()
+        raise
+
+
+@contextmanager
 def holding(folder: Place, top: Place, partition: str = "", besides: Claim | None = None) -> Iterator[Claim]:
     """Hold a partition of the output, or all of it. `besides` is a narrower claim of the same job."""
     for attempt in range(_TRIES):
@@ -139,7 +149,8 @@ def holding(folder: Place, top: Place, partition: str = "", besides: Claim | Non
         time.sleep(random.uniform(0, _MOST_PAUSE_SECONDS) if attempt else 0)
         with _kept_alive(own := folder / _claim_name(partition)):
             if not _has_rival(own, besides):
-                yield Claim(own, partition)
+                with _blaming_a_lost(claim := Claim(own, partition)):
+                    yield claim
                 return
     advice = f" If it died, its claim ends in {_EXPIRY_SECONDS} s." if folder.scheme else ""
     raise BusyError(

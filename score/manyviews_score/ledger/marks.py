@@ -25,6 +25,11 @@ def _noted(listing: Iterable[str]) -> Iterator[str]:
             yield str(path.with_name(path.name[1:].removesuffix(_NOTE)))
 
 
+def unfinished_in(listing: Iterable[str]) -> list[str]:
+    """The results that have a note among these files."""
+    return sorted(name for name in _noted(listing) if not _is_mark(name))
+
+
 def _marks_above(names: Iterable[str]) -> set[str]:
     folders = {folder for name in names for folder in PurePosixPath(name).parents}
     return {str(folder / SUCCESS) for folder in folders}
@@ -53,9 +58,11 @@ def _clear(top: Place, name: str) -> None:
     remove_empty_folders(top / name, top)
 
 
-def finish(top: Place, partition: str, is_finished: Callable[[str], bool]) -> list[str]:
+def finish(top: Place, partition: str, made: Iterable[str], is_finished: Callable[[str], bool]) -> list[str]:
     """Clear a job's notes and write the marks that are due. Returns what is unfinished in its partition."""
     own, listing = str(PurePosixPath(partition, SUCCESS)), top.files()
+    if missing := [name for name in made if name not in listing]:
+        raise OSError(f"{top / missing[0]} was removed while the job ran. Run the same command again.")
     noted = set(_noted(listing))
     waiting = set(filter(_is_mark, noted))
     finished = set(filter(is_finished, noted - waiting))
@@ -72,5 +79,5 @@ def finish(top: Place, partition: str, is_finished: Callable[[str], bool]) -> li
     if own not in due:
         (top / note_of(own)).write(b"")
     if partition and written:  # a job on another partition may have begun since the listing
-        _withdraw_marks(top, (name for name in _noted(top.files()) if not _is_mark(name)))
+        _withdraw_marks(top, unfinished_in(top.files()))
     return sorted(name for name in unfinished if own in _marks_above([name]))

@@ -87,8 +87,8 @@ def _rewrite(ledger: Ledger, misfit: _Misfit, work: Place, claim: Claim) -> None
         ledger.publish(entry.but(columns=columns_digest(pq.read_schema(path)), replaces=entry), path)
 
 
-def unify_schemas(ledger: Ledger, earlier: Mapping[str, Result], job: str, claim: Claim) -> None:
-    """`earlier` is the survey from the job's start. A job on a partition may have to hold them all."""
+def unify_schemas(ledger: Ledger, earlier: Mapping[str, Result], job: str, claim: Claim) -> list[str]:
+    """Returns the columns that have no common type. `earlier` is the survey from the job's start."""
     work, results = ledger.work_folder(claim.partition) / "rewriting", survey_again(ledger, earlier)
     misfits, clashes = _find_misfits(ledger.top, results, job)
     with ExitStack() as stack:
@@ -111,3 +111,4 @@ def unify_schemas(ledger: Ledger, earlier: Mapping[str, Result], job: str, claim
             "leave that out with --keep",
             listing(clashes),
         )
+    return clashes
