@@ -36,7 +36,7 @@ from manyviews_score.runtime.devices import CPU, cuda_problems, gpu_count
 from manyviews_train.encoding.activations import Observed, observe
 from manyviews_train.options import DEFAULT_RUN
 from manyviews_train.runs.history import BUNDLE, find_run, keep_replaced
-from manyviews_train.runs.questions import Task
+from manyviews_train.runs.questions import Subject
 from manyviews_train.runs.replacing import check_no_other_files, check_successor, model_to_replace
 from manyviews_train.runs.run import Run
 
@@ -164,10 +164,10 @@ def _check_replaceable(run: Run, out: Path, inside: str, overwrite: bool) -> Non
         check_no_other_files(out / triton.MODEL_NAME, [triton.CONFIG_FILE, *own])
     if overwrite or not isinstance(old, Manifest):
         return
-    # A bundle of format 1 or 2 does not state its question, but its run's config does.
-    if old.question is None and (its_run := find_run(out, old.run_id, run.folder)):
-        old = old.model_copy(update={"question": its_run.record.question})
-    check_successor(out / inside, old, run.record.provenance.source_id, Task.of(run.record))
+    # Its run says more of the question, which a bundle of format 1 or 2 does not state at all.
+    if its_run := find_run(out, old.run_id, run.folder):
+        old = its_run.record
+    check_successor(out / inside, old, run.record.provenance.source_id, Subject.of(run.record))
 
 
 def _write_bundle(run: Run, folder: Path) -> Manifest:

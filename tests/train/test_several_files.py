@@ -8,6 +8,7 @@ import pytest
 
 import manyviews
 from manyviews import ManyviewsError
+from manyviews_score.io.tables import concat_exactly
 from manyviews_train.config import EXAMPLE_DATA, given_settings, make_config
 from manyviews_train.data.annotations import read_annotations
 from manyviews_train.runs.run import Run
@@ -73,6 +74,33 @@ def test_files_that_differ_in_form_are_read_as_one(months, changes):
     jan.write_csv("jan.csv")
     feb.write_parquet("feb.parquet")
     assert votes(read(["jan.csv", Path("feb.parquet")])) == votes(read(EXAMPLE_DATA))
+
+
+ID_FORMS = {
+    "absent": lambda table: table.drop("id"),
+    "blank": lambda table: table.with_columns(id=None),
+    "floats": lambda table: table.cast({"id": pl.Float64, "annotator": pl.Float64}),
+    "short floats": lambda table: table.cast({"id": pl.Float32, "annotator": pl.Float32}),
+    "floats as text": lambda table: table.with_columns(pl.col("id", "annotator").cast(float).cast(str)),
+    "text": lambda table: table.cast({"id": pl.String, "annotator": pl.String}),
+    "unsigned": lambda table: table.cast({"id": pl.UInt64, "annotator": pl.UInt64}),
+}
+
+
+@pytest.mark.parametrize("form", ID_FORMS)
+@pytest.mark.parametrize("data", [["a.parquet", "b.parquet"], ["b.parquet", "a.parquet"], "*.parquet"])
+def test_a_post_that_several_files_share_stays_one(cli, annotations, form, data):
+    whole = annotations.with_columns(pl.col("id", "annotator").rank("dense").cast(pl.Int64))
+    whole.write_csv("whole.csv")
+    whole.filter(region="north").write_parquet("a.parquet")
+    ID_FORMS[form](whole.filter(pl.col("region") != "north")).write_parquet("b.parquet")
+    assert votes(read(data)) == votes(read("whole.csv"))
+
+
+@pytest.mark.parametrize("other", [pl.Float64, pl.UInt64, pl.String])
+def test_no_id_is_rounded_to_fit_another_files_type(other):
+    frames = [pl.DataFrame({"id": [2**60 + 1]}), pl.DataFrame({"id": [7, None]}).cast(other)]
+    assert concat_exactly(frames)["id"].cast(str).to_list() == [str(2**60 + 1), "7", None]
 
 
 def test_labels_and_ids_of_different_types_mean_the_same(months):

@@ -39,7 +39,7 @@ from manyviews_train.people.study import Study
 from manyviews_train.runs.figures import Trial, table_quality, teaching_figures
 from manyviews_train.runs.history import RUN, keep_replaced, make_private
 from manyviews_train.runs.model import Model
-from manyviews_train.runs.questions import Task, question_of
+from manyviews_train.runs.questions import Subject, question_of
 from manyviews_train.runs.replacing import check_successor, model_to_replace
 from manyviews_train.runs.run import Run, save_run
 from manyviews_train.runs.run_record import RunRecord
@@ -140,9 +140,9 @@ def _source_name(locations: list[str]) -> str:
     return ", ".join(dict.fromkeys(PurePosixPath(Path(each).as_posix()).name for each in locations))
 
 
-def _check_replaceable(out: Path, source_id: str, task: Task, overwrite: bool) -> None:
+def _check_replaceable(out: Path, source_id: str, subject: Subject, overwrite: bool) -> None:
     if (old := model_to_replace(RUN, out, out)) and not overwrite:
-        check_successor(out, old, source_id, task)
+        check_successor(out, old, source_id, subject)
 
 
 def _train(config: Config, table: pl.DataFrame | None, out: Path, overwrite: bool) -> Run:
@@ -150,8 +150,11 @@ def _train(config: Config, table: pl.DataFrame | None, out: Path, overwrite: boo
         raise ManyviewsError("The student would replace its teacher. Choose another --out.")
     dataset = make_dataset(read_annotations(config, usual_split=config.published_split, table=table), config)
     source_id = _source_id(config.locations, table)
-    task = Task(question_of(config.model_dump()), dataset.annotations.labels)
-    _check_replaceable(out, source_id, task, overwrite)
+    asked = dataset.annotations.export_question
+    subject = Subject(
+        question_of(config.model_dump(), asked), dataset.annotations.labels, from_export=bool(asked)
+    )
+    _check_replaceable(out, source_id, subject, overwrite)
     warn_if_anonymous(dataset)
     if config.has_target and len(dataset.labels) > 2:
         raise ManyviewsError("A target precision or recall needs two classes.")
@@ -171,9 +174,17 @@ def _train(config: Config, table: pl.DataFrame | None, out: Path, overwrite: boo
         if rival := _tuned_rival(given, dataset, languages):
             embedder = Embedder(Encoder(rival.encoder), rival.device)
             chosen = _better(chosen, _candidate(dataset, rival, embedder, work, teacher))
-        record = _save(staged, chosen, source_id, question=task.question, languages=languages, groups=groups)
+        record = _save(
+            staged,
+            chosen,
+            source_id,
+            question=subject.question,
+            question_from_export=subject.from_export,
+            languages=languages,
+            groups=groups,
+        )
         make_private(staged)
-        _check_replaceable(out, source_id, task, overwrite)  # the folder may have changed meanwhile
+        _check_replaceable(out, source_id, subject, overwrite)  # the folder may have changed meanwhile
         keep_replaced(RUN, out, out, record)
     if not record.beats_chance:
         log.warning(NO_BETTER_THAN_CHANCE)

@@ -1,6 +1,6 @@
 """A table of annotations, in whatever layout, as posts and judgements."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,14 +19,16 @@ from manyviews_score.io.columns import as_text, distinct_rows, find_column, post
 from manyviews_score.io.nested import frame_with_nested
 from manyviews_score.io.readers.base import Needs
 from manyviews_score.io.sources import blamed
+from manyviews_score.io.tables import without_zero_decimals
 from manyviews_score.io.writers import without_apostrophes
-from manyviews_score.names import tidy
+from manyviews_score.names import name_key, tidy
 from manyviews_score.options import PostColumns
 from manyviews_train.config import DataConfig
 from manyviews_train.data.annotators import infer_annotators, names_a_person, report_similar_ids
 from manyviews_train.data.files import Tables, read_each, stack, warn_of_absent
 from manyviews_train.data.labels import Labels, find_labels, label_indices
 from manyviews_train.data.layouts import lengthen
+from manyviews_train.data.layouts.base import Answers
 from manyviews_train.data.traits import (
     find_traits,
     identifies_people,
@@ -60,6 +62,7 @@ class Annotations:
     slices: pl.DataFrame  # other columns that were asked for, one row per judgement
     empty_rows: int
     sample_weights: Array | None = None  # per post, where they were asked for and `sample` drew the posts
+    export_question: str | None = None  # the question that was read from an annotation tool's export
 
     def post_weights(self) -> Array:
         """How many posts each stands for."""
@@ -164,7 +167,11 @@ def _find_posts(
     """The first copy of each post, and each row's place among those. Copies are equal once cleaned."""
     roles = {"id": columns.id, "text": columns.text, "context": columns.context}
     rows = pl.DataFrame({role: _stripped(table, name) for role, name in roles.items()})
-    keys = rows.with_columns(text=cleaned, context=_cleaned(rows["context"], cleaning))
+    keys = rows.with_columns(
+        id=without_zero_decimals(rows["id"]), text=cleaned, context=_cleaned(rows["context"], cleaning)
+    )
+    # Ids tell copies apart only if each has one, since some files may lack the column.
+    keys = keys.with_columns(id=pl.when(pl.col("id").is_not_null().all().over("text", "context")).then("id"))
     first, post = distinct_rows(keys)
     ids = keys[first]["id"].drop_nulls()
     if len(shared := ids.filter(ids.is_duplicated()).unique(maintain_order=True)):
@@ -204,33 +211,48 @@ def read_tables(config: DataConfig) -> Tables:
     return read_each(config.locations, config.form, Needs(text, others, [config.label_column]))
 
 
-def _as_judgements(name: str, table: pl.DataFrame, config: DataConfig, slices: Sequence[str]) -> pl.DataFrame:
+def _as_judgements(name: str, table: pl.DataFrame, config: DataConfig, slices: Sequence[str]) -> Answers:
     if table.is_empty():
         raise ManyviewsError(f"{name} has no rows.")
     paths = [*_post_names(config), config.label_column, config.judgements or "", *config.by, *slices]
     with blamed(name):
-        table = lengthen(frame_with_nested(table, paths), config)
-    if not is_sample(table):
-        return table
-    # `sample` wrote it for a spreadsheet.
-    return table.with_columns(without_apostrophes(column) for column in table if column.dtype == pl.String)
+        table, question = lengthen(frame_with_nested(table, paths), config)
+    if is_sample(table):  # `sample` wrote it for a spreadsheet
+        table = table.with_columns(without_apostrophes(each) for each in table if each.dtype == pl.String)
+    return Answers(table, question)
+
+
+def _shared_question(answers: Mapping[str, Answers]) -> str | None:
+    """A table that names no question is taken to answer that of the others."""
+    asked = [(name, each.question) for name, each in answers.items() if each.question]
+    if not asked:
+        return None
+    first, question = asked[0]
+    for name, other in asked:
+        if name_key(other) != name_key(question):
+            raise ManyviewsError(
+                f"{first} answers the question {question!r}, and {name} answers {other!r}. "
+                "Give --data of one question, or if these are the same, give them one name."
+            )
+    return question
 
 
 def _all_judgements(
     tables: Tables, config: DataConfig, slices: Sequence[str], needs_context: bool
-) -> tuple[pl.DataFrame, pl.Series]:
+) -> tuple[Answers, pl.Series]:
     """The tables as one, each read in its own layout, and the number of the table that each row is from."""
-    long = {name: _as_judgements(name, table, config, slices) for name, table in tables.items()}
+    answers = {name: _as_judgements(name, table, config, slices) for name, table in tables.items()}
+    long, question = {name: each.table for name, each in answers.items()}, _shared_question(answers)
     numbers = pl.Series(np.repeat(np.arange(len(long)), [len(table) for table in long.values()]))
     if len(long) == 1:
-        return next(iter(long.values())), numbers
+        return next(iter(answers.values())), numbers
     for name, table in long.items():
         with blamed(name):  # or its rows would be left out as blank
             _find_columns(table.columns, config, needs_context)
     people = [name for table in long.values() for name in table.columns if names_a_person(name)]
     _, context, _, annotator = _post_names(config)
     warn_of_absent(long, [context, annotator, *people, *possible_columns([*config.by, *slices])])
-    return stack(long), numbers
+    return Answers(stack(long), question), numbers
 
 
 def _sample_weights(table: pl.DataFrame, post: pl.Series) -> Array | None:
@@ -258,7 +280,7 @@ def read_annotations(
     """
     tables = {config.data_name: table} if isinstance(table, pl.DataFrame) else table or read_tables(config)
     needs_context = bool(terms and terms.needs_context)
-    table, table_numbers = _all_judgements(tables, config, slices, needs_context)
+    (table, question), table_numbers = _all_judgements(tables, config, slices, needs_context)
     columns = _find_columns(table.columns, config, needs_context)
     is_plain_test_set = terms is not None and not config.by  # no figure of it depends on who judged
     annotators = _find_annotators(table, columns, config, may_infer=not is_plain_test_set)
@@ -315,4 +337,5 @@ def read_annotations(
         slices=sliced,
         empty_rows=cleaned.null_count(),
         sample_weights=_sample_weights(table, post) if weighted else None,
+        export_question=question,
     )

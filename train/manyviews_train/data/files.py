@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 import polars as pl
 
 from manyviews_score.errors import log
-from manyviews_score.io.columns import as_text, find_column
+from manyviews_score.io.columns import find_column
 from manyviews_score.io.places import Place
 from manyviews_score.io.readers.base import Needs
 from manyviews_score.io.sources import blamed, find_files
-from manyviews_score.io.tables import read_whole
+from manyviews_score.io.tables import concat_exactly, read_whole
 from manyviews_score.options import TableFormat
 
 Tables = Mapping[str, pl.DataFrame]  # by the name to use in messages
@@ -47,16 +47,9 @@ def _spelled_alike(tables: Tables) -> list[pl.DataFrame]:
 
 
 def stack(tables: Tables) -> pl.DataFrame:
-    """One under the other. A column whose type differs becomes text, so that no id is rounded."""
     frames = _spelled_alike(tables)
-    types = {(name, dtype) for frame in frames for name, dtype in frame.schema.items() if dtype != pl.Null}
-    mixed = {name for name, dtype in types if any(n == name and d != dtype for n, d in types)}
     with blamed(f"The columns of {', '.join(tables)} do not fit together"):
-        alike = [
-            frame.with_columns(as_text(c) for c in frame if c.name in mixed and not c.dtype.is_nested())
-            for frame in frames
-        ]
-        return pl.concat(alike, how="diagonal_relaxed")
+        return concat_exactly(frames)
 
 
 def warn_of_absent(tables: Tables, columns: Sequence[str]) -> None:

@@ -7,7 +7,7 @@ from manyviews_score.errors import ManyviewsError, listing
 from manyviews_score.folders import files_in
 from manyviews_score.format.manifest import Manifest
 from manyviews_train.runs.history import Kind, history_of
-from manyviews_train.runs.questions import Task
+from manyviews_train.runs.questions import Subject
 from manyviews_train.runs.run_record import RunRecord
 
 _ADVICE = "Pass --overwrite to replace it, or choose another --out."
@@ -47,11 +47,11 @@ def model_to_replace(kind: Kind, target: Path, out: Path) -> RunRecord | Manifes
     return model
 
 
-def check_successor(target: Path, old: RunRecord | Manifest, source_id: str, task: Task) -> None:
+def check_successor(target: Path, old: RunRecord | Manifest, source_id: str, subject: Subject) -> None:
     """Without --overwrite, a model gives way only to one of its question, trained on all of its sources."""
     if not set(old.provenance.source_id.split("+")) <= set(source_id.split("+")):
         if old.provenance.example:
             return
         raise ManyviewsError(f"{target} was trained on other data ({old.provenance.source}). {_ADVICE}")
-    if difference := Task.of(old).difference(task):
+    if difference := Subject.of(old).difference(subject):
         raise ManyviewsError(f"{target} answers another question: {difference}. {_ADVICE}")

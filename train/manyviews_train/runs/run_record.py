@@ -50,6 +50,7 @@ class RunRecord(Description):
     decision: Decision
     config: dict[str, Any]
     pseudonyms: dict[str, str]
+    question_from_export: bool = False  # an annotation tool's export named it
     table_quality: Quality | None = None  # what a token table reaches on the same held-out posts
     teaching: Teaching | None = None
     groups: dict[str, TraitStudy] = {}  # noqa: RUF012

@@ -1,4 +1,7 @@
-"""Layouts of annotations. Each gives a row per judgement, or None if the table is not of its kind."""
+"""Layouts of annotations. Each gives a row per judgement, or None if the table is not of its kind.
+
+One that chooses a question gives `Answers`, so that the model records that question.
+"""
 
 from collections.abc import Callable
 
@@ -6,6 +9,7 @@ import polars as pl
 
 from manyviews_train.config import DataConfig
 from manyviews_train.data.layouts.argilla import argilla
+from manyviews_train.data.layouts.base import Answers
 from manyviews_train.data.layouts.label_studio import label_studio
 from manyviews_train.data.layouts.lewidi import lewidi
 from manyviews_train.data.layouts.lists import judgement_lists
@@ -13,7 +17,7 @@ from manyviews_train.data.layouts.mturk import mturk
 from manyviews_train.data.layouts.prodigy import prodigy
 from manyviews_train.data.layouts.wide import column_per_annotator, vote_counts
 
-LAYOUTS: list[Callable[[pl.DataFrame, DataConfig], pl.DataFrame | None]] = [
+LAYOUTS: list[Callable[[pl.DataFrame, DataConfig], Answers | pl.DataFrame | None]] = [
     column_per_annotator,
     label_studio,
     mturk,
@@ -25,6 +29,7 @@ LAYOUTS: list[Callable[[pl.DataFrame, DataConfig], pl.DataFrame | None]] = [
 ]
 
 
-def lengthen(table: pl.DataFrame, config: DataConfig) -> pl.DataFrame:
+def lengthen(table: pl.DataFrame, config: DataConfig) -> Answers:
     found = (layout(table, config) for layout in LAYOUTS)
-    return next((long for long in found if long is not None), table)
+    long = next((each for each in found if each is not None), table)
+    return long if isinstance(long, Answers) else Answers(long)

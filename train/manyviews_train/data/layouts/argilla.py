@@ -4,17 +4,25 @@ import polars as pl
 
 from manyviews_score.errors import ManyviewsError
 from manyviews_train.config import DataConfig
-from manyviews_train.data.layouts.base import annotator_name, announce, cells, choose_question, one_row_each
+from manyviews_train.data.layouts.base import (
+    Answers,
+    annotator_name,
+    announce,
+    cells,
+    choose_question,
+    one_row_each,
+)
 
 
-def argilla(table: pl.DataFrame, config: DataConfig) -> pl.DataFrame | None:
+def argilla(table: pl.DataFrame, config: DataConfig) -> Answers | None:
     questions = [
         name.removesuffix(".responses.users") for name in table.columns if name.endswith(".responses.users")
     ]
     if not (questions := [name for name in questions if f"{name}.responses" in table.columns]):
         return None
     named = config.model_copy(update={"label_column": config.label_column.removesuffix(".responses")})
-    column = f"{choose_question(questions, named)}.responses"
+    question = choose_question(questions, named)
+    column = f"{question}.responses"
     labels, people = cells(table[column]), cells(table[f"{column}.users"])
     states = cells(table[f"{column}.status"]) if f"{column}.status" in table.columns else [None] * len(table)
     judgements = []
@@ -35,4 +43,5 @@ def argilla(table: pl.DataFrame, config: DataConfig) -> pl.DataFrame | None:
         sum(len(said or []) for said in labels) - sum(map(len, judgements)),
         "draft or discarded",
     )
-    return one_row_each(table.drop(name for name in table.columns if name.startswith(column)), judgements)
+    posts = table.drop(name for name in table.columns if name.startswith(column))
+    return Answers(one_row_each(posts, judgements), question)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -12,6 +12,13 @@ from manyviews_score.io.columns import find_column
 from manyviews_train.config import DataConfig
 
 Judgement = dict[str, Any]
+
+
+class Answers(NamedTuple):
+    """A row per judgement, and the question that they answer, if a tool's export names it."""
+
+    table: pl.DataFrame
+    question: str | None = None
 
 
 def _decoded(cell: Any) -> Any:

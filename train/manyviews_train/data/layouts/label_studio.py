@@ -6,6 +6,7 @@ import polars as pl
 
 from manyviews_train.config import DataConfig
 from manyviews_train.data.layouts.base import (
+    Answers,
     annotator_name,
     announce,
     cells,
@@ -30,7 +31,7 @@ def _person(annotation: dict[str, Any]) -> Any:
     return person.get("id") if isinstance(person, dict) else person
 
 
-def label_studio(table: pl.DataFrame, config: DataConfig) -> pl.DataFrame | None:
+def label_studio(table: pl.DataFrame, config: DataConfig) -> Answers | None:
     if not {"data", "annotations"} <= set(table.columns):
         return None
     given, data = [own or [] for own in cells(table["annotations"])], cells(table["data"])
@@ -51,4 +52,4 @@ def label_studio(table: pl.DataFrame, config: DataConfig) -> pl.DataFrame | None
         ]
         for own in kept
     ]
-    return one_row_each(known_as(table, config.text_column, list(data[0])), judgements)
+    return Answers(one_row_each(known_as(table, config.text_column, list(data[0])), judgements), question)

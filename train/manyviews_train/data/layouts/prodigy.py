@@ -5,12 +5,12 @@ import polars as pl
 from manyviews_score.errors import ManyviewsError, listing
 from manyviews_score.io.columns import as_text
 from manyviews_train.config import DataConfig
-from manyviews_train.data.layouts.base import annotator_name, announce, cells, known_as, with_fields
+from manyviews_train.data.layouts.base import Answers, annotator_name, announce, cells, known_as, with_fields
 
 _SIGNS = {"_input_hash", "_task_hash", "_annotator_id", "_session_id", "_view_id", "accept", "label"}
 
 
-def prodigy(table: pl.DataFrame, config: DataConfig) -> pl.DataFrame | None:
+def prodigy(table: pl.DataFrame, config: DataConfig) -> Answers | pl.DataFrame | None:
     if "answer" not in table.columns or table["answer"].dtype != pl.String or not _SIGNS & set(table.columns):
         return None
     if not set() < set(table["answer"].drop_nulls().unique()) <= {"accept", "reject", "ignore"}:
@@ -33,4 +33,5 @@ def prodigy(table: pl.DataFrame, config: DataConfig) -> pl.DataFrame | None:
             "Train a model per label, each on its own rows."
         )
     yes, no = (asked[0], f"not {asked[0]}") if asked else ("yes", "no")
-    return kept.with_columns(label=pl.col("answer").replace({"accept": yes, "reject": no}))
+    labelled = kept.with_columns(label=pl.col("answer").replace({"accept": yes, "reject": no}))
+    return Answers(labelled, asked[0] if asked else None)
