@@ -144,8 +144,8 @@ class Provenance(Record):
 class Question(Record):
     """What the annotators labelled."""
 
-    name: str = Field(description="The column of labels, or the columns of vote counts")
-    id: str = Field(description="Digest of the options that named those columns")
+    name: str = Field(description="As a tool's export names it, or else the columns of labels or counts")
+    id: str = Field(description="Digest of those names")
 
 
 def from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
