@@ -118,6 +118,9 @@ class BadNights(RuleBasedStateMachine):
     def first_night(self, kind):
         self.kind, self.lake, self.output = kind, self.root / "lake", self.root / f"scored.{kind}"
         self.scorers = {cut: manyviews.Scorer(self.bundle, device="cpu", threshold=cut) for cut in THRESHOLDS}
+        posts = self.posts.select("text", "context")
+        low, high = (self.scorers[cut].score(posts)["prediction"] for cut in THRESHOLDS)
+        self.posts = posts.filter((low != high).fill_null(False))
         self.predictions = {cut: self._fresh(self._new_rows(1), cut)[0].prediction for cut in THRESHOLDS}
         for day in DAYS:
             self.add(day, "jsonl", 4, has_likes=day != DAYS[0])

@@ -71,6 +71,8 @@ def test_a_lost_ledger_costs_time_at_worst(night, kind):
         shutil.rmtree(f".out.{kind}.manyviews", ignore_errors=True)
         return night(*options, output=f"out.{kind}")
 
+    for path in Path("lake").glob("*/*"):  # empty cells, which must not pass for a header
+        pl.read_parquet(path.read_bytes()).with_columns(gap=pl.lit(None, pl.String)).write_parquet(path)
     run()
     before = {path: path.read_bytes() for path in Path(f"out.{kind}").glob("*/*")}
     assert "--overwrite" in run("--threshold", "0.999")["err"]

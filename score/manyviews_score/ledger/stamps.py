@@ -19,6 +19,7 @@ from manyviews_score.options import TableFormat
 
 BUNDLE_KEY, INPUT_KEY, ENTRY_KEY = "manyviews.bundle_id", "manyviews.input", "manyviews.entry"
 _COMPARED_ROWS = 4096
+_HEADER_FIRST = Needs("(no column)")  # where no row names the key, the first row is the header
 _AS_WRITTEN = TableFormat(multiline=True)
 
 
@@ -48,7 +49,7 @@ def columns_digest(schema: pa.Schema) -> str:
 
 def result_table(place: Place, kind: str | None = None) -> Table:
     name = f"result.{kind}" if kind else place.name
-    return Table(SourceFile(place, name, place.stat() or Stat(0, None)), _AS_WRITTEN, Needs(""))
+    return Table(SourceFile(place, name, place.stat() or Stat(0, None)), _AS_WRITTEN, _HEADER_FIRST)
 
 
 def read_footer(place: Place) -> tuple[pq.FileMetaData, pa.Schema]:
