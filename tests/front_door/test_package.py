@@ -70,7 +70,12 @@ def test_a_git_install_runs_the_demo_and_the_readmes_commands(
     pl.read_csv(EXAMPLE_DATA.with_name("posts.csv")).write_parquet(tmp_path / "posts.parquet")
     pl.read_csv(EXAMPLE_DATA).tail(300).write_csv(tmp_path / "test.csv")
     usage = (pytestconfig.rootpath / "README.md").read_text().partition("## Your own data")[2]
-    shell(re.search(r"```sh\n(.*?)```", usage, re.DOTALL)[1])
+    before, after = re.search(r"```sh\n(.*?)```", usage, re.DOTALL)[1].split("# then fill in its labels")
+    shell(before)
+    drawn = pl.read_csv(tmp_path / "sample.csv", infer_schema=False)
+    labels = pl.Series(["ironic", "not ironic"] * (len(drawn) // 2))
+    drawn.with_columns(label=labels).write_csv(tmp_path / "sample.csv")
+    assert "95% interval" in shell(after)
     (tmp_path / "usage.py").write_text(re.search(r"```python\n(.*?)```", usage, re.DOTALL)[1])
     assert "prediction" in shell("python usage.py")
     assert (tmp_path / "posts.scored.parquet").exists()

@@ -20,7 +20,8 @@ class Strata:
                 first, last = np.searchsorted(self._edges, [run.start, run.stop])
                 inside[first:last, place] = True
         self.frames = list(frames)
-        self.inside, self._of_segment = np.unique(inside, axis=0, return_inverse=True)  # (strata, frames)
+        self.inside, of_segment = np.unique(inside, axis=0, return_inverse=True)  # (strata, frames)
+        self._of_segment = of_segment.ravel()  # numpy 2.0.0 gives it a second axis
 
     def __len__(self) -> int:
         return len(self.inside)
