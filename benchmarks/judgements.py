@@ -10,7 +10,8 @@ import polars as pl
 
 from benchmarks.quality import OUTER_SEED
 from manyviews_score.format.text_tables import text_table
-from manyviews_train.config import ENCODERS, make_config
+from manyviews_train.config import make_config
+from manyviews_train.config.presets import ENCODERS
 from manyviews_train.data.annotations import read_annotations
 from manyviews_train.data.languages import with_encoder
 from manyviews_train.data.perspectives import make_dataset

@@ -7,8 +7,9 @@ import torch
 
 import manyviews
 from benchmarks.inputs import recombined
-from manyviews_train import training
-from manyviews_train.config import ENCODERS, EXAMPLE_DATA, MODEL_DEFAULTS, make_config
+from manyviews_train import pipeline
+from manyviews_train.config import EXAMPLE_DATA, make_config
+from manyviews_train.config.presets import ENCODERS, MODEL_DEFAULTS
 from manyviews_train.encoding.activations import Activations
 from manyviews_train.fit import distillation
 from manyviews_train.fit.trunks import pruning, shallow
@@ -156,7 +157,7 @@ def test_a_student_is_pruned_only_within_its_limit(
 def test_a_large_corpus_gets_a_tuned_trunk_if_that_wins(
     encoder, posts, tmp_path, monkeypatch, enough, rate, given, model
 ):
-    monkeypatch.setattr(training, "TUNING_POSTS", enough)
+    monkeypatch.setattr(pipeline, "TUNING_POSTS", enough)
     for purpose in ("default", "fast"):
         monkeypatch.setitem(ENCODERS, purpose, (str(encoder),) * 2)
     monkeypatch.setitem(MODEL_DEFAULTS["tuned"], "learning_rate", rate)

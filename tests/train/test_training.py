@@ -10,7 +10,7 @@ import transformers
 import manyviews
 from manyviews import ManyviewsError
 from manyviews_score.folders import files_in
-from manyviews_train import training
+from manyviews_train import pipeline
 from manyviews_train.config import EXAMPLE_DATA, make_config
 from manyviews_train.data.annotations import read_annotations
 from manyviews_train.data.perspectives import make_dataset
@@ -171,13 +171,13 @@ def test_a_model_from_other_data_needs_overwrite(trainer, run, bundle, encoder, 
 
 
 def test_an_interrupted_training_leaves_the_previous_run_whole(trainer, run, tmp_path, monkeypatch):
-    mine, save = shutil.copytree(run.folder, tmp_path / "run"), training.save_run
+    mine, save = shutil.copytree(run.folder, tmp_path / "run"), pipeline.save_run
 
     def dying(*arguments, **described):
         save(*arguments, **described)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(training, "save_run", dying)
+    monkeypatch.setattr(pipeline, "save_run", dying)
     with pytest.raises(KeyboardInterrupt):
         trainer(out=mine, overwrite=True)
     assert Run.open(mine).model().decision == run.record.decision

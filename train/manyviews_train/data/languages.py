@@ -10,7 +10,8 @@ from py3langid.langid import MODEL_FILE, LanguageIdentifier
 from manyviews_score.errors import log
 from manyviews_score.format.cleaning import CLEANING, clean
 from manyviews_score.format.text_tables import describe_languages
-from manyviews_train.config import ENCODER_LAYERS, ENCODERS, ENCODERS_OF_MODELS, Config
+from manyviews_train.config import Config
+from manyviews_train.config.presets import ENCODER_LAYERS, ENCODERS, ENCODERS_OF_MODELS
 
 _SAMPLE_POSTS, _SAMPLE_CHARS = 2000, 500
 _SURE = 0.8  # short posts fall under this, and say nothing either way

@@ -1,0 +1,64 @@
+"""The settings that say where the annotations are and how to read them."""
+
+from dataclasses import fields
+
+from pydantic import Field
+
+from manyviews_score.format.cleaning import CLEANING
+from manyviews_score.format.manifest import CleaningStep, Label
+from manyviews_score.format.records import Record
+from manyviews_score.names import MISSING_WORDS
+from manyviews_score.options import FileFormat, TableFormat
+
+PLACEHOLDERS = (
+    "", "-", "?", "#n/a", "n/a", "na", "nan", "null", "missing", "unknown", "not specified", "no answer",
+    "data expired", "consent revoked", "prefer not to say", "prefer not to answer", "rather not say",
+)  # fmt: skip
+
+
+class DataConfig(Record):
+    """Where the annotations are and how to read them."""
+
+    data: str | list[str]
+    by: list[str] = []  # noqa: RUF012
+    text_column: str = "text"
+    context_column: str | None = None
+    id_column: str | None = None
+    label_column: str = "label"
+    annotator_column: str | None = None
+    label_columns: list[str] = []  # noqa: RUF012
+    count_columns: list[str] = []  # noqa: RUF012
+    judgements: str | None = None
+    no_context: bool = False
+    clean: bool = True
+    positive: Label | list[Label] | None = None
+    traits: str | None = None
+    traits_key: str | None = None
+    bins: dict[str, dict[str, float]] = {}  # noqa: RUF012
+    missing_traits: list[str] = list(PLACEHOLDERS)  # noqa: RUF012
+    missing_labels: list[str] = list(MISSING_WORDS)  # noqa: RUF012
+    split_column: str | None = None
+    encoding: str = TableFormat.encoding
+    delimiter: str | None = None
+    skip_rows: int = Field(0, ge=0)
+    quoting: bool = True
+    escape: str | None = None
+    multiline: bool = False
+    sheet: str | None = None
+    format: FileFormat | None = None
+
+    @property
+    def locations(self) -> list[str]:
+        return [self.data] if isinstance(self.data, str) else self.data
+
+    @property
+    def data_name(self) -> str:
+        return ", ".join(self.locations)
+
+    @property
+    def cleaning(self) -> list[CleaningStep]:
+        return CLEANING if self.clean else []
+
+    @property
+    def form(self) -> TableFormat:
+        return TableFormat(**{field.name: getattr(self, field.name) for field in fields(TableFormat)})

@@ -1,0 +1,106 @@
+"""The settings of training, in parts, so that each stage takes only what it reads."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveInt
+
+from manyviews_score.format.records import Record
+from manyviews_score.options import Rule
+from manyviews_train.config.reading import DataConfig
+from manyviews_train.options import Calibration, ModelName, Preset, Scale, Span, TrainingDevice
+
+Share = Annotated[float, Field(gt=0, lt=1)]
+Depth = PositiveInt | Annotated[float, Field(gt=0, le=1)]
+
+
+class ModelConfig(Record):
+    """What every stage of fitting may read."""
+
+    model: ModelName = "logistic"
+    seed: int = Field(default=0, ge=0, lt=2**31)
+    device: TrainingDevice = "auto"
+
+    @property
+    def fine_tunes(self) -> bool:
+        return self.model in ("tuned", "roberta", "roberta-shared")
+
+    @property
+    def trains_encoder(self) -> bool:
+        return self.fine_tunes or self.model == "table"
+
+
+class VoteConfig(Record):
+    """How judgements become what a model learns."""
+
+    learn_from: Literal["judgements", "majority"] = "judgements"
+    scale: Scale = "auto"
+
+
+class SearchConfig(ModelConfig):
+    # An integer depth counts layers, and a float is a share of the encoder.
+    layers: list[Depth] = Field([0.17, 0.25, 0.34, 0.42, 0.5], min_length=1)
+    context_tokens: list[Annotated[int, Field(ge=0)]] = Field([0, 32], min_length=1)
+    pooling: list[Annotated[list[Span], Field(min_length=1)]] = Field([["reply", "context"]], min_length=1)
+    combine_layers: bool | None = None  # None leaves it to the size of the corpus
+    prefer_cheap: bool = True
+    max_tokens: int = Field(256, ge=8, le=8192)
+
+
+class HeadConfig(ModelConfig):
+    share_strength: bool = True
+    kernel: Literal["auto", "linear", "rbf"] = (
+        "linear"  # an RBF head would put embeddings of posts in the bundle
+    )
+
+    @property
+    def fits_apart(self) -> bool:
+        """Whether no perspective's labels reach another's model."""
+        return self.model == "roberta" or not (self.trains_encoder or self.share_strength)
+
+
+class TuningConfig(ModelConfig):
+    epochs: PositiveInt = 4
+    patience: PositiveInt = 2
+    batch_size: PositiveInt = 16
+    learning_rate: float = Field(3e-5, gt=0)
+
+
+class NetworkConfig(SearchConfig, HeadConfig, TuningConfig):
+    """All that shapes a network, given its data and encoder."""
+
+    validation: Literal["folds", "holdout"] = "folds"
+
+
+class DecisionConfig(Record):
+    calibration: Calibration = "platt"
+    aggregation: Rule = "sum-confidence"
+    target_precision: Share | None = None
+    target_recall: Share | None = None
+
+    @property
+    def has_target(self) -> bool:
+        return bool(self.target_precision or self.target_recall)
+
+
+class Config(DataConfig, VoteConfig, NetworkConfig, DecisionConfig):
+    """Every key, flat as users write them. A stage takes only the part above that it reads."""
+
+    preset: Preset = "default"
+    encoder: str = ""  # empty takes the preset's, for the data's language
+    cache: str | None = None
+    source: str | None = None
+    licence: str | None = None
+    teacher: str | None = None
+    unlabelled: str | None = None
+    unlabelled_posts: PositiveInt = 12_000
+    teacher_encoder: str = ""  # empty takes the usual one, for the data's language
+
+    @property
+    def published_split(self) -> str | None:
+        """The column with the paper's own split, unless a seed asks for a new one.
+
+        That split differs by group, so it is fair only to perspectives that are fitted apart.
+        """
+        unseeded = "seed" not in self.model_fields_set
+        wanted = self.preset == "paper" and self.validation == "holdout" and unseeded
+        return "paper_split" if wanted and self.fits_apart else None
