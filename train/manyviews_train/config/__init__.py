@@ -11,7 +11,6 @@ from manyviews_train.config.training import (
     NetworkConfig,
     SearchConfig,
     TuningConfig,
-    VoteConfig,
 )
 
 __all__ = [
@@ -23,7 +22,6 @@ __all__ = [
     "NetworkConfig",
     "SearchConfig",
     "TuningConfig",
-    "VoteConfig",
     "given_settings",
     "make_config",
     "split_data",

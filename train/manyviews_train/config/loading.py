@@ -61,11 +61,8 @@ def make_config(settings: dict[str, Any]) -> Config:
     if settings.get("data", []) == []:
         raise ManyviewsError("Name the annotations with --data, or with `data` in a --config file.")
     defaults = dict(PRESETS.get(str(settings.get("preset")), {}))
-    if (
-        settings.get("preset") == "fast"
-        and settings.get("unlabelled")
-        and settings.get("validation") != "folds"
-    ):
+    is_taught_fast = settings.get("preset") == "fast" and settings.get("unlabelled")
+    if is_taught_fast and settings.get("validation") != "folds":
         defaults["model"] = "tuned"
     defaults |= MODEL_DEFAULTS.get(str((defaults | settings).get("model")), {})
     try:
@@ -80,6 +77,4 @@ def make_config(settings: dict[str, Any]) -> Config:
         )
     if config.teacher and not config.unlabelled:
         raise ManyviewsError("A teacher needs posts to label: name them with --unlabelled.")
-    if config.fine_tunes and config.validation == "folds":
-        raise ManyviewsError('Fine-tuning is validated on held-out posts: set validation = "holdout".')
     return config

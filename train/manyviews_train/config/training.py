@@ -20,17 +20,9 @@ class ModelConfig(Record):
     seed: int = Field(default=0, ge=0, lt=2**31)
     device: TrainingDevice = "auto"
 
-    @property
-    def fine_tunes(self) -> bool:
-        return self.model in ("tuned", "roberta", "roberta-shared")
-
-    @property
-    def trains_encoder(self) -> bool:
-        return self.fine_tunes or self.model == "table"
-
 
 class VoteConfig(Record):
-    """How judgements become what a model learns."""
+    """How judgements become targets."""
 
     learn_from: Literal["judgements", "majority"] = "judgements"
     scale: Scale = "auto"
@@ -48,14 +40,8 @@ class SearchConfig(ModelConfig):
 
 class HeadConfig(ModelConfig):
     share_strength: bool = True
-    kernel: Literal["auto", "linear", "rbf"] = (
-        "linear"  # an RBF head would put embeddings of posts in the bundle
-    )
-
-    @property
-    def fits_apart(self) -> bool:
-        """Whether no perspective's labels reach another's model."""
-        return self.model == "roberta" or not (self.trains_encoder or self.share_strength)
+    # Linear by default, since an RBF head would put embeddings of posts in the bundle.
+    kernel: Literal["auto", "linear", "rbf"] = "linear"
 
 
 class TuningConfig(ModelConfig):
@@ -94,13 +80,3 @@ class Config(DataConfig, VoteConfig, NetworkConfig, DecisionConfig):
     unlabelled: str | None = None
     unlabelled_posts: PositiveInt = 12_000
     teacher_encoder: str = ""  # empty takes the usual one, for the data's language
-
-    @property
-    def published_split(self) -> str | None:
-        """The column with the paper's own split, unless a seed asks for a new one.
-
-        That split differs by group, so it is fair only to perspectives that are fitted apart.
-        """
-        unseeded = "seed" not in self.model_fields_set
-        wanted = self.preset == "paper" and self.validation == "holdout" and unseeded
-        return "paper_split" if wanted and self.fits_apart else None

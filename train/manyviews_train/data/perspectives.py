@@ -8,20 +8,23 @@ import numpy as np
 import polars as pl
 
 from manyviews_score.arrays import Array
-from manyviews_score.errors import ManyviewsError, listing, log
+from manyviews_score.errors import ManyviewsError, listing
 from manyviews_score.folders import digest
 from manyviews_score.format.manifest import MAX_PERSPECTIVES, Perspective
 from manyviews_score.format.naming import score_columns
 from manyviews_score.options import FEWEST_ANNOTATORS
-from manyviews_train.config import VoteConfig
+from manyviews_train.config import Config
 from manyviews_train.data.annotations import Annotations
 from manyviews_train.data.dataset import Dataset
+from manyviews_train.data.question import Question
 from manyviews_train.data.votes import NO_GROUP
+
+Group = tuple[str, str]  # a trait and one of its values
 
 MIN_POSTS = 10
 MIN_VOTES_PER_LABEL = 2
 EVERYONE = "all", "annotators"
-_ROWS_PER_CELL = 1.05  # up to this, rows are one per group but for a few repeated texts
+_ROWS_PER_CELL = 1.05  # "one row each" allows for a few repeated texts
 
 
 def trait_columns(annotations: Annotations) -> pl.DataFrame:
@@ -40,10 +43,10 @@ def memberships_of(traits: pl.DataFrame, place: Callable[[str, str], int]) -> Ar
     return np.stack(columns, axis=1)
 
 
-def _pseudonyms(annotations: Annotations) -> dict[tuple[str, str], str]:
+def _pseudonyms(annotations: Annotations) -> dict[Group, str]:
     """Numbered in an order that depends on the private data, so that it says nothing about the ids."""
     secret = digest(annotations.posts["text"].to_list())
-    names: dict[tuple[str, str], str] = {}
+    names: dict[Group, str] = {}
     for trait in sorted(annotations.personal & set(annotations.traits.columns)):
         people = annotations.traits[trait].drop_nulls().unique()
         values = sorted(people, key=lambda value: digest([secret, value]))
@@ -52,44 +55,60 @@ def _pseudonyms(annotations: Annotations) -> dict[tuple[str, str], str]:
 
 
 def _are_group_labels(annotations: Annotations) -> bool:
-    """Whether the rows are already one per post and group."""
+    """Whether the rows are already one label per post and group, and so nobody's single judgements."""
     judgements, traits = annotations.judgements, trait_columns(annotations)
     if judgements["annotator"].count() or traits.width > 1:
         return False
     cells = pl.DataFrame({"post": judgements["post"], "group": traits.to_series()}).n_unique()
+    # With one row per post, a trait describes whoever judged it.
+    if annotations.traits.width and cells <= _ROWS_PER_CELL * len(annotations.posts):
+        return False
     return len(judgements) <= _ROWS_PER_CELL * cells
 
 
+def _annotators_per_perspective(question: Question) -> dict[int, int]:
+    members = pl.DataFrame(question.memberships).with_columns(question.judgements["annotator"])
+    pairs = members.unpivot(index="annotator", value_name="perspective").drop_nulls()
+    return dict(pairs.group_by("perspective").agg(pl.col("annotator").n_unique()).iter_rows())
+
+
 def _with_groups(
-    annotations: Annotations, groups: list[tuple[str, str]], by_majority: bool, ordinal: bool
+    annotations: Annotations, groups: list[Group], name: str, by_majority: bool, ordinal: bool
 ) -> Dataset:
-    places, aliases = {group: place for place, group in enumerate(groups)}, _pseudonyms(annotations)
-    memberships = memberships_of(trait_columns(annotations), lambda *group: places.get(group, NO_GROUP))
-    pseudonyms = {
-        f"{trait}_{aliases[trait, value]}": value for trait, value in groups if (trait, value) in aliases
-    }
-    dataset = Dataset(annotations, [], memberships, pseudonyms, by_majority, ordinal)
-    members = (
-        pl.DataFrame(memberships).with_columns(annotations.judgements["annotator"]).unpivot(index="annotator")
+    places = {group: place for place, group in enumerate(groups)}
+    question = Question(
+        name=name,
+        labels=annotations.labels.names,
+        ordinal=ordinal,
+        judgements=annotations.judgements,
+        memberships=memberships_of(trait_columns(annotations), lambda *group: places.get(group, NO_GROUP)),
+        by_majority=by_majority,
+        post_count=len(annotations.posts),
+        perspective_count=len(groups),
     )
-    annotators = dict(members.drop_nulls().group_by("value").agg(pl.col("annotator").n_unique()).iter_rows())
+    aliases, annotators = _pseudonyms(annotations), _annotators_per_perspective(question)
     perspectives = []
-    for place, own in enumerate(dataset.cells.by_perspective(len(groups))):
-        (trait, value), counts = groups[place], dataset.cells.counts[own]
+    for place, cells in enumerate(question.cells.by_perspective(len(groups))):
+        (trait, value), counts = groups[place], question.cells.counts[cells]
+        votes_per_label = counts.sum(axis=0, dtype=np.float64).round(3)
         perspective = Perspective(
             trait=trait,
             value=aliases.get((trait, value), value),
             annotators=annotators.get(place),
             posts=int(counts.any(axis=1).sum()),
-            label_counts=np.ceil(counts.sum(axis=0, dtype=np.float64).round(3)).astype(int).tolist(),
+            label_counts=np.ceil(votes_per_label).astype(int).tolist(),
         )
         perspectives.append(perspective)
-    return replace(dataset, perspectives=perspectives)
+    pseudonyms = {
+        f"{trait}_{aliases[trait, value]}": value for trait, value in groups if (trait, value) in aliases
+    }
+    personal = np.array([trait in annotations.personal for trait, _ in groups])
+    return Dataset(annotations.posts, annotations.cleaning, perspectives, personal, pseudonyms, question)
 
 
 def _why_left_out(perspective: Perspective, personal: bool, by_majority: bool, fewest: int) -> str | None:
     if personal and not by_majority:
-        return None  # someone who said little is taken to be much like everyone
+        return None  # an annotator with few judgements is shrunk towards everyone
     is_group = not personal and (perspective.trait, perspective.value) != EVERYONE
     if is_group and (perspective.annotators or fewest) < fewest:
         return "fewer than three annotators, so it would describe individuals"
@@ -100,68 +119,88 @@ def _why_left_out(perspective: Perspective, personal: bool, by_majority: bool, f
     return None
 
 
-def _fewest_annotators(dataset: Dataset) -> int:
-    """A pilot study whose largest groups are pairs would otherwise get no model at all."""
-    if (
-        max((each.annotators or 0 for each in dataset.perspectives), default=0) != 2
-        or not dataset.annotations.traits.width
-    ):
-        return FEWEST_ANNOTATORS
-    log.warning(
-        "No group has three annotators. Those of two are kept: they describe individuals, as the card will "
-        "say"
-    )
-    return 2
+def _select_groups(
+    dataset: Dataset, groups: list[Group], has_traits: bool
+) -> tuple[list[Group], list[str]]:
+    """The groups that have enough to learn from, and warnings about the rest."""
+    warnings, fewest = [], FEWEST_ANNOTATORS
+    largest = max((each.annotators or 0 for each in dataset.perspectives), default=0)
+    if has_traits and largest == 2:  # a pilot study of pairs would otherwise get no model at all
+        fewest = 2
+        warnings.append(
+            "No group has three annotators. Those of two are kept: they describe individuals, as the card "
+            "will say"
+        )
+    kept, left_out = [], defaultdict(list)
+    for group, perspective, personal in zip(groups, dataset.perspectives, dataset.personal, strict=True):
+        if reason := _why_left_out(perspective, personal, dataset.question.by_majority, fewest):
+            left_out[reason].append("=".join(group))
+        else:
+            kept.append(group)
+    reasons = [f"{', '.join(names)} ({reason})" for reason, names in left_out.items()]
+    if not kept:
+        raise ManyviewsError(
+            f"No group has enough to learn from: {'; '.join(reasons)[:600] or 'all traits are missing'}."
+        )
+    return kept, warnings + [f"Left out: {reason}" for reason in reasons]
 
 
-def _all_groups(annotations: Annotations) -> list[tuple[str, str]]:
+def _all_groups(annotations: Annotations) -> list[Group]:
     traits, aliases = trait_columns(annotations), _pseudonyms(annotations)
     groups = [(trait.name, value) for trait in traits for value in trait.drop_nulls().unique().sort()]
     if len(groups) > MAX_PERSPECTIVES:
         raise ManyviewsError(
             f"--by gives {len(groups):,} perspectives, and the limit is {MAX_PERSPECTIVES:,}."
         )
-    return sorted(groups, key=lambda g: (traits.columns.index(g[0]), aliases.get(g, g[1]).casefold()))
+
+    def by_trait_and_shown_name(group: Group) -> tuple[int, str]:
+        trait, value = group
+        return traits.columns.index(trait), aliases.get(group, value).casefold()
+
+    return sorted(groups, key=by_trait_and_shown_name)
 
 
-def make_dataset(annotations: Annotations, config: VoteConfig) -> Dataset:
-    """Labels that may be ratings are taken as such, until fit.scale has tried both ways."""
+def _anonymity_warnings(annotations: Annotations, by_majority: bool) -> list[str]:
+    if annotations.judgements["annotator"].count() or (by_majority and not annotations.traits.width):
+        return []
+    advice = "Name one with --annotator-column."
+    if likely := annotations.likely_annotator:
+        advice = f"If {likely!r} names them, pass --annotator-column {likely!r}."
+    return [
+        "No annotator column was found, so it could not be checked that each group has three annotators or "
+        f"more, that its differences are not one person's, or that nobody judged a post twice. {advice}"
+    ]
+
+
+def _check_column_names(dataset: Dataset) -> None:
+    names, question = [each.name for each in dataset.perspectives], dataset.question
+    columns = Counter(score_columns(question.labels, names, question.ordinal))
+    if repeated := [name for name, count in columns.items() if count > 1]:
+        raise ManyviewsError(f"Two perspectives would share the column {listing(repeated)}. Rename a trait.")
+
+
+def make_dataset(annotations: Annotations, config: Config) -> Dataset:
+    """Under the scale `auto`, numeric labels are ordinal here, and `fit.scale` tests that afterwards."""
     if config.scale == "ordinal" and any(isinstance(name, str) for name in annotations.labels.names):
         raise ManyviewsError(
             f"--scale ordinal needs numbers, and the labels are {listing(annotations.labels.names)}."
         )
-    by_majority = config.learn_from == "majority" or _are_group_labels(annotations)
     ordinal = config.scale != "nominal" and annotations.labels.may_be_ratings
-    groups, left_out = _all_groups(annotations), defaultdict(list)
-    dataset = _with_groups(annotations, groups, by_majority, ordinal)
-    fewest = _fewest_annotators(dataset)
-    for group, perspective, personal in zip(
-        list(groups), dataset.perspectives, dataset.personal, strict=True
-    ):
-        if reason := _why_left_out(perspective, personal, by_majority, fewest):
-            left_out[reason].append("=".join(group))
-            groups.remove(group)
-    reasons = [f"{', '.join(names)} ({reason})" for reason, names in left_out.items()]
-    if not groups:
-        raise ManyviewsError(
-            f"No group has enough to learn from: {'; '.join(reasons)[:600] or 'all traits are missing'}."
+    infers_majority = "learn_from" not in config.model_fields_set and _are_group_labels(annotations)
+    by_majority = infers_majority or config.learn_from == "majority"
+    name = annotations.export_question or config.label_column
+
+    groups = _all_groups(annotations)
+    dataset = _with_groups(annotations, groups, name, by_majority, ordinal)
+    kept, warnings = _select_groups(dataset, groups, has_traits=bool(annotations.traits.width))
+    if kept != groups:
+        dataset = _with_groups(annotations, kept, name, by_majority, ordinal)
+    _check_column_names(dataset)
+
+    # With a single row per post and no groups, the two ways to learn have the same targets.
+    if infers_majority and len(annotations.judgements) > len(annotations.posts):
+        warnings.append(
+            "The rows have no annotator and are about one per post and group, so they are learnt as majority "
+            'labels. If they are single judgements, set learn_from = "judgements".'
         )
-    for reason in reasons:
-        log.warning("Left out: %s", reason)
-    dataset = _with_groups(annotations, groups, by_majority, ordinal) if reasons else dataset
-    columns = Counter(score_columns(dataset.labels, [each.name for each in dataset.perspectives], ordinal))
-    if repeated := [name for name, count in columns.items() if count > 1]:
-        raise ManyviewsError(f"Two perspectives would share the column {listing(repeated)}. Rename a trait.")
-    return dataset
-
-
-def warn_if_anonymous(dataset: Dataset) -> None:
-    annotations = dataset.annotations
-    if annotations.judgements["annotator"].count() or (dataset.by_majority and not annotations.traits.width):
-        return
-    likely, advice = annotations.likely_annotator, "Name one with --annotator-column."
-    log.warning(
-        "No annotator column was found, so it could not be checked that each group has three annotators or "
-        "more, that its differences are not one person's, or that nobody judged a post twice. %s",
-        f"If {likely!r} names them, pass --annotator-column {likely!r}." if likely else advice,
-    )
+    return replace(dataset, warnings=(*warnings, *_anonymity_warnings(annotations, by_majority)))

@@ -1,6 +1,8 @@
-"""Splitting posts so that no text is on both sides."""
+"""Which posts are duplicates, and which labels each fit may see. Every guard against leakage is here."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -12,80 +14,227 @@ from manyviews_score.errors import ManyviewsError, log
 from manyviews_score.format.cleaning import CLEANING, clean
 from manyviews_score.format.manifest import CleaningStep
 from manyviews_train.data.dataset import Dataset
+from manyviews_train.data.question import Question
 
 FOLDS = 5
-_FEWEST_UNSEEN_POSTS = 50  # the rules are fitted on those
+_FEWEST_UNSEEN_POSTS = 50  # the aggregation rules are fitted on posts that no perspective trained on
 
 
 def text_keys(texts: pl.Series, cleaning: Sequence[CleaningStep] = CLEANING) -> pl.Series:
     """Equal for texts that differ only in case, spacing, Unicode form or what cleaning removes."""
     cleaned = clean(texts, cleaning)
-    texts = cleaned.zip_with(cleaned != "", texts)  # where links are the signal, two bare links differ
+    texts = cleaned.zip_with(cleaned != "", texts)  # or all texts that are only a link would be equal
     return texts.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ").str.strip_chars()
 
 
-def among(texts: pl.Series, others: pl.Series) -> Array:
+def has_duplicate_in(texts: pl.Series, others: pl.Series) -> Array:
+    """(texts,): whether one of the others has the same key."""
     return text_keys(texts).is_in(text_keys(others).implode()).to_numpy()
 
 
-def families(posts: pl.DataFrame, cleaning: Sequence[CleaningStep]) -> Array:
-    """A number per post, shared by posts that have the same text or the same id."""
+def duplicate_groups(posts: pl.DataFrame, cleaning: Sequence[CleaningStep]) -> Array:
+    """(posts,): a number that is shared by posts with the same text or the same id."""
     count = len(posts)
     keyed = posts.select("id", text=text_keys(posts["text"], cleaning)).with_row_index()
-    by_text = keyed.select(pl.col("index").first().over("text")).to_series()
-    first_with_id = pl.col("index").first().over("id")
-    by_id = keyed.select(pl.when(pl.col("id").is_null()).then("index").otherwise(first_with_id))
-    links = (np.tile(np.arange(count), 2), np.concatenate([by_text, by_id.to_series()]))
-    graph = coo_array((np.ones(2 * count), links), shape=(count, count))
-    return connected_components(graph, directed=False)[1]
+    first_with_text = pl.col("index").first().over("text")
+    first_with_id = pl.when(pl.col("id").is_null()).then("index").otherwise(pl.col("index").first().over("id"))
+    linked = np.concatenate([keyed.select(first).to_series() for first in (first_with_text, first_with_id)])
+    links = coo_array((np.ones(2 * count), (np.tile(np.arange(count), 2), linked)), shape=(count, count))
+    return connected_components(links, directed=False)[1]
 
 
-def assign_folds(dataset: Dataset, seed: int, count: int = FOLDS) -> Array:
-    """A fold per post. Families are dealt out by label, largest first, to the fold with the fewest of it."""
-    family = families(dataset.posts, dataset.annotations.cleaning)
-    sizes = np.bincount(family)
-    if len(sizes) < 2 * FOLDS:
-        raise ManyviewsError(
-            f"Training needs at least {2 * FOLDS} distinct posts, and there are {len(sizes)}. "
-            "Posts that share a text or an id count as one; check --text-column and --id-column."
-        )
-    label = np.empty(len(sizes), np.int64)
-    label[family] = dataset.overall
-    order = np.random.default_rng(seed).permutation(len(sizes))
-    load = np.zeros((len(dataset.labels) + 1, count))
-    fold = np.empty(len(sizes), np.int64)
-    for member in order[np.argsort(-sizes[order], kind="stable")]:
-        fold[member] = np.lexsort((load.sum(axis=0), load[label[member]]))[0]
-        load[label[member], fold[member]] += sizes[member]
-    return fold[family]
+def stratified_group_folds(groups: Array, labels: Array, seed: int) -> Array:
+    """(posts,): a fold number. Each group, largest first, joins the fold with the fewest of its label."""
+    _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    label_of_group = np.empty(len(sizes), np.int64)
+    label_of_group[groups] = labels
+    shuffled = np.random.default_rng(seed).permutation(len(sizes))
+    largest_first = shuffled[np.argsort(-sizes[shuffled], kind="stable")]
+    load = np.zeros((labels.max() + 2, FOLDS))  # posts per label and fold; the last row is NO_LABEL's
+    fold_of_group = np.empty(len(sizes), np.int64)
+    for group in largest_first:
+        label = label_of_group[group]
+        emptiest = np.lexsort((load.sum(axis=0), load[label]))[0]
+        fold_of_group[group] = emptiest
+        load[label, emptiest] += sizes[group]
+    return fold_of_group[groups]
 
 
-def _given_split(dataset: Dataset, by_group: bool) -> Array:
-    held = dataset.annotations.judgements["validation"].to_numpy()
-    post, whole = dataset.annotations.judgements["post"].to_numpy(), np.zeros((len(dataset.posts), 1), bool)
-    whole[post[held]] = True
-    if by_group:
-        mask = np.zeros((len(dataset.posts), len(dataset.perspectives) + 1), bool)  # the last is NO_GROUP's
-        mask[post[held, None], dataset.memberships[held]] = True
-        if np.count_nonzero(unseen_posts(dataset.own_targets(), mask[:, :-1])) >= _FEWEST_UNSEEN_POSTS:
-            return mask[:, :-1]
-    if not held[whole[post, 0]].all():
-        log.warning("The split differs within posts. A post that is in any validation row is held out whole")
-    if whole.all():
-        raise ManyviewsError("Every post has a validation row, so none is left to train on. Split by post.")
-    return whole
+def with_duplicates(mask: Array, groups: Array) -> Array:
+    """A mask over posts, widened along its first axis to whole duplicate groups."""
+    of_groups = np.zeros((groups.max() + 1, *mask.shape[1:]), bool)
+    np.logical_or.at(of_groups, groups, mask)
+    return of_groups[groups]
 
 
-def unseen_posts(targets: Array, mask: Array) -> Array:
-    """Per post, whether it is held out and no perspective learns from it."""
-    return np.asarray(mask.any(axis=1) & ~(targets.any(axis=2) & ~mask).any(axis=1))
+@dataclass(frozen=True, eq=False)
+class Fold:
+    """The labels that one fit learns from, and those that it is tested on.
 
-
-def held_out_masks(dataset: Dataset, folds: Array, cross_validate: bool, apart: bool) -> list[Array]:
-    """For each split, the labels that its heads must not see: (posts, 1), or (posts, perspectives).
-
-    A given split may differ by perspective only where they are fitted apart.
+    Both masks are shaped (posts, 1). In the paper's split they are (posts, perspectives).
     """
-    if dataset.has_split:
-        return [_given_split(dataset, apart)]
-    return [(folds == fold)[:, None] for fold in range(FOLDS if cross_validate else 1)]
+
+    train: Array
+    test: Array
+
+    @classmethod
+    def holding_out(cls, test: Array) -> Self:
+        test = test.reshape(len(test), -1)
+        return cls(~test, test)
+
+    @property
+    def test_rows(self) -> Array:
+        return np.flatnonzero(self.test.any(axis=1))
+
+    @property
+    def unseen(self) -> Array:
+        """(posts,): whether no perspective trains on it."""
+        return ~self.train.any(axis=1)
+
+    @property
+    def hidden(self) -> Array:
+        """(posts,): whether any of its labels is kept from training."""
+        return ~self.train.all(axis=1)
+
+    def train_targets(self, targets: Array) -> Array:
+        """Targets shaped (posts, outputs, labels), with zeros outside training."""
+        return targets * self.train[..., None]
+
+    def test_targets(self, targets: Array) -> Array:
+        """The same shape, with zeros outside the test."""
+        return targets * self.test[..., None]
+
+
+@dataclass(frozen=True)
+class Split:
+    """Several folds for cross-validation, or one for a holdout. No duplicate group is on two sides."""
+
+    groups: Array  # (posts,): duplicate groups
+    strata: Array  # (posts,): the label that drawn folds are balanced on
+    fold_numbers: Array  # (posts,): five drawn folds, which searches use under every kind of validation
+    folds: tuple[Fold, ...]
+    served: Fold  # of the model that is saved: a holdout's only fold, or else one that trains on all
+    seed: int
+    is_given: bool = False  # by a split column or a teacher, and so not ours to resize
+
+    @classmethod
+    def cross_validation(cls, dataset: Dataset, seed: int) -> Self:
+        groups, strata = duplicate_groups(dataset.posts, dataset.cleaning), dataset.question.consensus
+        if (distinct := groups.max() + 1) < 2 * FOLDS:
+            raise ManyviewsError(
+                f"Training needs at least {2 * FOLDS} distinct posts, and there are {distinct}. "
+                "Posts that share a text or an id count as one; check --text-column and --id-column."
+            )
+        numbers = stratified_group_folds(groups, strata, seed)
+        folds = tuple(Fold.holding_out(numbers == number) for number in range(FOLDS))
+        return cls(groups, strata, numbers, folds, Fold.holding_out(np.zeros(len(groups), bool)), seed)
+
+    @property
+    def fits(self) -> tuple[Fold, ...]:
+        """Every fold that needs a fit. The served one is last."""
+        return self.folds if self.served in self.folds else (*self.folds, self.served)
+
+    def _holdout(self, fold: Fold, is_given: bool = False) -> Self:
+        return replace(self, folds=(fold,), served=fold, is_given=is_given)
+
+    def holdout(self, most_posts: int | None = None) -> Self:
+        """The first fold alone. A drawn one is cut to about so many posts, the first of `test_sample`."""
+        if self.is_given:
+            return self
+        test = np.zeros(len(self.groups), bool)
+        test[self._in_random_order(self.folds[0].test_rows)[:most_posts]] = True
+        return self._holdout(Fold.holding_out(with_duplicates(test, self.groups)))
+
+    def holdout_outside(self, seen: Array) -> Self:
+        """A holdout of the posts that a trained model has seen no duplicate of."""
+        return self._holdout(Fold.holding_out(~with_duplicates(seen, self.groups)), is_given=True)
+
+    def given(self, question: Question, per_perspective: bool) -> Self:
+        """The holdout that the judgements' split column names."""
+        fold = _given_per_perspective(question, self.groups) if per_perspective else None
+        return self._holdout(fold or _given_per_post(question, self.groups), is_given=True)
+
+    def nested(self, outer: Fold) -> Self:
+        """Cross-validation inside a fold. The fold's hidden labels play no part in it."""
+        allowed, seed = ~outer.hidden, self.seed + 1
+        numbers = np.full(len(allowed), -1)
+        numbers[allowed] = stratified_group_folds(self.groups[allowed], self.strata[allowed], seed)
+        tests = [numbers == number for number in range(FOLDS)]
+        folds = tuple(Fold((allowed & ~test)[:, None], test[:, None]) for test in tests)
+        served = Fold(allowed[:, None], np.zeros((len(allowed), 1), bool))
+        return replace(self, fold_numbers=numbers, folds=folds, served=served, seed=seed)
+
+    def _random_order(self) -> Array:
+        return np.random.default_rng(self.seed).permutation(len(self.groups))
+
+    def _in_random_order(self, rows: Array) -> Array:
+        order = self._random_order()
+        return order[np.isin(order, rows)]
+
+    def search_sample(self, most_posts: int) -> Array:
+        """The rows on which settings are compared, in random order."""
+        return self._in_random_order(np.flatnonzero(self.fold_numbers >= 0))[:most_posts]
+
+    def test_sample(self, most_posts: int | None = None) -> Array:
+        """The held-out rows on which models are calibrated and compared.
+
+        It fills up from the first fold on, so a model with a holdout and a cross-validated one share posts.
+        """
+        rows = np.concatenate([self._in_random_order(fold.test_rows) for fold in self.folds])
+        return np.sort(rows[:most_posts])
+
+    def subfolds(self, rows: Array) -> Array:
+        """(rows,): fold numbers among some held-out rows, with duplicates together."""
+        return np.unique(self.groups[rows], return_inverse=True)[1] % FOLDS
+
+    def cross_fitting_parts(self) -> list[Array]:
+        """Masks (posts,) that divide the held-out posts: the folds, or the subfolds of a holdout."""
+        if len(self.folds) > 1:
+            return [fold.test.any(axis=1) for fold in self.folds]
+        rows, numbers = self.served.test_rows, np.full(len(self.groups), -1)
+        numbers[rows] = self.subfolds(rows)
+        return [numbers == number for number in range(FOLDS)]
+
+
+def _given_per_post(question: Question, groups: Array) -> Fold:
+    post, is_validation = (question.judgements[name].to_numpy() for name in ("post", "validation"))
+    named = np.zeros(question.post_count, bool)
+    named[post[is_validation]] = True
+    if not is_validation[named[post]].all():
+        log.warning("The split differs within posts. A post that is in any validation row is held out whole")
+    test = with_duplicates(named, groups)
+    if moved := np.count_nonzero(test & ~named):
+        log.warning("%d training post(s) share a text or id with a validation post, and are held out too", moved)
+    for side, rows in (("train on", ~test), ("validate on", test)):
+        if (distinct := len(np.unique(groups[rows]))) < FOLDS:
+            raise ManyviewsError(
+                f"The split leaves {distinct} distinct post(s) to {side}, and {FOLDS} are needed. "
+                "Split by post, and keep posts that share a text or an id on one side."
+            )
+    return Fold.holding_out(test)
+
+
+def _given_per_perspective(question: Question, groups: Array) -> Fold | None:
+    """None if too few posts are held out from every perspective."""
+    post, is_validation = (question.judgements[name].to_numpy() for name in ("post", "validation"))
+    named = np.zeros((question.post_count, question.perspective_count + 1), bool)  # the last is NO_GROUP's
+    named[post[is_validation, None], question.memberships[is_validation]] = True
+    test = with_duplicates(named[:, :-1], groups)
+    is_labelled = question.perspective_targets().any(axis=2)
+    seen = with_duplicates((is_labelled & ~test).any(axis=1), groups)
+    unseen = test.any(axis=1) & ~seen
+    if np.count_nonzero(unseen) < _FEWEST_UNSEEN_POSTS or not seen.any():
+        return None
+    return Fold.holding_out(test | unseen[:, None])
+
+
+def has_given_split(question: Question) -> bool:
+    return question.judgements["validation"].null_count() == 0
+
+
+def make_split(dataset: Dataset, seed: int, cross_validate: bool, per_perspective: bool = False) -> Split:
+    """`per_perspective` lets a given split differ by perspective, for models that share no weights."""
+    split = Split.cross_validation(dataset, seed)
+    if has_given_split(dataset.question):
+        return split.given(dataset.question, per_perspective)
+    return split if cross_validate else split.holdout()

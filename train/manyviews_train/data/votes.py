@@ -12,11 +12,8 @@ NO_LABEL = NO_GROUP = -1
 
 def tally(row: Array, label: Array, weight: Array, rows: int, classes: int) -> Array:
     """Votes per row and label, rounded so that shares of a vote can tie."""
-    return (
-        np.bincount(row.astype(np.int64) * classes + label, weight, rows * classes)
-        .reshape(rows, classes)
-        .round(6)
-    )
+    cell = row.astype(np.int64) * classes + label
+    return np.bincount(cell, weight, rows * classes).reshape(rows, classes).round(6)
 
 
 def consensus(counts: Array, ordinal: bool) -> Array:
@@ -54,14 +51,14 @@ class Cells(NamedTuple):
         return counts
 
     def find(self, post: Array, perspective: Array) -> Array:
-        """The places of cells that exist."""
+        """The index of each (post, perspective) pair, all of which must have a cell."""
         width = self.perspective.max(initial=0) + 1
         return np.searchsorted(
             self.post * width + self.perspective, post.astype(np.int64) * width + perspective
         )
 
     def by_perspective(self, perspectives: int) -> list[Array]:
-        """Each one's cells."""
+        """For each perspective, the indices of its cells."""
         ends = np.cumsum(np.bincount(self.perspective, minlength=perspectives))
         return np.split(np.argsort(self.perspective, kind="stable"), ends[:-1])
 

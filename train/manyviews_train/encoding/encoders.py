@@ -11,7 +11,7 @@ import torch
 import transformers
 
 from manyviews_score.arrays import Array
-from manyviews_score.errors import ManyviewsError
+from manyviews_score.errors import ManyviewsError, log
 from manyviews_score.format.manifest import CleaningStep, Preprocessing
 from manyviews_score.format.tokens import PostTokenizer, Sequences
 from manyviews_score.runtime.batches import plan_batches
@@ -68,6 +68,24 @@ class Encoder:
         files = sorted(path for path in Path(self.source).resolve().iterdir() if path.is_file())
         return [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
 
+    @property
+    def max_tokens(self) -> int:
+        return self.config.max_position_embeddings - self.family.first_position
+
+    def warn_of_unused(self, max_tokens: int | None) -> None:
+        """Say what training will ignore: a classifier's head, or a length past the encoder's limit."""
+        if any(name.endswith("Classification") for name in self.config.architectures or ()):
+            log.warning(
+                "%s is a fine-tuned classifier. Its head and any layers above the chosen depth are dropped, "
+                "so the new model learns from your labels alone and will not give its scores",
+                self.name,
+            )
+        if max_tokens and max_tokens > self.max_tokens:
+            log.warning(
+                "max_tokens is %d, but %s reads at most %d, so longer posts are cut there",
+                *(max_tokens, self.name, self.max_tokens),
+            )
+
     def depth(self, wanted: int | float) -> int:
         total = self.config.num_hidden_layers
         if isinstance(wanted, int) and wanted > total:
@@ -79,7 +97,7 @@ class Encoder:
         return 2 * layers * width * (4 * width + 2 * self.config.intermediate_size)
 
     @cached_property
-    def _own_tokenizer(self) -> Any:
+    def _backend_tokenizer(self) -> Any:
         tokenizer = self._fetch(transformers.AutoTokenizer)
         if not hasattr(tokenizer, "backend_tokenizer") or len(tokenizer) <= len(tokenizer.all_special_ids):
             raise ManyviewsError(
@@ -92,9 +110,9 @@ class Encoder:
     def tokenizer(
         self, max_tokens: int, context_tokens: int, cleaning: Sequence[CleaningStep] = ()
     ) -> PostTokenizer:
-        own, pad_id = self._own_tokenizer, self.config.pad_token_id or 0
-        longest = min(max_tokens, self.config.max_position_embeddings - self.family.first_position)
-        return make_tokenizer(own, self.family.markers(own), pad_id, longest, context_tokens, cleaning)
+        backend, pad_id = self._backend_tokenizer, self.config.pad_token_id or 0
+        longest = min(max_tokens, self.max_tokens)
+        return make_tokenizer(backend, self.family.markers(backend), pad_id, longest, context_tokens, cleaning)
 
     def keep(self, layers: int) -> None:
         """Let every later load() of this depth share one module, which its users must then not change."""
@@ -117,18 +135,16 @@ def pool(
 ) -> torch.Tensor:
     """Features shaped (posts, taps, width)."""
     separator = ids == spec.end_ids[0]
-    second = (separator.cumsum(1) - separator.long()) > 0
+    second = (separator.cumsum(1) - separator.long()) > 0  # after the first separator
     first = (mask.cumsum(1) == 1) & mask.bool()
     words = mask.bool() & ~separator & ~first
     reply, context = words & ~second, words & second
     # Without a context the reply stands in, since zeros would be far from anything that the heads saw.
     context = torch.where(context.any(1, keepdim=True), context, reply)
     spans = {"reply": reply, "context": context, "all": mask.bool(), "first": first}
-    segments = (
-        {"token_type_ids": second.long() * spec.context_type_id}
-        if family_of(module.config).has_segments
-        else {}
-    )
+    segments = {}
+    if family_of(module.config).has_segments:
+        segments["token_type_ids"] = second.long() * spec.context_type_id
     states = module(input_ids=ids, attention_mask=mask, output_hidden_states=True, **segments).hidden_states
     weights = {span: (on / on.sum(1, keepdim=True).clamp(min=1))[:, None] for span, on in spans.items()}
     with torch.autocast(ids.device.type, enabled=False):

@@ -77,7 +77,7 @@ class ModernBert(Family):
         return []  # they are gated
 
 
-class Table(Family):
+class TokenTableFamily(Family):
     """A token table. Its tokenizer is that of the encoder whose vocabulary it was fitted on."""
 
     def why_unexportable(self) -> str | None:
@@ -93,7 +93,7 @@ FAMILIES: dict[str, type[Family]] = {
     "camembert": Roberta,
     "bert": Bert,
     "modernbert": ModernBert,
-    MODEL_TYPE: Table,
+    MODEL_TYPE: TokenTableFamily,
 }
 
 

@@ -1,4 +1,4 @@
-"""What a model reads of a post, and where in the encoder it listens."""
+"""How a post is tokenised, and which of the encoder's states are pooled into features."""
 
 from typing import NamedTuple
 

@@ -26,13 +26,13 @@ class HeldOut:
 
     scores: Array  # (posts, perspectives, labels)
     targets: Array  # (posts, perspectives, labels): the held-out votes
-    overall: Array  # (posts,)
+    consensus: Array  # (posts,): everyone's label, or NO_LABEL
     unseen: Array  # (posts,): whether no perspective at all learnt from it
-    ties: Array  # (perspectives,): those with the same number share a calibrator
+    calibrator: Array  # (perspectives,): the number of its calibrator
     ordinal: bool = False
 
     def take(self, rows: Array) -> "HeldOut":
-        per_post = ("scores", "targets", "overall", "unseen")
+        per_post = ("scores", "targets", "consensus", "unseen")
         return replace(self, **{name: getattr(self, name)[rows] for name in per_post})
 
 
@@ -57,10 +57,11 @@ def _best_point(probability: Array) -> Array:
     jagged to maximise.
     """
     classes = probability.shape[1]
-    points = softmax(np.linspace(0, 1.2, 49)[:, None] * np.log(probability.mean(axis=0) + TINY))
+    exponents = np.linspace(0, 1.2, 49)[:, None]  # 0 gives the uniform point, and 1 the prior
+    points = softmax(exponents * np.log(probability.mean(axis=0) + TINY))
     confusions = (probability.T @ np.eye(classes)[decide(probability, point)] for point in points)
-    merits = list(map(f1_of_confusion, confusions))
-    return points[np.argmax(merits)]
+    expected_f1 = list(map(f1_of_confusion, confusions))
+    return points[np.argmax(expected_f1)]
 
 
 def _target_threshold(probability: Array, truth: Array, config: DecisionConfig) -> float:
@@ -110,14 +111,14 @@ def _stack(verdicts: Verdicts, targets: Array) -> dict[str, list[float]]:
     return {"stacking_weights": found[:perspectives].tolist(), "stacking_bias": bias.tolist()}
 
 
-def _fit_rules(probabilities: Array, overall: Array, ordinal: bool, config: DecisionConfig) -> Decision:
+def _fit_rules(probabilities: Array, consensus: Array, ordinal: bool, config: DecisionConfig) -> Decision:
     _, perspectives, classes = probabilities.shape
     decision = neutral_decision(perspectives, classes).model_copy(update={"ordinal": ordinal})
     if config.calibration == "platt" and not ordinal:
-        # A group's usual rate on all posts, which for a small group is steadier than on its own few.
+        # The mean probability on all posts, which is steadier than a small group's observed rate.
         priors = np.maximum(probabilities.mean(axis=0, dtype=np.float64), TINY)
         decision = decision.model_copy(update={"points": priors.tolist()})
-    verdicts, truth = Verdicts(probabilities, decision), one_hot(overall, classes)
+    verdicts, truth = Verdicts(probabilities, decision), one_hot(consensus, classes)
     learnt: dict[str, object] = dict(_stack(verdicts, truth))
     if config.calibration != "none":
         summed = fit_platt(verdicts.summed[:, None], truth[:, None])
@@ -130,22 +131,21 @@ def _fit_rules(probabilities: Array, overall: Array, ordinal: bool, config: Deci
     decision = decision.model_copy(update=learnt)
     if classes > 2:
         return decision
-    threshold, known = decision.point[1], overall != NO_LABEL
+    threshold, known = decision.point[1], consensus != NO_LABEL
     if config.has_target:
-        threshold = _target_threshold(
-            Verdicts(probabilities, decision).probability[known, 1], overall[known], config
-        )
+        positive = Verdicts(probabilities, decision).probability[:, 1]
+        threshold = _target_threshold(positive[known], consensus[known], config)
     return with_threshold(decision, float(np.clip(threshold, TINY, 1 - TINY)))
 
 
 def fit_decision(held: HeldOut, config: DecisionConfig) -> tuple[Calibrators, Decision]:
-    """A calibrator needs only its own perspective's labels held out, and a rule needs everyone's."""
+    """Calibrators use each held-out label. Rules combine perspectives, so they use only unseen posts."""
     calibrators = identity(*held.scores.shape[1:])
     if config.calibration != "none":
         targets = held.targets if config.calibration == "platt" else balanced(held.targets)
-        calibrators = fit_platt(held.scores, targets, held.ties)
+        calibrators = fit_platt(held.scores, targets, held.calibrator)
     probabilities = calibrators.apply(held.scores[held.unseen])
-    return calibrators, _fit_rules(probabilities, held.overall[held.unseen], held.ordinal, config)
+    return calibrators, _fit_rules(probabilities, held.consensus[held.unseen], held.ordinal, config)
 
 
 def cross_fitted(held: HeldOut, folds: Array, config: DecisionConfig) -> tuple[dict[Rule, Array], Array]:

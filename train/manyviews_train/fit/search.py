@@ -1,6 +1,6 @@
 """Choosing depth, context length and pooling: the cheapest that is as good as the best within noise."""
 
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
@@ -9,10 +9,12 @@ from manyviews_score.arrays import Array
 from manyviews_score.errors import log
 from manyviews_train.config import SearchConfig
 from manyviews_train.data.dataset import Dataset
+from manyviews_train.data.splits import Split
 from manyviews_train.encoding.encoders import Encoder
 from manyviews_train.encoding.features import Embedder
 from manyviews_train.encoding.setting import Setting, Tap
 from manyviews_train.fit.heads.base import standardiser
+from manyviews_train.options import Span
 from manyviews_train.parallel import parallel_map
 
 SEARCH_POSTS, _SCREENING_POSTS = 3000, 800
@@ -21,43 +23,53 @@ PAIRING_POSTS = 2 * SEARCH_POSTS
 _PENALTIES = (0.6, 2.0, 6.0)  # per feature
 
 
-def candidates(dataset: Dataset, config: SearchConfig, encoder: Encoder) -> list[Setting]:
+def _poolings(config: SearchConfig, reads_context: bool) -> list[tuple[Span, ...]]:
+    """The distinct lists of spans that are left when there may be no context to pool."""
+    possible = (tuple(span for span in spans if reads_context or span != "context") for spans in config.pooling)
+    return [spans or ("reply",) for spans in dict.fromkeys(possible)]
+
+
+def setting_grid(dataset: Dataset, config: SearchConfig, encoder: Encoder) -> list[Setting]:
+    """Every setting that the config allows, from the least context and depth to the most."""
     depths = sorted({encoder.depth(depth) for depth in config.layers})
-    combine = config.combine_layers
-    if combine is None:
-        combine = len(dataset.posts) >= PAIRING_POSTS and not config.fine_tunes
-    stacks = [(depth,) for depth in depths] + (list(combinations(depths, 2)) if combine else [])
+    layer_sets: list[tuple[int, ...]] = [(depth,) for depth in depths]
+    is_large = len(dataset.posts) >= PAIRING_POSTS
+    if is_large if config.combine_layers is None else config.combine_layers:
+        layer_sets += combinations(depths, 2)
     has_context = dataset.posts["context"].is_not_null().any()
     settings = []
     for context_tokens in sorted(set(config.context_tokens)) if has_context else [0]:
-        tokenizer = encoder.tokenizer(config.max_tokens, context_tokens, dataset.annotations.cleaning)
-        poolings = [tuple(s for s in spans if context_tokens or s != "context") for spans in config.pooling]
-        settings += [
-            Setting(tokenizer, tuple(Tap(layer, span) for layer in stack for span in spans or ("reply",)))
-            for stack in stacks
-            for spans in dict.fromkeys(poolings)
-        ]
+        tokenizer = encoder.tokenizer(config.max_tokens, context_tokens, dataset.cleaning)
+        for layers, spans in product(layer_sets, _poolings(config, reads_context=context_tokens > 0)):
+            taps = tuple(Tap(layer, span) for layer in layers for span in spans)
+            settings.append(Setting(tokenizer, taps))
     return settings
 
 
-def _held_out_losses(setting: Setting, features: Array, soft: Array, folds: Array) -> Array:
-    """Each post's squared error under ridge regression, a quick stand-in for the heads."""
+def largest_setting(dataset: Dataset, config: SearchConfig, encoder: Encoder) -> Setting:
+    """For estimators that cannot afford a search. Layers are paired only on request."""
+    unpaired_by_default = config.model_copy(update={"combine_layers": bool(config.combine_layers)})
+    return setting_grid(dataset, unpaired_by_default, encoder)[-1]
+
+
+def _ridge_losses(setting: Setting, features: Array, shares: Array, folds: Array) -> Array:
+    """(posts,): out-of-fold squared errors at the best penalty. Ridge is a quick stand-in for the heads."""
     losses = np.zeros((len(_PENALTIES), len(features)))
     width = features.shape[1]
     for fold in np.unique(folds):
-        held = folds == fold
-        mean, scale = standardiser(features[~held], setting.emphasis(width))
-        fit, test = (features[~held] - mean) / scale, (features[held] - mean) / scale
-        base = soft[~held].mean(axis=0)
-        wanted = (soft[~held] - base).astype(np.float32)
-        dual = len(fit) < width
-        gram = fit @ fit.T if dual else fit.T @ fit
+        is_test = folds == fold
+        mean, scale = standardiser(features[~is_test], setting.emphasis(width))
+        train, test = (features[~is_test] - mean) / scale, (features[is_test] - mean) / scale
+        intercept = shares[~is_test].mean(axis=0)
+        centred = (shares[~is_test] - intercept).astype(np.float32)
+        dual = len(train) < width  # the smaller of the two equivalent systems
+        gram = train @ train.T if dual else train.T @ train
         diagonal = gram.diagonal().copy()
         for row, penalty in enumerate(_PENALTIES):
             np.fill_diagonal(gram, diagonal + penalty * width)
             factor = cho_factor(gram.T, check_finite=False)
-            weights = fit.T @ cho_solve(factor, wanted) if dual else cho_solve(factor, fit.T @ wanted)
-            losses[row, held] = np.square(test @ weights + base - soft[held]).sum(axis=1)
+            weights = train.T @ cho_solve(factor, centred) if dual else cho_solve(factor, train.T @ centred)
+            losses[row, is_test] = np.square(test @ weights + intercept - shares[is_test]).sum(axis=1)
     return losses[losses.mean(axis=1).argmin()]
 
 
@@ -65,15 +77,17 @@ def _good_settings(
     settings: list[Setting],
     dataset: Dataset,
     rows: Array,
-    folds: Array,
+    split: Split,
     config: SearchConfig,
     embedder: Embedder,
 ) -> list[Setting]:
     """Those within one standard error of the best, cheapest first."""
     log.info("Comparing %d settings on %s posts", len(settings), f"{len(rows):,}")
-    keys, tokens, posts, folds = {}, {}, dataset.posts[rows], folds[rows]
-    shares = dataset.counts[rows] / dataset.counts[rows].sum(axis=1, keepdims=True)
-    shares = shares.cumsum(axis=1) if dataset.ordinal else shares  # so that a near miss costs less
+    posts, counts = dataset.posts[rows], dataset.question.counts[rows]
+    shares = counts / counts.sum(axis=1, keepdims=True)
+    if dataset.question.ordinal:
+        shares = shares.cumsum(axis=1)  # so that a near miss costs less
+    keys, tokens = {}, {}
     for tokenizer in dict.fromkeys(setting.tokenizer for setting in settings):
         taps = {tap for setting in settings if setting.tokenizer is tokenizer for tap in setting.taps}
         keys[tokenizer] = embedder.prepare(posts, tokenizer, sorted(taps))
@@ -81,28 +95,26 @@ def _good_settings(
 
     def losses_of(setting: Setting) -> Array:
         features = embedder.lookup(keys[setting.tokenizer], setting.taps)
-        return _held_out_losses(setting, features, shares, folds)
+        return _ridge_losses(setting, features, shares, split.fold_numbers[rows])
 
-    losses = np.array(parallel_map(losses_of, settings))
-    gaps = losses - losses[losses.mean(axis=1).argmin()]
-    noise = gaps.std(axis=1) / np.sqrt(len(folds)) * config.prefer_cheap
-    gap, cost = gaps.mean(axis=1), [tokens[setting.tokenizer] * setting.layers for setting in settings]
-    return [settings[index] for index in np.lexsort((gap, cost)) if gap[index] <= noise[index]]
+    losses = np.array(parallel_map(losses_of, settings))  # (settings, posts)
+    excess = losses - losses[losses.mean(axis=1).argmin()]
+    standard_error = excess.std(axis=1) / np.sqrt(len(rows))
+    is_good = excess.mean(axis=1) <= (standard_error if config.prefer_cheap else 0)
+    cost = [tokens[setting.tokenizer] * setting.layers for setting in settings]
+    return [settings[index] for index in np.lexsort((excess.mean(axis=1), cost)) if is_good[index]]
 
 
-def choose_setting(dataset: Dataset, folds: Array, config: SearchConfig, embedder: Embedder) -> Setting:
-    settings = candidates(dataset, config, embedder.encoder)
-    order = np.random.default_rng(config.seed).permutation(len(folds))[:SEARCH_POSTS]
-    half, rows = np.sort(order[: len(order) // 2]), np.sort(order)
-    if (
-        len(half) >= _SCREENING_POSTS
-        and config.prefer_cheap
-        and settings[0].tokenizer is not settings[-1].tokenizer
-    ):
-        # Each context length costs a pass of the encoder, so one that already trails on half the posts stops.
-        good = _good_settings(settings, dataset, half, folds, config, embedder)
-        alive = {setting.tokenizer for setting in good}
-        settings = [setting for setting in settings if setting.tokenizer in alive]
+def choose_setting(dataset: Dataset, split: Split, config: SearchConfig, embedder: Embedder) -> Setting:
+    settings = setting_grid(dataset, config, embedder.encoder)
+    sample = split.search_sample(SEARCH_POSTS)
+    half = sample[: len(sample) // 2]
+    has_several_contexts = settings[0].tokenizer is not settings[-1].tokenizer
+    if has_several_contexts and config.prefer_cheap and len(half) >= _SCREENING_POSTS:
+        # Each context length costs a pass of the encoder, so drop one that already trails on half the posts.
+        good = _good_settings(settings, dataset, np.sort(half), split, config, embedder)
+        surviving = {setting.tokenizer for setting in good}
+        settings = [setting for setting in settings if setting.tokenizer in surviving]
     if len(settings) > 1:
-        settings = _good_settings(settings, dataset, rows, folds, config, embedder)
+        settings = _good_settings(settings, dataset, np.sort(sample), split, config, embedder)
     return settings[0]

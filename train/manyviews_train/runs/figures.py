@@ -1,86 +1,82 @@
-"""What a run says of itself: its held-out quality, a token table's, and how it follows a teacher."""
+"""The figures that a run records: its held-out quality, a token table's, and how it follows a teacher."""
 
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from manyviews_score.arrays import Array
 from manyviews_score.format.manifest import Baseline, Quality
-from manyviews_score.options import Rule
 from manyviews_train.config import DecisionConfig
-from manyviews_train.data.dataset import Dataset
-from manyviews_train.data.splits import FOLDS, families
 from manyviews_train.data.votes import NO_LABEL, one_hot
 from manyviews_train.fit.decisions import HeldOut, cross_fitted
-from manyviews_train.fit.fitting import Fit
-from manyviews_train.fit.learning import cross_validate_table
-from manyviews_train.fit.lessons import Lessons, held_rows
+from manyviews_train.fit.estimators.base import Fit
+from manyviews_train.fit.estimators.table import cross_validate_table
 from manyviews_train.fit.metrics import beats_chance, closeness, quality
 from manyviews_train.fit.trunks.table import TokenCounts
 from manyviews_train.runs.model import Model
 from manyviews_train.runs.run_record import Teaching
 
 
-class Trial:
+class CrossFitted:
     """Held-out posts' labels and probabilities, each from calibrators and rules that did not see it."""
 
-    def __init__(self, dataset: Dataset, held: HeldOut, rows: Array, config: DecisionConfig) -> None:
-        self.dataset, self.held, self.rows, self.rule = dataset, held, rows, config.aggregation
-        self.family = families(dataset.posts[rows], dataset.annotations.cleaning)
-        self.labels: dict[Rule, Array]
-        self.labels, self.probability = cross_fitted(held, self.family % FOLDS, config)
-        self.truth = np.where(held.unseen, held.overall, NO_LABEL)
+    def __init__(self, fit: Fit, held_out: HeldOut, rows: Array, config: DecisionConfig) -> None:
+        self.held_out, self.rows, self._rule = held_out, rows, config.aggregation
+        self._question, self._groups = fit.training_set.dataset.question, fit.split.groups[rows]
+        self._labels, self._probability = cross_fitted(held_out, fit.split.subfolds(rows), config)
+        self._truth = np.where(held_out.unseen, held_out.consensus, NO_LABEL)
 
     @property
     def quality(self) -> Quality:
-        return quality(self.truth, self.labels[self.rule], self.probability, self.dataset.ratings)
+        return quality(self._truth, self._labels[self._rule], self._probability, self._question.ratings)
+
+    @property
+    def beats_chance(self) -> bool:
+        return beats_chance(self._truth, self._probability, self._groups)
 
     def log_loss(self, rows: Array) -> float:
         """On those of its posts that are among these."""
-        own = np.isin(self.rows, rows) & (self.truth != NO_LABEL)
-        return -float(np.log(self.probability[own, self.truth[own]] + 1e-9).mean())
+        counted = np.isin(self.rows, rows) & (self._truth != NO_LABEL)
+        return -float(np.log(self._probability[counted, self._truth[counted]] + 1e-9).mean())
 
-    def figures(self, unfamiliar: Array) -> dict[str, Any]:
-        familiar, classes = self.held.unseen & ~unfamiliar[self.rows], len(self.dataset.labels)
-        shares = {rule: one_hot(said[familiar], classes).mean(axis=0) for rule, said in self.labels.items()}
-        baseline = Baseline(
+    def baseline(self, unfamiliar: Array) -> Baseline:
+        """What scoring gives on posts like the training posts. `unfamiliar` is a mask over all of those."""
+        familiar, classes = self.held_out.unseen & ~unfamiliar[self.rows], len(self._question.labels)
+        label_shares = {
+            rule: one_hot(labels[familiar], classes).mean(axis=0).tolist()
+            for rule, labels in self._labels.items()
+        }
+        return Baseline(
             unfamiliar_share=float(unfamiliar.mean()),
-            label_shares={rule: share.tolist() for rule, share in shares.items()},
-            mean_probability=self.probability[familiar].mean(axis=0).tolist(),
+            label_shares=label_shares,
+            mean_probability=self._probability[familiar].mean(axis=0).tolist(),
         )
-        better = beats_chance(self.truth, self.probability, self.family)
-        return {"quality": self.quality, "beats_chance": better, "baseline": baseline}
 
 
-def table_quality(fit: Fit, config: DecisionConfig) -> Quality:
-    """Of an untaught token table on the same tokens, splits and held-out posts, without perspectives."""
-    dataset = fit.lessons.dataset
-    lessons = Lessons(dataset, fit.lessons.targets, fit.lessons.masks)
-    texts = dataset.posts.with_columns(context=pl.lit(None, pl.String))
-    counts = TokenCounts(texts, fit.network.setting.tokenizer, len(dataset.labels))
-    scores = np.zeros((len(texts), 1, len(dataset.labels)), np.float32)
-    for mask, held in zip(lessons.masks, cross_validate_table(lessons, counts)[2], strict=True):
-        scores[held_rows(mask)] = held
-    rows, targets = fit.held_rows, dataset.pooled_targets()
-    held_out = HeldOut(
-        scores[rows], targets[rows], fit.held.overall, fit.held.unseen, np.zeros(1, int), dataset.ordinal
-    )
-    return Trial(dataset, held_out, rows, DecisionConfig(calibration=config.calibration)).quality
+def table_quality(fit: Fit, beside: CrossFitted, config: DecisionConfig) -> Quality:
+    """Of an untaught token table on the same tokens, split and held-out posts, without perspectives."""
+    dataset, rows = fit.training_set.dataset, beside.rows
+    replies = dataset.posts.with_columns(context=pl.lit(None, pl.String))
+    counts = TokenCounts(replies, fit.network.setting.tokenizer, len(dataset.question.labels))
+    scores = cross_validate_table(counts, replace(fit.training_set, pseudo_labels=None), fit.split).scores
+    targets = dataset.question.pooled_targets()
+    held_out = replace(beside.held_out, scores=scores[rows], targets=targets[rows], calibrator=np.zeros(1, int))
+    return CrossFitted(fit, held_out, rows, DecisionConfig(calibration=config.calibration)).quality
 
 
-def teaching_figures(model: Model, lessons: Lessons, device: str) -> Teaching | None:
-    if lessons.teacher is None:
+def teaching_figures(model: Model, fit: Fit, device: str) -> Teaching | None:
+    if (pseudo_labels := fit.training_set.pseudo_labels) is None:
         return None
-    correlation = gap = None
-    if lessons.is_check.any():
-        said = model.verdicts(model.network.features(lessons.teacher.posts.filter(lessons.is_check), device))
-        taught = lessons.taught(lessons.hidden_from_served)[lessons.is_check]
-        correlation, gap = closeness(said.probabilities, taught)
+    is_check, correlation, gap = pseudo_labels.is_check, None, None
+    if is_check.any():
+        student = model.verdicts(model.network.features(pseudo_labels.posts.filter(is_check), device))
+        teacher = pseudo_labels.probabilities(fit.split.served)[is_check]
+        correlation, gap = closeness(student.probabilities, teacher)
     return Teaching(
-        teacher=lessons.teacher.name,
-        posts=int((lessons.is_unlabelled & ~lessons.is_check).sum()),
-        checked_posts=int(lessons.is_check.sum()),
+        teacher=pseudo_labels.teacher_name,
+        posts=pseudo_labels.unlabelled_count - int(is_check.sum()),
+        checked_posts=int(is_check.sum()),
         correlation=correlation,
         mean_gap=gap,
     )

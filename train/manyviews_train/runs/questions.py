@@ -16,7 +16,7 @@ def _question(layout: str, name: str, columns: Sequence[str]) -> Question:
 
 
 def question_of(config: Mapping[str, Any], export_question: str | None = None) -> Question:
-    """An export's own, or else from a config as a run stores it. An older run's lacks some keys."""
+    """The one that a tool's export names, or else from a config. An older run's config lacks some keys."""
     if export_question:
         return _question("label_column", export_question, [export_question])
     if names := config.get("label_columns"):

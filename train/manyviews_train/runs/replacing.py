@@ -13,8 +13,8 @@ from manyviews_train.runs.run_record import RunRecord
 _ADVICE = "Pass --overwrite to replace it, or choose another --out."
 
 
-def check_no_other_files(folder: Path, own: Iterable[str]) -> None:
-    foreign = sorted(set(files_in(folder)) - set(own))
+def check_no_other_files(folder: Path, expected: Iterable[str]) -> None:
+    foreign = sorted(set(files_in(folder)) - set(expected))
     if foreign := [name for name in foreign if Path(name).name != ".DS_Store"]:
         raise ManyviewsError(
             f"{folder} also holds {listing(foreign, 3)}. Move that away, or choose another --out."

@@ -23,6 +23,7 @@ _CIRCUMSTANCES: dict[str, Any] = {
     "config": True,
     "provenance": {"source_id", "manyviews_version"},
 }
+_RENAMED_CHOICES = {"own": "deviation_scale"}
 
 
 def content_digest(model: Description) -> str:
@@ -46,7 +47,7 @@ class RunRecord(Description):
     encoders: list[str]
     taps: list[Tap]
     head: str
-    choices: dict[str, Any]
+    choices: dict[str, Any]  # the head's hyperparameters
     decision: Decision
     config: dict[str, Any]
     pseudonyms: dict[str, str]
@@ -57,11 +58,13 @@ class RunRecord(Description):
 
     @model_validator(mode="before")
     @classmethod
-    def _with_id_and_question(cls, fields: Any) -> Any:
-        """Formats 1 and 2 stored neither. Their bundles know a run by the digest of its files."""
+    def _migrated(cls, fields: Any) -> Any:
+        """Formats 1 and 2 stored no id or question. Their bundles know a run by the digest of its files."""
         if not isinstance(fields, dict) or fields.get("format_version") not in (1, 2):
             return fields
-        return {"id": digest(fields["files"]), "question": question_of(dict(fields["config"]))} | fields
+        added = {"id": digest(fields["files"]), "question": question_of(dict(fields["config"]))}
+        choices = {_RENAMED_CHOICES.get(key, key): value for key, value in fields["choices"].items()}
+        return added | fields | {"choices": choices}
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,6 +1,7 @@
-"""A slower run as the teacher of a faster one."""
+"""The teacher that a config asks for: a stored run, or heads that are fitted on a stronger encoder."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -8,55 +9,73 @@ import polars as pl
 from manyviews_score.arrays import Array
 from manyviews_score.errors import ManyviewsError, log
 from manyviews_train.config import Config
+from manyviews_train.config.presets import TEACHER
 from manyviews_train.data.dataset import Dataset
-from manyviews_train.data.splits import among
+from manyviews_train.data.languages import usual_encoder
+from manyviews_train.data.splits import Fold, Split, has_duplicate_in
+from manyviews_train.encoding.encoders import Encoder
+from manyviews_train.encoding.features import Embedder
+from manyviews_train.fit.estimators import estimator_class
+from manyviews_train.fit.estimators.distillation import FittedTeacher, Teacher
 from manyviews_train.fit.heads import LEARNERS
-from manyviews_train.fit.heads.base import Problem
-from manyviews_train.fit.lessons import Lessons
+from manyviews_train.fit.heads.base import Examples, Head
 from manyviews_train.runs.run import Run
 
 
 class RunTeacher:
-    """The student is calibrated on held-out posts, so what it is taught must not come from those."""
+    """A stored run. Its head can be refitted without some posts, but an encoder that it trained cannot."""
 
-    def __init__(
-        self, run: Run, posts: pl.DataFrame, dataset: Dataset, device: str, cache: str | None
-    ) -> None:
-        self._record, self._config = run.record, Config.model_validate(run.record.config)
-        names = [[p.name for p in side.perspectives] for side in (run.record, dataset)]
-        if names[0] != names[1] or run.record.labels != dataset.labels:
+    def __init__(self, run: Run, dataset: Dataset, device: str, cache: str) -> None:
+        names = [[each.name for each in side.perspectives] for side in (run.record, dataset)]
+        if names[0] != names[1] or run.record.labels != dataset.question.labels:
             raise ManyviewsError(
                 "The teacher has other labels or perspectives. Train both with the same --by."
             )
-        self.name, self.posts = run.record.provenance.encoder, posts
-        self._model, self._taught = run.model(), run.posts().filter("fitted")
-        log.info("Asking the teacher about %s unlabelled posts", f"{len(self.posts):,}")
-        refitted_on = self._taught.clear() if self._config.trains_encoder else self._taught
-        asked = [posts, refitted_on.select(posts.columns)]
-        features = self._model.network.features(pl.concat(asked), device, cache)
-        self._features, self._taught_features = np.split(features, [len(self.posts)])
+        self.name = run.record.provenance.encoder
+        self._record, self._model, self._posts = run.record, run.model(), run.posts()
+        self._config = Config.model_validate(run.record.config)
+        self._embedders = [Embedder(encoder, device, cache) for encoder in self._model.network.encoders]
 
-    def masks(self, dataset: Dataset, proposed: list[Array]) -> list[Array]:
-        if not self._config.trains_encoder:
-            return proposed
-        unseen = ~among(dataset.posts["text"], self._taught["text"])
-        if unseen.all():
-            return proposed
-        if not unseen.any():
+    def _features(self, posts: pl.DataFrame) -> Array:
+        return np.hstack([each.features(posts, *self._model.network.setting) for each in self._embedders])
+
+    def fair_split(self, dataset: Dataset, split: Split) -> Split:
+        if not estimator_class(self._config).trains_encoder:
+            return split
+        seen = has_duplicate_in(dataset.posts["text"], self._posts.filter("fitted")["text"])
+        if not seen.any():
+            return split
+        split = split.holdout_outside(seen)
+        if not len(split.served.test_rows):
             raise ManyviewsError(
                 "The teacher's encoder saw every labelled post, so none is left to calibrate on."
             )
-        return [unseen[:, None]]
+        return split
 
-    def targets(self, lessons: Lessons, hidden: Array) -> Array:
-        unseen = lessons.dataset.posts["text"].gather(hidden)
-        network, allowed = self._model.network, ~among(self._taught["text"], unseen)
-        if not allowed.all():
-            known = self._taught["targets"].to_numpy()
-            problem = Problem(self._taught_features[allowed], known[allowed])
-            emphasis = network.setting.emphasis(self._features.shape[1])
-            ratings = self._record.ratings if self._record.decision.ordinal else None
-            learner = LEARNERS[self._config.model](self._config, emphasis, ratings)
-            # Its groups' deviations were learnt from the hidden labels too.
-            network = replace(network, head=learner.fit(problem, self._record.choices), deviations=None)
-        return self._model.calibrators.apply(network.scores(self._features))
+    def _refitted_head(self, posts: pl.DataFrame) -> Head:
+        features = self._features(posts)
+        emphasis = self._model.network.setting.emphasis(features.shape[1])
+        ratings = self._record.ratings if self._record.decision.ordinal else None
+        learner = LEARNERS[self._config.model](self._config, emphasis, ratings)
+        return learner.fit(Examples(features, posts["targets"].to_numpy()), self._record.choices)
+
+    def label(self, posts: pl.DataFrame, dataset: Dataset, split: Split, fold: Fold) -> Array:
+        log.info("Asking the teacher about %s unlabelled posts", f"{len(posts):,}")
+        network, fitted = self._model.network, self._posts["fitted"].to_numpy()
+        hidden = has_duplicate_in(self._posts["text"], dataset.posts["text"].filter(fold.hidden))
+        if hidden.any():  # group effects are learnt from all of a run's posts, held-out ones too
+            network = replace(network, deviations=None)
+        if (hidden & fitted).any():
+            network = replace(network, head=self._refitted_head(self._posts.filter(fitted & ~hidden)))
+        return self._model.calibrators.apply(network.scores(self._features(posts)))
+
+
+def make_teacher(config: Config, dataset: Dataset, languages: dict[str, float], work: Path) -> Teacher:
+    cache = config.cache or str(work / "features")
+    if config.teacher:
+        return RunTeacher(Run.open(config.teacher), dataset, config.device, cache)
+    # A student with a model per perspective needs a teacher with an output for each.
+    share_strength = not estimator_class(config).separates_perspectives
+    recipe = config.model_copy(update=TEACHER | {"share_strength": share_strength})
+    encoder = Encoder(config.teacher_encoder or usual_encoder("teacher", languages))
+    return FittedTeacher(estimator_class(recipe)(recipe, Embedder(encoder, config.device, cache), work))

@@ -13,7 +13,7 @@ import numpy as np
 
 from manyviews_score.arrays import Array
 from manyviews_score.threads import usable_cores
-from manyviews_train.fit.heads.base import Choices, Head, Learner, Problem, standardiser
+from manyviews_train.fit.heads.base import Hyperparameters, Head, Learner, Examples, standardiser
 
 FOREST_FLOOR = 1e-3
 _CELLS_AT_ONCE = 2_000_000
@@ -89,8 +89,8 @@ class TreeLearner(Learner):
     ramp_width: float  # in standard deviations of the feature
 
     @abstractmethod
-    def grow(self, features: Array, labels: Array, weights: Array, classes: int, choices: Choices) -> Any:
-        """One perspective's trees in their own library."""
+    def grow(self, features: Array, labels: Array, weights: Array, classes: int, hyperparameters: Hyperparameters) -> Any:
+        """One perspective's trees as their library stores them."""
 
     @abstractmethod
     def tensors(self, trees: Any, width: int, classes: int, depth: int) -> tuple[Array, Array, Array]: ...
@@ -101,30 +101,30 @@ class TreeLearner(Learner):
         bias = np.zeros((len(grown), classes), np.float32)
         return self.head_type(feature, threshold, 1 / ramps, leaves, bias)
 
-    def fit(self, problem: Problem, choices: Choices) -> BoostedHead:
-        classes = problem.targets.shape[-1]
+    def fit(self, examples: Examples, hyperparameters: Hyperparameters) -> BoostedHead:
+        classes = examples.targets.shape[-1]
         grown = [
-            self.grow(problem.features[rows], labels, weights, classes, choices)
-            for rows, labels, weights in problem.by_perspective(self.config.share_strength)
+            self.grow(examples.features[rows], labels, weights, classes, hyperparameters)
+            for rows, labels, weights in examples.by_perspective(self.config.share_strength)
         ]
-        ramps = self.ramp_width * standardiser(problem.labelled().features)[1]
-        return self.assemble(grown, ramps, classes, choices["depth"])
+        ramps = self.ramp_width * standardiser(examples.labelled().features)[1]
+        return self.assemble(grown, ramps, classes, hyperparameters["depth"])
 
 
 class Forest(TreeLearner):
     head_type = ForestHead
     ramp_width = 1.0
 
-    def grid(self) -> list[Choices]:
+    def grid(self) -> list[Hyperparameters]:
         return [{"depth": depth, "trees": 120} for depth in (4, 6)]
 
-    def grow(self, features: Array, labels: Array, weights: Array, classes: int, choices: Choices) -> Any:
+    def grow(self, features: Array, labels: Array, weights: Array, classes: int, hyperparameters: Hyperparameters) -> Any:
         from sklearn.ensemble import RandomForestRegressor
 
         # Squared error on one-hot labels is the Gini criterion, and keeps a column for absent classes.
         forest = RandomForestRegressor(
-            choices["trees"],
-            max_depth=choices["depth"],
+            hyperparameters["trees"],
+            max_depth=hyperparameters["depth"],
             min_samples_leaf=3,
             max_features="sqrt",
             random_state=self.config.seed,
@@ -142,19 +142,19 @@ class Boosting(TreeLearner):
     head_type = BoostedHead
     ramp_width = 2.0  # boosting leans on fewer splits than a forest, so each must be gentler
 
-    def grid(self) -> list[Choices]:
+    def grid(self) -> list[Hyperparameters]:
         shapes = (2, 200), (4, 150)
         return [{"depth": depth, "trees": trees, "min_child_weight": 1} for depth, trees in shapes]
 
-    def grow(self, features: Array, labels: Array, weights: Array, classes: int, choices: Choices) -> Any:
+    def grow(self, features: Array, labels: Array, weights: Array, classes: int, hyperparameters: Hyperparameters) -> Any:
         import xgboost
 
-        task: Choices = {"objective": "binary:logistic"}
+        task: Hyperparameters = {"objective": "binary:logistic"}
         if classes > 2:
             task = {"objective": "multi:softprob", "num_class": classes}
         settings = {
-            "max_depth": choices["depth"],
-            "min_child_weight": choices["min_child_weight"],
+            "max_depth": hyperparameters["depth"],
+            "min_child_weight": hyperparameters["min_child_weight"],
             "eta": 0.08,
             "subsample": 0.8,
             "colsample_bytree": min(1, 64 / features.shape[1]),
@@ -164,7 +164,7 @@ class Boosting(TreeLearner):
             "nthread": usable_cores(),
         }
         data = xgboost.DMatrix(features, labels, weight=weights)
-        return xgboost.train(task | settings, data, choices["trees"])
+        return xgboost.train(task | settings, data, hyperparameters["trees"])
 
     def tensors(self, trees: Any, width: int, classes: int, depth: int) -> tuple[Array, Array, Array]:
         from onnxmltools import convert_xgboost

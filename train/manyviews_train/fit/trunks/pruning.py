@@ -20,15 +20,15 @@ _SAMPLE_TOKENS = 30_000
 _DAMPING = 1e-3
 
 
-def _narrow(expansion: Any, contraction: Any, seen: Activations, width: int) -> None:
-    """Keep the units that best stand in for the rest, and give them the others' work by least squares."""
-    weights, covariance = contraction.weight.detach().numpy().T, seen.covariance.astype(np.float64)
-    reach = np.linalg.norm(weights, axis=1)
+def _narrow(expansion: Any, contraction: Any, activations: Activations, width: int) -> None:
+    """Keep the units that best predict the rest, and refit their output weights by least squares."""
+    weights, covariance = contraction.weight.detach().numpy().T, activations.covariance.astype(np.float64)
+    output_norms = np.linalg.norm(weights, axis=1)
     # Pivoted Cholesky takes, one by one, the unit that those before it predict worst.
-    kept = np.sort(lapack.dpstrf(covariance * reach * reach[:, None])[1][:width] - 1)
+    kept = np.sort(lapack.dpstrf(covariance * output_norms * output_norms[:, None])[1][:width] - 1)
     among_kept = covariance[np.ix_(kept, kept)] + _DAMPING * covariance.diagonal().mean() * np.eye(width)
     refitted = solve(among_kept, covariance[kept] @ weights, assume_a="pos")
-    bias = contraction.bias.detach().numpy() + seen.mean @ weights - seen.mean[kept] @ refitted
+    bias = contraction.bias.detach().numpy() + activations.mean @ weights - activations.mean[kept] @ refitted
     expansion.weight, expansion.bias = (torch.nn.Parameter(each[kept]) for each in expansion.parameters())
     contraction.weight, contraction.bias = (
         torch.nn.Parameter(torch.tensor(each, dtype=torch.float32).contiguous())
@@ -42,24 +42,24 @@ def _correlation(trainee: Trainee, checks: Array) -> float:
     batches = batches_of(rows, trainee.sequences.lengths, EVALUATION_BATCH, random)
     with torch.no_grad():
         scores = torch.cat([trainee.to(trainee.device)(batch) for batch in batches])
-    taught = checks[np.concatenate(batches)]
-    return closeness(scores.view(taught.shape).softmax(-1).cpu().numpy(), taught)[0]
+    of_teacher = checks[np.concatenate(batches)]
+    return closeness(scores.view(of_teacher.shape).softmax(-1).cpu().numpy(), of_teacher)[0]
 
 
 def prune(trainee: Trainee, fitted_rows: Array, checks: Array) -> None:
-    """Give the trainee the narrowest trunk that follows its teacher as the whole one does."""
+    """Give the trainee the narrowest trunk that correlates with the teacher about as the whole one does."""
     whole, wanted = trainee.trunk, _correlation(trainee, checks) - _MOST_LOST_CORRELATION
     if not (pairs := family_of(whole.config).feed_forwards()):
         return
     rows = np.random.default_rng(0).permutation(fitted_rows)
     sample = trainee.sequences.take(rows[np.cumsum(trainee.sequences.lengths[rows]) <= _SAMPLE_TOKENS])
-    seen, units = observe(whole, sample, trainee.setting).layers, whole.config.intermediate_size
+    activations, units = observe(whole, sample, trainee.setting).layers, whole.config.intermediate_size
     for width in (max(1, round(share * units)) for share in _SHARES):
         trainee.trunk = deepcopy(whole)
         trainee.trunk.config.intermediate_size = width
         for expansion, contraction in pairs:
             layer = trainee.trunk.get_submodule
-            _narrow(layer(expansion), layer(contraction), seen[contraction], width)
+            _narrow(layer(expansion), layer(contraction), activations[contraction], width)
         if _correlation(trainee, checks) >= wanted:
             log.info("Pruned the feed-forward layers from %d units to %d", units, width)
             return

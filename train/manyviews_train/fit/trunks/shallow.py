@@ -13,28 +13,28 @@ from manyviews_score.folders import whole_file
 from manyviews_train.config import TuningConfig
 from manyviews_train.encoding.encoders import Encoder
 from manyviews_train.encoding.setting import Setting
-from manyviews_train.fit.network import Network
-from manyviews_train.fit.trunks.pruning import prune
-from manyviews_train.fit.trunks.trainee import Trainee, batches_of, saved_network, trunk_name
+from manyviews_train.targets.network import Network
+from manyviews_train.targets.trunks.pruning import prune
+from manyviews_train.targets.trunks.trainee import Trainee, batches_of, saved_network, trunk_name
 from manyviews_train.progress import track
 
 _WARM_UP = 0.06  # of the steps
-_HEAD_RATE, _OWN_RATE = 10, 1  # times the trunk's
+_HEAD_RATE, _DEVIATION_RATE = 10, 1  # times the trunk's
 _CHECKPOINT_SECONDS = 20
 
 
 class _SharedHead(torch.nn.Module):
-    """A direction that all outputs share, and each one's own, which learns slowly as groups may be small."""
+    """Shared weights plus a deviation per output, which learns slowly since groups may be small."""
 
     def __init__(self, width: int, outputs: int, classes: int) -> None:
         super().__init__()
         self.shared = torch.nn.Parameter(torch.zeros(classes, width))
-        self.own = torch.nn.Parameter(torch.zeros(outputs, classes, width))
+        self.deviation = torch.nn.Parameter(torch.zeros(outputs, classes, width))
         self.bias = torch.nn.Parameter(torch.zeros(outputs * classes))
 
     @property
     def weight(self) -> torch.Tensor:
-        return (self.shared + self.own).flatten(0, 1)
+        return (self.shared + self.deviation).flatten(0, 1)
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
         return torch.nn.functional.linear(features, self.weight, self.bias)
@@ -44,12 +44,14 @@ def _train(trainee: Trainee, targets: Array, config: TuningConfig, checkpoint: P
     """Without dropout, so that a run that continues from its checkpoint ends as an unbroken one would."""
     trainee.trunk.get_input_embeddings().requires_grad_(False)  # most words occur too seldom to relearn
     learnt = {name: tensor for name, tensor in trainee.named_parameters() if tensor.requires_grad}
-    head, rates = trainee.head, [1, _HEAD_RATE, _OWN_RATE]
-    parts = list(trainee.trunk.parameters()), [head.shared, head.bias], [head.own]
+    head, rates = trainee.head, [1, _HEAD_RATE, _DEVIATION_RATE]
+    parts = list(trainee.trunk.parameters()), [head.shared, head.bias], [head.deviation]
     optimiser = torch.optim.AdamW([{"params": part} for part in parts], fused=True)
     rows, random = np.flatnonzero(targets.any(axis=(1, 2))), np.random.default_rng(config.seed)
     lengths, usual_weight = trainee.sequences.lengths, float(targets.sum()) / len(rows)
-    batches = [b for _ in range(config.epochs) for b in batches_of(rows, lengths, config.batch_size, random)]
+    batches = []
+    for _ in range(config.epochs):
+        batches += batches_of(rows, lengths, config.batch_size, random)
     done, saved_at = 0, time.monotonic()
     if checkpoint.exists():
         state = torch.load(checkpoint, trainee.device, weights_only=True)
@@ -58,13 +60,15 @@ def _train(trainee: Trainee, targets: Array, config: TuningConfig, checkpoint: P
         done = state["done"]
         log.info("Continuing from step %d of %d", done, len(batches))
     for step in track(range(done, len(batches)), "Fine-tuning", len(batches) - done):
-        pace = min((step + 1) / (1 + _WARM_UP * len(batches)), (1 - step / len(batches)) / (1 - _WARM_UP))
+        warm_up = (step + 1) / (1 + _WARM_UP * len(batches))
+        decay = (1 - step / len(batches)) / (1 - _WARM_UP)
         for group, rate in zip(optimiser.param_groups, rates, strict=True):
-            group["lr"] = config.learning_rate * rate * pace
+            group["lr"] = config.learning_rate * rate * min(warm_up, decay)
         loss = trainee.summed_loss(batches[step], targets)
         trainee.step(optimiser, loss / (usual_weight * len(batches[step])))
         if time.monotonic() - saved_at >= _CHECKPOINT_SECONDS:
-            with whole_file(checkpoint) as path, path.open("wb") as file:  # by name, a full disk goes unnamed
+            # Given a path, torch reports a full disk as an unnamed RuntimeError.
+            with whole_file(checkpoint) as path, path.open("wb") as file:
                 torch.save({"learnt": learnt, "optimiser": optimiser.state_dict(), "done": step + 1}, file)
             saved_at = time.monotonic()
 
@@ -73,19 +77,19 @@ def tune_shallow(
     encoder: Encoder,
     setting: Setting,
     posts: pl.DataFrame,
-    fit: Array,
+    targets: Array,
     checks: Array,
     config: TuningConfig,
     work: Path,
 ) -> Network:
     """`checks` holds a teacher's labels of posts that are not learnt from, by which pruning is judged."""
     sequences = setting.tokenizer.encode(posts["text"], posts["context"])
-    folder = work / trunk_name(encoder, setting, sequences, config, fit, checks)
+    folder = work / trunk_name(encoder, setting, sequences, config, targets, checks)
     if not folder.exists():
-        head = _SharedHead(len(setting.taps) * encoder.config.hidden_size, *fit.shape[1:])
+        head = _SharedHead(len(setting.taps) * encoder.config.hidden_size, *targets.shape[1:])
         trainee = Trainee(encoder.load(setting.layers), head, setting, sequences, config.device).eval()
-        _train(trainee, fit, config, folder.with_suffix(".checkpoint"))
+        _train(trainee, targets, config, folder.with_suffix(".checkpoint"))
         if checks.any():
-            prune(trainee, np.flatnonzero(fit.any(axis=(1, 2))), checks)
+            prune(trainee, np.flatnonzero(targets.any(axis=(1, 2))), checks)
         trainee.save(folder)
-    return saved_network([folder], setting, fit.shape[2])
+    return saved_network([folder], setting, targets.shape[2])

@@ -15,7 +15,7 @@ from manyviews_score.format.tokens import PostTokenizer
 from manyviews_train.encoding.encoders import Encoder
 from manyviews_train.encoding.setting import Setting, Tap
 from manyviews_train.encoding.token_table import TableConfig, TokenTable, pair_offsets, table_rows
-from manyviews_train.fit.heads.base import Choices, Problem
+from manyviews_train.fit.heads.base import Hyperparameters, Examples
 from manyviews_train.fit.heads.linear import LinearHead, Logistic
 from manyviews_train.fit.network import Network
 
@@ -31,17 +31,19 @@ class TokenCounts:
         sequences = tokenizer.encode(posts["text"], posts["context"])
         self.tokenizer, vocabulary = tokenizer, tokenizer.vocabulary_size
         ids, post = sequences.ids.astype(np.int64), np.repeat(np.arange(len(posts)), sequences.lengths)
-        before = np.where(np.diff(post, prepend=-1) > 0, ids, np.roll(ids, 1))
-        places = np.tile(post, 2), np.concatenate([ids, pair_offsets(vocabulary)[before] + ids])
-        shares = np.tile(sequences.lengths[post] ** -0.5, 2).astype(np.float32)
-        counts = csr_array((shares, places), (len(posts), table_rows(vocabulary)))
+        starts_post = np.diff(post, prepend=-1) > 0
+        previous_ids = np.where(starts_post, ids, np.roll(ids, 1))
+        columns = np.concatenate([ids, pair_offsets(vocabulary)[previous_ids] + ids])
+        values = np.tile(sequences.lengths[post] ** -0.5, 2).astype(np.float32)
+        counts = csr_array((values, (np.tile(post, 2), columns)), (len(posts), table_rows(vocabulary)))
+
         posts_with = np.bincount(counts.indices, minlength=counts.shape[1])
         commonest = np.argsort(-posts_with, kind="stable")[: _MOST_WEIGHTS // classes]
         self._used = np.sort(commonest[posts_with[commonest] >= _FEWEST_POSTS])
         emphasis = np.where(self._used < vocabulary, 1, _PAIR_EMPHASIS)
-        weights = emphasis * np.log((len(posts) + 1) / posts_with[self._used])
-        typical = np.sqrt((counts[:, self._used].power(2) @ np.square(weights)).mean())
-        self._weights = (weights / typical).astype(np.float32)
+        weights = emphasis * np.log((len(posts) + 1) / posts_with[self._used])  # inverse document frequency
+        typical_norm = np.sqrt((counts[:, self._used].power(2) @ np.square(weights)).mean())
+        self._weights = (weights / typical_norm).astype(np.float32)
         self.features = csr_array(counts[:, self._used] * self._weights)
 
     def network(self, fitted: LinearHead, outputs: int, work: Path) -> Network:
@@ -67,13 +69,13 @@ class _SparseHead(LinearHead):
 class SparseLogistic(Logistic):
     """For one output. Its features stay uncentred, and so sparse."""
 
-    def standardise(self, problem: Problem, penalty: float) -> tuple[Any, Array, Array]:
+    def standardise(self, examples: Examples, penalty: float) -> tuple[Any, Array, Array]:
         """A column that leans towards a label is penalised less, as in NBSVM (Wang and Manning, 2012)."""
-        targets = problem.targets[:, 0]
-        votes = (problem.features > 0).T @ targets + _PRIOR_POSTS * (targets.mean(axis=0) + 1e-6)
+        targets = examples.targets[:, 0]
+        votes = (examples.features > 0).T @ targets + _PRIOR_POSTS * (targets.mean(axis=0) + 1e-6)
         lean = np.ptp(np.log(votes / votes.sum(axis=0)), axis=1)
         scale = (np.sqrt(penalty) / (1 + lean)).astype(np.float32)
-        return csr_array(problem.features * (1 / scale)), np.zeros_like(scale), scale
+        return csr_array(examples.features * (1 / scale)), np.zeros_like(scale), scale
 
-    def fit(self, problem: Problem, choices: Choices) -> LinearHead:
-        return _SparseHead(**vars(super().fit(problem, choices)))
+    def fit(self, examples: Examples, hyperparameters: Hyperparameters) -> LinearHead:
+        return _SparseHead(**vars(super().fit(examples, hyperparameters)))

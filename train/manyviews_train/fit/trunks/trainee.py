@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +52,8 @@ class Trainee(torch.nn.Module):
         """Scores shaped (posts, outputs x labels)."""
         spec, mixed = self.setting.tokenizer.preprocessing, _mixed_precision(self.device)
         step = 16 if mixed else 1  # bfloat16 kernels keep a plan for every shape
-        width = min(-(-int(self.sequences.lengths[rows].max()) // step) * step, spec.max_tokens)
+        longest = int(self.sequences.lengths[rows].max())
+        width = min(math.ceil(longest / step) * step, spec.max_tokens)
         padded = self.sequences.padded(rows, width, spec.pad_id)
         ids, mask = (torch.from_numpy(part).to(self.device) for part in padded)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=mixed):
@@ -82,7 +84,7 @@ def trunk_name(
     """A digest of all that shapes a trunk, by which a rerun finds it."""
     recipe = config.model_dump(include=TuningConfig.model_fields.keys() - {"device"})
     content = [array_digest(array) for array in (sequences.ids, sequences.lengths, *arrays)]
-    return digest([encoder.identity, setting.taps, recipe, content])
+    return digest([encoder.identity, setting.taps, recipe, content, metadata.version("manyviews")])
 
 
 def saved_network(folders: Sequence[Path], setting: Setting, classes: int) -> Network:

@@ -19,7 +19,8 @@ from manyviews_train.encoding.encoders import embed
 from manyviews_train.encoding.features import Embedder
 from manyviews_train.encoding.setting import Setting, Tap
 from manyviews_train.fit.decisions import HeldOut
-from manyviews_train.fit.fitting import fit_network
+from manyviews_train.fit.estimators import estimator_class
+from manyviews_train.fit.held_out import validate
 
 T = TypeVar("T")
 
@@ -27,8 +28,8 @@ _STAGES = ("tokenising", "embedding", "training", "predicting")
 _TIMED_POSTS = 256
 
 
-class Trial(NamedTuple):
-    held: HeldOut
+class TimedFit(NamedTuple):
+    held_out: HeldOut
     test_scores: Array
     seconds: dict[str, float]
 
@@ -49,15 +50,15 @@ def _timed(work: Callable[..., T], *arguments: Any) -> tuple[T, float]:
     return work(*arguments), time.perf_counter() - started
 
 
-class Trials:
+class TimedFits:
     def __init__(self, embedder: TimedEmbedder, test: pl.DataFrame, folder: Path) -> None:
         self._embedder, self._test, self._folder = embedder, test, folder
         self._seconds_per_token: dict[int, float] = {}  # by depth
 
-    def get(self, dataset: Dataset, config: NetworkConfig) -> Trial:
-        judgements = dataset.annotations.judgements
-        votes = [judgements.hash_rows().to_numpy(), dataset.memberships, dataset.personal]
-        reading = [dataset.annotations.cleaning, dataset.by_majority, dataset.ordinal]
+    def get(self, dataset: Dataset, config: NetworkConfig) -> TimedFit:
+        question = dataset.question
+        votes = [question.judgements.hash_rows().to_numpy(), question.memberships, dataset.personal]
+        reading = [dataset.cleaning, question.by_majority, question.ordinal]
         content = [dataset.posts.rows(), self._test.rows(), *reading, *map(array_digest, votes)]
         method = config.model_dump(include=NetworkConfig.model_fields.keys() - {"device"})
         made_with = [self._embedder.encoder.identity, metadata.version("manyviews")]
@@ -70,23 +71,24 @@ class Trials:
             remove(work)
         saved = load_file(path)
         test_scores, seconds = saved.pop("test"), dict(zip(_STAGES, saved.pop("seconds"), strict=True))
-        return Trial(HeldOut(**saved, ordinal=dataset.ordinal), test_scores, seconds)
+        return TimedFit(HeldOut(**saved, ordinal=question.ordinal), test_scores, seconds)
 
     def _run(self, dataset: Dataset, config: NetworkConfig, work: Path) -> dict[str, Array]:
         embedder, posts = self._embedder, pl.concat([dataset.posts, self._test])
         embedder.seconds = 0
-        fit, fitting = _timed(fit_network, dataset, config, embedder, work)
-        network, training = fit.network, fitting - embedder.seconds
+        estimator = estimator_class(config)(config, embedder, work)
+        (network, held_out, _), fitting = _timed(lambda: validate(estimator.fit(dataset, estimator.split(dataset))))
+        training = fitting - embedder.seconds
         sequences, tokenising = _timed(network.setting.tokenizer.encode, posts["text"], posts["context"])
-        if config.trains_encoder:  # its encoder is its own, so that pass is part of predicting
+        if estimator.trains_encoder:  # no other fit shares that encoder, so its pass counts as predicting
             embedding = 0.0
-            features, own_pass = _timed(network.features, self._test, config.device)
+            features, encoder_pass = _timed(network.features, self._test, config.device)
         else:
             embedding = self._embedding_seconds(network.setting, sequences)
-            features, own_pass = embedder.features(self._test, *network.setting), 0.0
+            features, encoder_pass = embedder.features(self._test, *network.setting), 0.0
         scores, heads_pass = _timed(network.scores, features)
-        seconds = np.array([tokenising, embedding, training, own_pass + heads_pass])
-        held = {name: array for name, array in vars(fit.held).items() if name != "ordinal"}
+        seconds = np.array([tokenising, embedding, training, encoder_pass + heads_pass])
+        held = {name: array for name, array in vars(held_out).items() if name != "ordinal"}
         return held | {"test": scores, "seconds": seconds}
 
     def _embedding_seconds(self, setting: Setting, sequences: Sequences) -> float:

@@ -1,0 +1,25 @@
+"""`--model logistic`, `svm`, `forest` and `xgboost`: a head on a frozen encoder."""
+
+from manyviews_score.errors import log
+from manyviews_train.data.dataset import Dataset
+from manyviews_train.data.splits import Split
+from manyviews_train.fit.estimators.base import Estimator, Fit
+from manyviews_train.fit.estimators.cross_validation import cross_validate
+from manyviews_train.fit.estimators.training_set import PseudoLabels
+from manyviews_train.fit.heads import LEARNERS
+from manyviews_train.fit.network import Network
+
+
+class FrozenEncoder(Estimator):
+    trains_encoder = False
+
+    def fit(self, dataset: Dataset, split: Split, pseudo_labels: PseudoLabels | None = None) -> Fit:
+        training_set = self.training_set(dataset, pseudo_labels)
+        setting = self.searched_setting(dataset, split)
+        log.info("Fitting %s heads on %s", self.config.model, setting)
+        features = self.embedder.features(training_set.posts, *setting)
+        emphasis = setting.emphasis(features.shape[1])
+        learner = LEARNERS[self.config.model](self.config, emphasis, dataset.question.ratings)
+        head, hyperparameters, scores = cross_validate(learner, features, training_set, split)
+        network = Network([self.embedder.encoder], setting, head)
+        return Fit(network, training_set, split, scores, features[: len(dataset.posts)], hyperparameters)
