@@ -321,3 +321,46 @@ def test_a_pilot_of_two_pairs_gets_two_perspectives_and_one_person_gets_none(rea
         ["sex_F", "sex_M"],
         True,
     )
+
+
+def without_judgements(layout):
+    """A record of that layout, for a post that nobody judged."""
+    (record,) = RECORDS[layout](99, "Nobody judged this post")
+    for name, value in record.items():
+        if isinstance(value, list) and name != "post_tokens":
+            record[name] = []
+    emptied = {
+        "lewidi 2023": {"annotators": "", "annotations": ""},
+        "lewidi 2025": {"annotators": "", "annotations": {}},
+        "an object of lists": {"annotators": {"label": [], "annotator_id": []}},
+    }
+    return record | emptied.get(layout, {})
+
+
+def dropped_row_warnings(log):
+    return [message for message in log.messages if "row(s) without" in message]
+
+
+@pytest.mark.parametrize("layout", [name for name in RECORDS if not name.startswith("prodigy")])
+@pytest.mark.parametrize("unjudged", [0, 2])
+def test_posts_with_an_empty_list_of_judgements_are_counted(read, said, layout, unjudged):
+    content = json.dumps(records(layout) + [without_judgements(layout)] * unjudged)
+    assert rows(read("a.json", content)) == sorted(PLAIN.rows())
+    assert dropped_row_warnings(said) == (["Left out 2 row(s) without a judgement"] if unjudged else [])
+
+
+@pytest.mark.parametrize(
+    ("header", "judged", "unjudged", "settings"),
+    [
+        ("no,yes", ["3,0", "0,3"], "0,0", {}),
+        ("no,yes", ["3,0", "0,3"], "0,0", {"count_columns": ["no", "yes"]}),
+        ("no,yes", ["3,", ",3"], ",", {"count_columns": ["no", "yes"]}),
+        ("rater_1,rater_2", ["no,", "yes,no"], ",", {"label_columns": ["rater_*"]}),
+    ],
+)
+@pytest.mark.parametrize("count", [0, 2])
+def test_wide_rows_without_votes_are_counted(read, said, header, judged, unjudged, settings, count):
+    lines = [f"post {n},{cells}" for n, cells in enumerate(judged * 10 + [unjudged] * count)]
+    found = read("a.csv", "\n".join([f"text,{header}", *lines]), **settings)
+    assert len(found.posts) == 20
+    assert dropped_row_warnings(said) == (["Left out 2 row(s) without a judgement"] if count else [])

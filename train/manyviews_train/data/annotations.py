@@ -1,4 +1,4 @@
-"""A table of annotations, in whatever layout, as posts and judgements."""
+"""Reads tables of annotations, in any supported layout, into posts and judgements."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from manyviews_score.io.annotators import person_ids
 from manyviews_score.io.columns import as_text, distinct_rows, find_column, post_columns, require_column
 from manyviews_score.io.nested import frame_with_nested
 from manyviews_score.io.readers.base import Needs
-from manyviews_score.io.sources import blamed
+from manyviews_score.io.sources import wrap_file_errors
 from manyviews_score.io.tables import without_zero_decimals
 from manyviews_score.io.writers import without_apostrophes
 from manyviews_score.names import name_key, tidy
@@ -27,8 +27,8 @@ from manyviews_train.config import DataConfig
 from manyviews_train.data.annotators import infer_annotators, names_a_person, report_similar_ids
 from manyviews_train.data.files import Tables, read_each, stack, warn_of_absent
 from manyviews_train.data.labels import Labels, find_labels, label_indices
-from manyviews_train.data.layouts import lengthen
-from manyviews_train.data.layouts.base import Answers
+from manyviews_train.data.layouts import to_long_format
+from manyviews_train.data.layouts.base import Answers, report_dropped_rows
 from manyviews_train.data.traits import (
     find_traits,
     identifies_people,
@@ -38,11 +38,12 @@ from manyviews_train.data.traits import (
 )
 from manyviews_train.data.votes import tally
 
-_ROWS_PER_NUMBERED_POST = 1.5
+# With at least this many rows per distinct post, a table is taken to have a row per judgement.
+_MIN_ROWS_PER_POST = 1.5
 
 
 class Terms(NamedTuple):
-    """How a model reads labels and text."""
+    """The labels and text preprocessing of a trained model, for reading a test set as it would."""
 
     labels: Labels
     cleaning: Sequence[CleaningStep]
@@ -54,32 +55,35 @@ class Terms(NamedTuple):
 class Annotations:
     labels: Labels
     posts: pl.DataFrame  # id, text, context
-    judgements: pl.DataFrame  # post, label, annotator, validation, and a weight that makes one vote
+    judgements: pl.DataFrame  # post, label, annotator, validation, weight (see `_weight_repeats`)
     traits: pl.DataFrame  # one column per trait, one row per judgement
     personal: frozenset[str]  # the traits whose values name individual annotators
     cleaning: Sequence[CleaningStep]
     likely_annotator: str | None  # a column that may name annotators, where none was found
     slices: pl.DataFrame  # other columns that were asked for, one row per judgement
-    empty_rows: int
+    empty_rows: int  # rows left out because their text is empty once cleaned
     sample_weights: Array | None = None  # per post, where they were asked for and `sample` drew the posts
     export_question: str | None = None  # the question that was read from an annotation tool's export
 
     def post_weights(self) -> Array:
-        """How many posts each stands for."""
+        """The sampling weight of each post: 1 unless the posts are a weighted sample."""
         return np.ones(len(self.posts)) if self.sample_weights is None else self.sample_weights
 
     def label_counts(self) -> Array:
+        """Weighted vote counts, shaped (posts, labels)."""
         post, label, weight = (self.judgements[name].to_numpy() for name in ("post", "label", "weight"))
         return tally(post, label, weight, len(self.posts), len(self.labels.names))
 
 
-def _optional(columns: Sequence[str], given: str | None, role: str) -> str | None:
+def _optional_column(columns: Sequence[str], given: str | None, role: str) -> str | None:
+    """The column that the user named, which must exist, or else any column named after the role."""
     if given is None:
         return find_column(columns, role)
     return require_column(columns, given, f"Check --{role}-column.")
 
 
 def _validation_rows(table: pl.DataFrame, name: str | None) -> pl.Series | None:
+    """Whether each row is in the validation split. None without a split column."""
     if name is None:
         return None
     split = as_text(table[require_column(table.columns, name, "Check `split_column`.")])
@@ -106,9 +110,9 @@ def _find_columns(columns: Sequence[str], config: DataConfig, needs_context: boo
     return _Columns(
         text=post_columns(columns, wanted, needs_context)[0],
         label=require_column(columns, config.label_column, advice),
-        context=None if config.no_context else _optional(columns, config.context_column, "context"),
-        id=_optional(columns, config.id_column, "id"),
-        annotator=_optional(columns, config.annotator_column, "annotator"),
+        context=None if config.no_context else _optional_column(columns, config.context_column, "context"),
+        id=_optional_column(columns, config.id_column, "id"),
+        annotator=_optional_column(columns, config.annotator_column, "annotator"),
     )
 
 
@@ -121,7 +125,7 @@ def _stripped(table: pl.DataFrame, name: str | None) -> pl.Series:
 def _find_annotators(
     table: pl.DataFrame, columns: _Columns, config: DataConfig, may_infer: bool
 ) -> pl.Series | None:
-    """Each row's annotator, under the name of their column."""
+    """Each row's annotator id, in a series named after its column. None if no column has them."""
     if columns.annotator:
         return person_ids(table[columns.annotator])
     roles = [name for name in columns if name]
@@ -136,11 +140,12 @@ def _find_annotators(
 
 
 def _usable_rows(texts: pl.Series, labels: pl.Series, source: str) -> pl.Series:
-    unlabelled = labels.filter(texts.is_not_null()).null_count()
-    for what, count in (("text", texts.null_count()), ("label", unlabelled)):
-        if count:
-            log.warning("Left out %d row(s) without a %s", count, what)
-    if not (usable := texts.is_not_null() & labels.is_not_null()).any():
+    """A mask of the rows that have both a text and a label. The others are counted in the log."""
+    has_text = texts.is_not_null()
+    report_dropped_rows(texts.null_count(), "text")
+    report_dropped_rows(labels.filter(has_text).null_count(), "label")
+    usable = has_text & labels.is_not_null()
+    if not usable.any():
         raise ManyviewsError(f"{source} has no row with both a text and a label.")
     return usable
 
@@ -152,7 +157,7 @@ def _cleaned(texts: pl.Series, cleaning: Sequence[CleaningStep]) -> pl.Series:
 def _readable(
     texts: pl.Series, cleaning: Sequence[CleaningStep], tokenizers: Sequence[PostTokenizer]
 ) -> pl.Series:
-    """Cleaned, and null where nothing is left to read."""
+    """The cleaned texts, with null where cleaning or any of the tokenizers leaves nothing."""
     cleaned = _cleaned(texts, cleaning)
     for tokenizer in tokenizers:
         distinct = texts.drop_nulls().unique()
@@ -164,17 +169,23 @@ def _readable(
 def _find_posts(
     table: pl.DataFrame, columns: _Columns, cleaned: pl.Series, cleaning: Sequence[CleaningStep]
 ) -> tuple[pl.DataFrame, pl.Series]:
-    """The first copy of each post, and each row's place among those. Copies are equal once cleaned."""
+    """The distinct posts, and for each row the index of its post.
+
+    Two rows are the same post if their id, cleaned text and cleaned context are equal. A post keeps the
+    uncleaned text of its first row.
+    """
     roles = {"id": columns.id, "text": columns.text, "context": columns.context}
     rows = pl.DataFrame({role: _stripped(table, name) for role, name in roles.items()})
     keys = rows.with_columns(
         id=without_zero_decimals(rows["id"]), text=cleaned, context=_cleaned(rows["context"], cleaning)
     )
-    # Ids tell copies apart only if each has one, since some files may lack the column.
-    keys = keys.with_columns(id=pl.when(pl.col("id").is_not_null().all().over("text", "context")).then("id"))
+    # Some files may lack the id column, so ids separate equal texts only if all of those rows have one.
+    all_have_ids = pl.col("id").is_not_null().all().over("text", "context")
+    keys = keys.with_columns(id=pl.when(all_have_ids).then("id"))
     first, post = distinct_rows(keys)
     ids = keys[first]["id"].drop_nulls()
-    if len(shared := ids.filter(ids.is_duplicated()).unique(maintain_order=True)):
+    shared = ids.filter(ids.is_duplicated()).unique(maintain_order=True)
+    if len(shared):
         log.warning(
             "%d id(s) have several different texts or contexts, which count as separate posts: %s",
             len(shared),
@@ -184,20 +195,21 @@ def _find_posts(
 
 
 def _id_numbers_the_rows(table: pl.DataFrame, columns: _Columns, has_traits: bool) -> bool:
-    """An id that never repeats, in a table that plainly has several rows per post."""
+    """Whether the id column identifies rows and not posts: it is unique, yet posts have several rows."""
     if not columns.id or table.is_empty() or not table[columns.id].is_unique().all():
         return False
     posts = table.select(name for name in (columns.text, columns.context) if name).n_unique()
-    return bool(columns.annotator or has_traits or len(table) >= _ROWS_PER_NUMBERED_POST * posts)
+    return bool(columns.annotator or has_traits or len(table) >= _MIN_ROWS_PER_POST * posts)
 
 
-def _one_vote_each(judgements: pl.DataFrame) -> pl.DataFrame:
-    """An annotator's repeated judgements of a post share one vote."""
+def _weight_repeats(judgements: pl.DataFrame) -> pl.DataFrame:
+    """Adds `weight`: an annotator who judged a post n times gets 1/n for each, and so one vote in all."""
     times = pl.when(pl.col("annotator").is_null()).then(1).otherwise(pl.len().over("post", "annotator"))
     return judgements.with_columns(weight=1 / times)
 
 
 def _post_names(config: DataConfig) -> list[str]:
+    """The expected names of the text, context, id and annotator columns."""
     return [
         config.text_column,
         config.context_column or "context",
@@ -212,18 +224,19 @@ def read_tables(config: DataConfig) -> Tables:
 
 
 def _as_judgements(name: str, table: pl.DataFrame, config: DataConfig, slices: Sequence[str]) -> Answers:
+    """One table in long format, with a row per judgement."""
     if table.is_empty():
         raise ManyviewsError(f"{name} has no rows.")
     paths = [*_post_names(config), config.label_column, config.judgements or "", *config.by, *slices]
-    with blamed(name):
-        table, question = lengthen(frame_with_nested(table, paths), config)
-    if is_sample(table):  # `sample` wrote it for a spreadsheet
+    with wrap_file_errors(name):
+        table, question = to_long_format(frame_with_nested(table, paths), config)
+    if is_sample(table):  # undo the formula escaping that `sample` applied for spreadsheets
         table = table.with_columns(without_apostrophes(each) for each in table if each.dtype == pl.String)
     return Answers(table, question)
 
 
 def _shared_question(answers: Mapping[str, Answers]) -> str | None:
-    """A table that names no question is taken to answer that of the others."""
+    """The question that the tables name, which must be the same one. Tables that name none are ignored."""
     asked = [(name, each.question) for name, each in answers.items() if each.question]
     if not asked:
         return None
@@ -237,32 +250,62 @@ def _shared_question(answers: Mapping[str, Answers]) -> str | None:
     return question
 
 
-def _all_judgements(
+def _combine_tables(
     tables: Tables, config: DataConfig, slices: Sequence[str], needs_context: bool
 ) -> tuple[Answers, pl.Series]:
-    """The tables as one, each read in its own layout, and the number of the table that each row is from."""
+    """The tables stacked in long format, and for each row the index of the table that it came from."""
     answers = {name: _as_judgements(name, table, config, slices) for name, table in tables.items()}
-    long, question = {name: each.table for name, each in answers.items()}, _shared_question(answers)
-    numbers = pl.Series(np.repeat(np.arange(len(long)), [len(table) for table in long.values()]))
-    if len(long) == 1:
-        return next(iter(answers.values())), numbers
-    for name, table in long.items():
-        with blamed(name):  # or its rows would be left out as blank
+    question = _shared_question(answers)
+    long_tables = {name: each.table for name, each in answers.items()}
+    row_counts = [len(table) for table in long_tables.values()]
+    table_numbers = pl.Series(np.repeat(np.arange(len(long_tables)), row_counts))
+    if len(long_tables) == 1:
+        return next(iter(answers.values())), table_numbers
+
+    # Stacking fills an absent column with nulls, so check each table for the required ones first.
+    for name, table in long_tables.items():
+        with wrap_file_errors(name):
             _find_columns(table.columns, config, needs_context)
-    people = [name for table in long.values() for name in table.columns if names_a_person(name)]
+    people = [name for table in long_tables.values() for name in table.columns if names_a_person(name)]
     _, context, _, annotator = _post_names(config)
-    warn_of_absent(long, [context, annotator, *people, *possible_columns([*config.by, *slices])])
-    return Answers(stack(long), question), numbers
+    warn_of_absent(long_tables, [context, annotator, *people, *possible_columns([*config.by, *slices])])
+    return Answers(stack(long_tables), question), table_numbers
 
 
 def _sample_weights(table: pl.DataFrame, post: pl.Series) -> Array | None:
-    """Some tools return a post's other columns inside an object, as Prodigy does in `meta`."""
+    """Each post's sampling weight, if the table is a labelled sample.
+
+    Struct columns are searched too, since some tools nest a post's columns, as Prodigy does in `meta`.
+    """
     fields = [
         field.alias(f"{column.name}.{field.name}")
         for column in table.select(cs.struct())
         for field in column.struct.unnest()
     ]
     return row_weights(table.with_columns(fields), post)
+
+
+def _personal_traits(
+    traits: pl.DataFrame,
+    trait_columns: Mapping[str, list[str]],
+    annotator_column: str | None,
+    annotators: pl.Series,
+) -> list[str]:
+    """The names of the traits whose values identify individual annotators."""
+    return [
+        tidy(trait)
+        for trait, columns in trait_columns.items()
+        if identifies_people(columns, traits[tidy(trait)], annotator_column, annotators)
+    ]
+
+
+def _slice_values(
+    table: pl.DataFrame, slices: Sequence[str], annotators: pl.Series, config: DataConfig
+) -> pl.DataFrame:
+    """The slice columns, read like traits, except that a placeholder such as "unknown" stays a value."""
+    keeping_placeholders = config.model_copy(update={"missing_traits": [""]})
+    names = dict.fromkeys(slices)
+    return pl.DataFrame([trait_values(table, name, annotators, keeping_placeholders) for name in names])
 
 
 def read_annotations(
@@ -273,16 +316,23 @@ def read_annotations(
     slices: Sequence[str] = (),
     weighted: bool = False,
 ) -> Annotations:
-    """Pass a model's terms to read the table as that model would. Its traits may then be absent.
+    """Read annotations into distinct posts and a row per judgement.
 
-    `usual_split` names a column to split by if the table has it and the config names none. A `table`, or
-    several, stands in for the config's data. `weighted` also reads the weights of a labelled sample.
+    Args:
+        config: Where the annotations are and how to read them.
+        terms: A trained model's labels and preprocessing, to read a test set with. Traits may then be absent.
+        usual_split: A column to split by, if the table has it and the config names none.
+        table: One table or several, to use in place of the config's data.
+        slices: Other columns to return, with a row per judgement.
+        weighted: Also read the sampling weights of a labelled sample.
     """
     tables = {config.data_name: table} if isinstance(table, pl.DataFrame) else table or read_tables(config)
     needs_context = bool(terms and terms.needs_context)
-    (table, question), table_numbers = _all_judgements(tables, config, slices, needs_context)
+    (table, question), table_numbers = _combine_tables(tables, config, slices, needs_context)
     columns = _find_columns(table.columns, config, needs_context)
-    is_plain_test_set = terms is not None and not config.by  # no figure of it depends on who judged
+
+    # No metric of a test set without traits depends on the annotators, so their column is not guessed.
+    is_plain_test_set = terms is not None and not config.by
     annotators = _find_annotators(table, columns, config, may_infer=not is_plain_test_set)
     if annotators is not None:
         columns = columns._replace(annotator=annotators.name)
@@ -291,51 +341,50 @@ def read_annotations(
         raise ManyviewsError("--traits joins on the annotator: name that column with --annotator-column.")
     else:
         annotators = _stripped(table, None)
-    # Kept apart from the table, since a trait may share its name with the label or another column of posts.
-    described = table
+
+    # Traits are joined to a copy, since one may have the same name as the label or another column.
+    with_traits = table
     if config.traits:
-        described = join_traits(table, annotators, config, possible_columns([*config.by, *slices]))
-    parts = find_traits(described.columns, config, may_be_absent=terms is not None)
+        with_traits = join_traits(table, annotators, config, possible_columns([*config.by, *slices]))
+    trait_columns = find_traits(with_traits.columns, config, may_be_absent=terms is not None)
 
-    cleaning = terms.cleaning if terms else config.cleaning
-    labels = (
-        terms.labels if terms else find_labels(table[columns.label], config.positive, config.missing_labels)
-    )
-    indices = label_indices(table[columns.label], labels, config.missing_labels)
-    cleaned = _readable(_stripped(table, columns.text), cleaning, terms.tokenizers if terms else ())
-    usable = _usable_rows(cleaned, indices, config.data_name)
-    table, described = table.filter(usable), described.filter(usable)
-    indices, annotators = indices.filter(usable), annotators.filter(usable)
-    # Row numbers start again in each table.
-    own_rows = (table.filter(table_numbers.filter(usable) == number) for number in range(len(tables)))
-    if not config.id_column and any(_id_numbers_the_rows(own, columns, bool(parts)) for own in own_rows):
-        columns = columns._replace(id=None)
-    posts, post = _find_posts(table, columns, cleaned.filter(usable), cleaning)
+    if terms is None:
+        found_labels = find_labels(table[columns.label], config.positive, config.missing_labels)
+        terms = Terms(found_labels, config.cleaning, needs_context)
+    label = label_indices(table[columns.label], terms.labels, config.missing_labels)
+    texts = _readable(_stripped(table, columns.text), terms.cleaning, terms.tokenizers)
+    empty_rows = texts.null_count()
 
-    traits = pl.DataFrame([trait_values(described, trait, annotators, config) for trait in parts])
-    personal = [
-        tidy(t) for t in parts if identifies_people(parts[t], traits[tidy(t)], columns.annotator, annotators)
-    ]
+    usable = _usable_rows(texts, label, config.data_name)
+    table, with_traits = table.filter(usable), with_traits.filter(usable)
+    texts, label = texts.filter(usable), label.filter(usable)
+    annotators, table_numbers = annotators.filter(usable), table_numbers.filter(usable)
+
+    if not config.id_column:
+        # Row numbers restart in each table, so test the tables one at a time.
+        each_table = (table.filter(table_numbers == number) for number in range(len(tables)))
+        if any(_id_numbers_the_rows(rows, columns, bool(trait_columns)) for rows in each_table):
+            columns = columns._replace(id=None)
+    posts, post = _find_posts(table, columns, texts, terms.cleaning)
+
+    traits = pl.DataFrame([trait_values(with_traits, trait, annotators, config) for trait in trait_columns])
+    personal = _personal_traits(traits, trait_columns, columns.annotator, annotators)
     if personal and not columns.annotator:
         annotators = traits[personal[0]]
-    split = config.split_column or (find_column(table.columns, usual_split) if usual_split else None)
-    judgements = pl.DataFrame({"post": post, "label": indices, "annotator": annotators})
-    judgements = _one_vote_each(judgements.with_columns(validation=pl.lit(_validation_rows(table, split))))
-    likely = next(filter(names_a_person, table.columns), None)
-    unhidden = config.model_copy(update={"missing_traits": [""]})
-    sliced = pl.DataFrame(
-        [trait_values(described, name, annotators, unhidden) for name in dict.fromkeys(slices)]
-    )
+
+    split_column = config.split_column or (find_column(table.columns, usual_split) if usual_split else None)
+    judgements = pl.DataFrame({"post": post, "label": label, "annotator": annotators})
+    judgements = judgements.with_columns(validation=pl.lit(_validation_rows(table, split_column)))
     return Annotations(
-        labels=labels,
+        labels=terms.labels,
         posts=posts,
-        judgements=judgements,
+        judgements=_weight_repeats(judgements),
         traits=traits,
         personal=frozenset(personal),
-        cleaning=cleaning,
-        likely_annotator=likely,
-        slices=sliced,
-        empty_rows=cleaned.null_count(),
+        cleaning=terms.cleaning,
+        likely_annotator=next(filter(names_a_person, table.columns), None),
+        slices=_slice_values(with_traits, slices, annotators, config),
+        empty_rows=empty_rows,
         sample_weights=_sample_weights(table, post) if weighted else None,
         export_question=question,
     )

@@ -11,7 +11,7 @@ from manyviews_score.io.annotators import ID_SUFFIX, names_an_annotator, person_
 from manyviews_score.io.columns import find_column
 from manyviews_score.names import name_key
 
-# Each of these may as well be a post's author.
+# Column names that refer to a person, who may be the annotator or the post's author.
 _NAMES_ANYONE = re.compile(
     f"(user|participant|judge|reviewer|respondent|person){ID_SUFFIX}"
     "|(full|first|last|sur|real|screen|display)? ?name"
@@ -31,14 +31,17 @@ def _by_name_key(ids: Iterable[str]) -> dict[str, list[str]]:
 
 
 def match_ids(ids: Iterable[str], listed: Iterable[str]) -> dict[str, str]:
-    """Each id's spelling among those listed. Case may differ only where neither side has a second like it."""
+    """Maps each id to its spelling in `listed`. Ids without a match are left out.
+
+    Case and spacing are ignored, unless either side has two ids that differ only in those.
+    """
     listed_by_key, matches = _by_name_key(listed), {}
     for key, spellings in _by_name_key(ids).items():
-        candidates = listed_by_key.get(key, [])
-        if len(spellings) == len(candidates) == 1:
-            matches[spellings[0]] = candidates[0]
+        listed_spellings = listed_by_key.get(key, [])
+        if len(spellings) == len(listed_spellings) == 1:
+            matches[spellings[0]] = listed_spellings[0]
         else:
-            matches |= {each: each for each in spellings if each in candidates}
+            matches |= {each: each for each in spellings if each in listed_spellings}
     return matches
 
 
@@ -52,26 +55,30 @@ def report_similar_ids(annotators: pl.Series) -> None:
 
 
 def _most_posts_have_several(values: pl.Series, post: pl.Series) -> bool:
+    """Whether at least half of the posts have more than one distinct value."""
     pairs = pl.DataFrame({"post": post, "value": values}).drop_nulls().unique()
     posts_with_several = pairs["post"].filter(pairs["post"].is_duplicated()).n_unique()
     return 2 * posts_with_several >= post.n_unique()
 
 
 def _could_be_annotators(people: pl.Series, post: pl.Series, labels: pl.Series) -> bool:
-    """Annotators judge several posts each, and vary within a post where its author does not."""
+    """Whether a column's values behave like annotator ids.
+
+    An annotator appears in several rows. Annotators also vary within a post, whereas its author does not.
+    """
     if not people.drop_nulls().is_duplicated().any():
         return False
     varies_within_posts = _most_posts_have_several(people, post)
     if names_an_annotator(people.name):
         has_a_row_per_post = not _most_posts_have_several(pl.int_range(len(post), eager=True), post)
         return varies_within_posts or has_a_row_per_post
-    # Several authors may post one text, but its copies then share a label.
+    # Authors vary too if several posted the same text, but then its rows would agree on the label.
     labels_disagree = pl.DataFrame({"post": post, "label": labels}).n_unique() > post.n_unique()
     return varies_within_posts and labels_disagree
 
 
 def _are_the_same_people(columns: Sequence[pl.Series]) -> bool:
-    """As with a column of ids and one of names."""
+    """Whether the columns map one to one, as a column of ids and a column of names do."""
     combinations = pl.DataFrame(columns).n_unique()
     return all(column.n_unique() == combinations for column in columns)
 
@@ -91,11 +98,11 @@ def infer_annotators(
         return None
     asked_for = [column for column in possible if find_column(traits, column.name)]
     by_role = [column for column in possible if names_an_annotator(column.name)]
-    candidates = by_role or asked_for or possible
-    if not _are_the_same_people(candidates):
+    likeliest = by_role or asked_for or possible
+    if not _are_the_same_people(likeliest):
         raise ManyviewsError(
-            f"The annotators could be in any of the columns {listing(c.name for c in candidates)}. "
+            f"The annotators could be in any of the columns {listing(c.name for c in likeliest)}. "
             "Name theirs with --annotator-column."
         )
-    log.info("Taking %r as the annotator column; --annotator-column names another", candidates[0].name)
-    return candidates[0]
+    log.info("Taking %r as the annotator column; --annotator-column names another", likeliest[0].name)
+    return likeliest[0]

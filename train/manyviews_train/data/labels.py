@@ -15,14 +15,16 @@ from manyviews_score.io.columns import as_text
 from manyviews_score.names import tidy
 
 MIN_JUDGEMENTS_PER_LABEL = 3
+_MAX_DISTINCT_CHECKED = 20 * MAX_CLASSES  # a column with more distinct values is certain to be refused
 _JOINERS = re.compile(r"[,;|+]| and ")
+_BRACKETED_LIST = re.compile(r"[\[{(].*,.*[\]})]", re.DOTALL)
 
 
 class Labels(NamedTuple):
     """The classes in order, spelled as in the data. Of two, the positive one is last."""
 
     names: list[Label]
-    merged: list[list[Label]] | None = None  # the data's labels behind each, where there are several
+    merged: list[list[Label]] | None = None  # per class, the data's labels that were merged into it
 
     @property
     def may_be_ratings(self) -> bool:
@@ -30,7 +32,7 @@ class Labels(NamedTuple):
 
 
 def spellings(values: pl.Series, key: Callable[[str], str]) -> dict[str, str]:
-    """Each key's commonest spelling."""
+    """Groups the values by `key`, and maps each key to its most frequent spelling."""
     counts = values.drop_nulls().rename("value").value_counts()
     counts = counts.sort("count", "value", descending=[True, False])
     chosen: dict[str, str] = {}
@@ -39,26 +41,35 @@ def spellings(values: pl.Series, key: Callable[[str], str]) -> dict[str, str]:
     return chosen
 
 
+def _multi_label_cells(column: pl.Series) -> list[Any]:
+    """Examples of cells that hold several labels.
+
+    Such a cell is a list, or text like "rude, ironic" whose every part also occurs alone or in another
+    combination. That rule accepts a single label that merely contains a comma.
+    """
+    if column.dtype.is_nested() and (nested := column.drop_nulls().head(1).to_list()):
+        return nested
+    distinct = as_text(column).drop_nulls().unique(maintain_order=True).head(_MAX_DISTINCT_CHECKED)
+    parts_of = {text: frozenset(map(label_key, _JOINERS.split(text))) for text in distinct}
+    combinations_with = Counter(chain(*set(parts_of.values())))
+
+    def is_combination(parts: frozenset[str]) -> bool:
+        if len(parts) < 2 or len(parts_of) > MAX_CLASSES:
+            return False
+        return all(combinations_with[part] > 1 and as_number(part) is None for part in parts)
+
+    return [
+        text
+        for text, parts in parts_of.items()
+        if _BRACKETED_LIST.fullmatch(text.strip()) or is_combination(parts)
+    ]
+
+
 def _label_texts(column: pl.Series) -> pl.Series:
-    """Refuses cells that hold several labels: a list, or labels that also occur apart or in other company."""
-    several: list[Any] = column.drop_nulls().head(1).to_list() if column.dtype.is_nested() else []
-    if not several:
-        distinct = as_text(column).drop_nulls().unique(maintain_order=True).head(20 * MAX_CLASSES)
-        parts = {text: {label_key(part) for part in _JOINERS.split(text)} for text in distinct}
-        uses = Counter(chain(*{frozenset(each) for each in parts.values()}))
-        several = [
-            text
-            for text, own in parts.items()
-            if re.fullmatch(r"[\[{(].*,.*[\]})]", text.strip(), re.DOTALL)
-            or (
-                len(own) > 1
-                and len(parts) <= MAX_CLASSES
-                and all(uses[part] > 1 and as_number(part) is None for part in own)
-            )
-        ]
-    if several:
+    """The column as text. Multi-label cells are refused."""
+    if examples := _multi_label_cells(column):
         raise ManyviewsError(
-            f"Column {column.name!r} has multi-label cells, such as {listing(several[:1])}. A judgement "
+            f"Column {column.name!r} has multi-label cells, such as {listing(examples[:1])}. A judgement "
             "has one label: train a model per label, each on a column that says whether it was given. "
             "If they are several people's labels, name the column with --judgements."
         )
@@ -77,7 +88,7 @@ def _check_not_typos(texts: pl.Series, spelled: dict[str, str]) -> None:
 
 
 def _typed(spelled: dict[str, str], dtype: pl.DataType) -> dict[str, Label]:
-    """Each key's label, in rising order."""
+    """Maps each key to its label, sorted. Labels are booleans or numbers if all can be, or else text."""
     numbers = {key: number for key, text in spelled.items() if (number := as_number(text)) is not None}
     if dtype == pl.Boolean:
         return {key: key == "1" for key in sorted(spelled)}
@@ -91,10 +102,12 @@ def _typed(spelled: dict[str, str], dtype: pl.DataType) -> dict[str, Label]:
 
 
 def find_labels(column: pl.Series, positive: Label | list[Label] | None, missing: Sequence[str]) -> Labels:
+    """The column's classes. With more than two, `positive` merges them into the classes 0 and 1."""
     texts = _label_texts(column)
-    if texts.n_unique() > 20 * MAX_CLASSES:
-        texts = texts.unique(maintain_order=True).head(20 * MAX_CLASSES)  # enough to refuse on
-    spelled = {k: v for k, v in spellings(texts, label_key).items() if k not in map(label_key, missing)}
+    if texts.n_unique() > _MAX_DISTINCT_CHECKED:
+        texts = texts.unique(maintain_order=True).head(_MAX_DISTINCT_CHECKED)
+    missing_keys = set(map(label_key, missing))
+    spelled = {key: text for key, text in spellings(texts, label_key).items() if key not in missing_keys}
     if not 2 <= len(spelled) <= MAX_CLASSES:
         raise ManyviewsError(
             f"Training needs 2 to {MAX_CLASSES} classes, and column {column.name!r} holds "
@@ -105,15 +118,19 @@ def find_labels(column: pl.Series, positive: Label | list[Label] | None, missing
     if positive is None and len(labels) > 2:
         return Labels(list(labels.values()))
     chosen = {plain_positive(list(labels))} if positive is None else positive_keys(list(labels), positive)
-    sides = [[label for key, label in labels.items() if (key in chosen) == side] for side in (False, True)]
-    return Labels([*chain(*sides)]) if len(labels) == 2 else Labels([0, 1], sides)
+    negatives = [label for key, label in labels.items() if key not in chosen]
+    positives = [label for key, label in labels.items() if key in chosen]
+    if len(labels) == 2:
+        return Labels([*negatives, *positives])
+    return Labels([0, 1], merged=[negatives, positives])
 
 
 def label_indices(column: pl.Series, labels: Labels, missing: Sequence[str]) -> pl.Series:
     """Each row's class, or null where it has no label."""
-    texts, accepted = _label_texts(column), labels.merged or [[name] for name in labels.names]
+    texts = _label_texts(column)
+    accepted = labels.merged or [[name] for name in labels.names]
     known: dict[str, int | None] = dict.fromkeys(map(label_key, missing))
-    known |= {label_key(label): index for index, own in enumerate(accepted) for label in own}
+    known |= {label_key(label): index for index, members in enumerate(accepted) for label in members}
     distinct = texts.drop_nulls().unique(maintain_order=True).to_list()
     if unknown := [text for text in distinct if label_key(text) not in known]:
         raise ManyviewsError(

@@ -14,10 +14,10 @@ from manyviews_train.config import Config
 from manyviews_train.config.presets import ENCODER_LAYERS, ENCODERS, ENCODERS_OF_MODELS
 
 _SAMPLE_POSTS, _SAMPLE_CHARS = 2000, 500
-_SURE = 0.8  # short posts fall under this, and say nothing either way
-_FEWEST_SURE_POSTS = 5
+_MIN_CONFIDENCE = 0.8  # guesses with less confidence, as most short posts get, are ignored
+_MIN_DETECTED_POSTS = 5
 _SMALLEST_SHARE = 0.02
-_ENGLISH_ENOUGH = 0.85
+_MIN_ENGLISH_SHARE = 0.85
 
 
 @cache
@@ -26,18 +26,18 @@ def _identifier() -> LanguageIdentifier:
 
 
 def find_languages(texts: pl.Series) -> dict[str, float]:
-    """The main languages' ISO 639 codes and shares, largest first. Empty when the posts do not tell."""
+    """The main languages' ISO 639 codes and shares, largest first. Empty if too few are detected."""
     sample = clean(texts.sample(min(len(texts), _SAMPLE_POSTS), seed=0).str.head(_SAMPLE_CHARS), CLEANING)
     guesses = map(_identifier().classify, sample.str.replace_all("@user", ""))
-    counts = Counter(str(language) for language, confidence in guesses if confidence > _SURE)
-    if counts.total() < _FEWEST_SURE_POSTS:
+    counts = Counter(str(language) for language, confidence in guesses if confidence > _MIN_CONFIDENCE)
+    if counts.total() < _MIN_DETECTED_POSTS:
         return {}
     shares = {language: count / counts.total() for language, count in counts.most_common()}
     return {language: round(share, 2) for language, share in shares.items() if share >= _SMALLEST_SHARE}
 
 
 def _is_english(languages: dict[str, float]) -> bool:
-    return not languages or languages.get("en", 0) >= _ENGLISH_ENOUGH
+    return not languages or languages.get("en", 0) >= _MIN_ENGLISH_SHARE
 
 
 def usual_encoder(purpose: str, languages: dict[str, float]) -> str:

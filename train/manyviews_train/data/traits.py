@@ -29,7 +29,11 @@ _IDENTIFIER = re.compile(EMAIL_ADDRESS + r"|\d+\.\d+\.\d+\.\d+|\b(?=[A-Z]*\d)A[A
 def identifies_people(
     columns: list[str], values: pl.Series, annotator_column: str | None, annotators: pl.Series
 ) -> bool:
-    """Whether a trait's values name individuals, going by its columns' names, its values or who has them."""
+    """Whether a trait's values identify individual annotators.
+
+    They do if one of its columns is named after a person, if a value looks like an id, or if no two
+    annotators share a value.
+    """
     if any(names_a_person(name) or name_key(name) == name_key(annotator_column or "") for name in columns):
         return True
     if any(map(_IDENTIFIER.search, values.drop_nulls().unique())):
@@ -43,7 +47,7 @@ def _key(value: str) -> str:
 
 
 def unify(column: pl.Series, missing: list[str], key: Callable[[str], str] = _key) -> pl.Series:
-    """One spelling for the values that share a key, and null for placeholders."""
+    """Gives values with the same key one spelling, and turns the placeholders in `missing` into null."""
     texts = as_text(column)
     spelled, absent = spellings(texts, key), set(map(_key, missing))
     distinct = texts.drop_nulls().unique().sort().to_list()
@@ -65,15 +69,22 @@ def _keys(column: pl.Series) -> pl.Series:
 
 
 def _find_key(traits: pl.DataFrame, people: pl.Series, config: DataConfig) -> str:
-    """The column of that name, or else the one that holds the annotators' ids."""
+    """The column of the traits table to join on.
+
+    It is --traits-key, or else the column named like the annotator column, or else the only one that holds at
+    least half of the annotators' ids.
+    """
     if config.traits_key:
         return require_column(traits.columns, config.traits_key, "Check --traits-key.")
     if named := find_column(traits.columns, people.name):
         return named
-    known = _keys(people).drop_nulls().unique()
-    flat = (column for column in traits if not column.dtype.is_nested())
-    fitting = [c.name for c in flat if known.is_in(_keys(c).implode()).sum() >= max(1, len(known) / 2)]
-    if known.str.contains(r"^\d{1,4}$").all():  # row numbers and ages hold those too
+    ids = _keys(people).drop_nulls().unique()
+
+    def holds_most_ids(column: pl.Series) -> bool:
+        return ids.is_in(_keys(column).implode()).sum() >= max(1, len(ids) / 2)
+
+    fitting = [column.name for column in traits if not column.dtype.is_nested() and holds_most_ids(column)]
+    if ids.str.contains(r"^\d{1,4}$").all():  # small integers would also match row numbers and ages
         fitting = [name for name in fitting if names_a_person(name) or name_key(name) in ("id", "key")]
     if len(fitting) != 1:
         raise ManyviewsError(
@@ -103,15 +114,20 @@ def _looked_up(people: pl.Series, listed: pl.Series, trait: pl.Series, config: D
     values = unify(trait, config.missing_traits, person_id if names_a_person(trait.name) else _key)
     pairs = pl.DataFrame({"person": listed, "value": values})
     pairs = pairs.filter(pl.col("person").is_in(people.implode())).drop_nulls().unique()
-    if len(twice := pairs["person"].filter(pairs["person"].is_duplicated()).unique().sort()):
+    conflicting = pairs["person"].filter(pairs["person"].is_duplicated()).unique().sort()
+    if len(conflicting):
         raise ManyviewsError(
-            f"{config.traits} gives different traits for {listing(twice, 5)}, in {trait.name!r}."
+            f"{config.traits} gives different traits for {listing(conflicting, 5)}, in {trait.name!r}."
         )
     return people.replace_strict(*pairs, default=None, return_dtype=pl.String)
 
 
 def _reconciled(column: pl.Series, trait: pl.Series, annotators: pl.Series, config: DataConfig) -> pl.Series:
-    """The values of a name that both the annotations (`column`) and the traits table have."""
+    """Merges a column of the annotations with the traits table's column of the same name.
+
+    Where they agree, each fills the other's gaps. Where they conflict, the traits table wins only if the
+    annotations' column evidently describes posts and not people.
+    """
     given = unify(column, config.missing_traits)
     conflicts = _keys(given) != _keys(trait)
     if not conflicts.any():
@@ -131,7 +147,7 @@ def _reconciled(column: pl.Series, trait: pl.Series, annotators: pl.Series, conf
 def join_traits(
     table: pl.DataFrame, annotators: pl.Series, config: DataConfig, used: list[str]
 ) -> pl.DataFrame:
-    """The table with the `used` columns of the traits table. `annotators` has its column's name."""
+    """Adds the `used` columns of the traits table. `annotators` must be named after its column."""
     assert config.traits is not None
     traits = read_whole(
         config.traits, config.form.for_second_table(), Needs(config.traits_key or annotators.name, kept=used)
@@ -146,15 +162,17 @@ def join_traits(
         if column is not None:
             values = _reconciled(table[column], values, annotators, config)
         table = table.with_columns(values.alias(column or trait))
-    # The others are there only to be listed, should --by misspell one.
+    # Unused traits are added as null columns, so that the error for a misspelt --by can list them.
     return table.with_columns(
         pl.lit(None).alias(name) for name in traits.columns if not find_column([*table.columns, *used], name)
     )
 
 
 def _binned(values: pl.Series, starts: Mapping[str, float]) -> pl.Series:
+    """Each number's bin name. `starts` gives each bin's inclusive lower bound."""
     numbers = values.cast(pl.Float64, strict=False).fill_nan(None)
-    if len(words := values.filter(numbers.is_null()).drop_nulls().unique().sort()):
+    words = values.filter(numbers.is_null()).drop_nulls().unique().sort()
+    if len(words):
         log.warning("%s: %s are not numbers and fall in no bin", values.name, listing(words, 5))
     binned = pl.lit(None, pl.String)
     for name, start in sorted(starts.items(), key=lambda item: item[1]):
@@ -168,24 +186,29 @@ def trait_parts(columns: list[str], trait: str) -> list[str]:
 
 
 def possible_columns(traits: Iterable[str]) -> list[str]:
+    """Every column name that these traits could refer to: "a+b" gives "a+b", "a" and "b"."""
     return list(dict.fromkeys(name for trait in traits for name in (trait, *trait_parts([], trait))))
 
 
 def find_traits(columns: list[str], config: DataConfig, may_be_absent: bool) -> dict[str, list[str]]:
+    """Maps each trait in --by to its columns. With `may_be_absent`, traits that lack one are left out."""
     parts = {trait: trait_parts(columns, trait) for trait in config.by}
     if may_be_absent:
         return {trait: names for trait, names in parts.items() if all(find_column(columns, n) for n in names)}
-    if unused := set(map(name_key, config.bins)) - set(map(name_key, chain(*parts.values()))):
+    used = set(map(name_key, chain(*parts.values())))
+    if unused := set(map(name_key, config.bins)) - used:
         raise ManyviewsError(f"There are bins for {listing(sorted(unused))}, which --by does not name.")
     return parts
 
 
 def trait_values(table: pl.DataFrame, trait: str, annotators: pl.Series, config: DataConfig) -> pl.Series:
+    """Each row's value of a trait, unified and binned. An intersection's parts are joined by +."""
     bins = {name_key(column): starts for column, starts in config.bins.items()}
     parts = []
     for part in trait_parts(table.columns, trait):
         column = table[require_column(table.columns, part, "Check --by.")]
         holds_ids = names_a_person(column.name) or person_ids(column).equals(annotators)
         values = unify(column, config.missing_traits, person_id if holds_ids else _key)
-        parts.append(_binned(values, bins[name_key(part)]) if bins.get(name_key(part)) else values)
+        starts = bins.get(name_key(part))
+        parts.append(_binned(values, starts) if starts else values)
     return pl.select(pl.concat_str(map(pl.lit, parts), separator="+").alias(tidy(trait))).to_series()

@@ -1,6 +1,6 @@
 """Layouts of annotations. Each gives a row per judgement, or None if the table is not of its kind.
 
-One that chooses a question gives `Answers`, so that the model records that question.
+A layout that picks one of an export's questions returns `Answers`, so that the model can record its name.
 """
 
 from collections.abc import Callable
@@ -29,7 +29,10 @@ LAYOUTS: list[Callable[[pl.DataFrame, DataConfig], Answers | pl.DataFrame | None
 ]
 
 
-def lengthen(table: pl.DataFrame, config: DataConfig) -> Answers:
-    found = (layout(table, config) for layout in LAYOUTS)
-    long = next((each for each in found if each is not None), table)
-    return long if isinstance(long, Answers) else Answers(long)
+def to_long_format(table: pl.DataFrame, config: DataConfig) -> Answers:
+    """Converts a table by the first layout that recognises it. Any other is taken to be long already."""
+    for layout in LAYOUTS:
+        converted = layout(table, config)
+        if converted is not None:
+            return converted if isinstance(converted, Answers) else Answers(converted)
+    return Answers(table)

@@ -14,34 +14,37 @@ from manyviews_train.data.layouts.base import (
 )
 
 
-def argilla(table: pl.DataFrame, config: DataConfig) -> Answers | None:
-    questions = [
-        name.removesuffix(".responses.users") for name in table.columns if name.endswith(".responses.users")
+def _questions(columns: list[str]) -> list[str]:
+    with_users = [
+        name.removesuffix(".responses.users") for name in columns if name.endswith(".responses.users")
     ]
-    if not (questions := [name for name in questions if f"{name}.responses" in table.columns]):
+    return [name for name in with_users if f"{name}.responses" in columns]
+
+
+def argilla(table: pl.DataFrame, config: DataConfig) -> Answers | None:
+    questions = _questions(table.columns)
+    if not questions:
         return None
     named = config.model_copy(update={"label_column": config.label_column.removesuffix(".responses")})
     question = choose_question(questions, named)
     column = f"{question}.responses"
-    labels, people = cells(table[column]), cells(table[f"{column}.users"])
-    states = cells(table[f"{column}.status"]) if f"{column}.status" in table.columns else [None] * len(table)
-    judgements = []
-    for row, (said, who, state) in enumerate(zip(labels, people, states, strict=True), 1):
-        said, who = said or [], who or []
-        if not isinstance(said, list) or len({len(said), len(who), len(state or said)}) > 1:
-            raise ManyviewsError(f"In row {row}, {column} and its users are not lists of one length.")
-        triples = zip(said, who, state or ["submitted"] * len(said), strict=True)
-        judgements.append(
-            [
-                {config.label_column: s, annotator_name(config): w}
-                for s, w, done in triples
-                if done == "submitted"
-            ]
-        )
-    announce(
-        "Argilla's export",
-        sum(len(said or []) for said in labels) - sum(map(len, judgements)),
-        "draft or discarded",
-    )
+    has_status = f"{column}.status" in table.columns
+    status_cells = cells(table[f"{column}.status"]) if has_status else [None] * len(table)
+    rows = zip(cells(table[column]), cells(table[f"{column}.users"]), status_cells, strict=True)
+
+    judgements, unsubmitted = [], 0
+    for number, (labels, users, statuses) in enumerate(rows, 1):
+        labels, users = labels or [], users or []
+        if not isinstance(labels, list) or not len(labels) == len(users) == len(statuses or labels):
+            raise ManyviewsError(f"In row {number}, {column} and its users are not lists of one length.")
+        statuses = statuses or ["submitted"] * len(labels)
+        submitted = [
+            {config.label_column: label, annotator_name(config): user}
+            for label, user, status in zip(labels, users, statuses, strict=True)
+            if status == "submitted"
+        ]
+        judgements.append(submitted)
+        unsubmitted += len(labels) - len(submitted)
+    announce("Argilla's export", unsubmitted, "draft or discarded")
     posts = table.drop(name for name in table.columns if name.startswith(column))
     return Answers(one_row_each(posts, judgements), question)

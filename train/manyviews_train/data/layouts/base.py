@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -29,12 +30,12 @@ def _decoded(cell: Any) -> Any:
 
 
 def cells(column: pl.Series) -> list[Any]:
-    """As Python values. Lists and objects that fit no one type come as JSON text."""
+    """The column as Python values, with JSON text decoded: readers store mixed-type values as JSON."""
     return list(map(_decoded, column.to_list()))
 
 
 def first_cell(column: pl.Series) -> Any:
-    """The first that is not empty, among the first few."""
+    """The first non-empty value among the column's first thousand non-null cells, or None."""
     return next(filter(None, cells(column.drop_nulls().head(1000))), None)
 
 
@@ -50,29 +51,37 @@ def _as_cell(value: Any) -> str | None:
 
 
 def with_fields(table: pl.DataFrame, objects: Sequence[dict[str, Any]]) -> pl.DataFrame:
-    """Each row's object as columns of text, which replace those of the same name."""
+    """Adds the fields of one object per row as text columns, replacing columns of the same name."""
     names = list(dict.fromkeys(name for each in objects for name in each))
-    rest = table.drop({own for name in names if (own := find_column(table.columns, name))})
+    replaced = {find_column(table.columns, name) for name in names}
+    rest = table.drop(filter(None, replaced))
     added = [pl.Series(name, [_as_cell(each.get(name)) for each in objects], pl.String) for name in names]
     return pl.DataFrame([*rest.get_columns(), *added])
 
 
+def report_dropped_rows(count: int, lacking: str) -> None:
+    if count:
+        log.warning("Left out %d row(s) without a %s", count, lacking)
+
+
 def one_row_each(table: pl.DataFrame, judgements: Sequence[Sequence[Judgement]]) -> pl.DataFrame:
-    """Each row once per judgement of it, with that judgement's fields."""
-    rows = pl.Series([row for row, own in enumerate(judgements) for _ in own], dtype=pl.UInt32)
+    """Repeats each row once per judgement, with that judgement's fields. Takes a list per row."""
+    rows = pl.Series([row for row, of_row in enumerate(judgements) for _ in of_row], dtype=pl.UInt32)
     if rows.is_empty():
         raise ManyviewsError("No post has a finished judgement.")
-    return with_fields(table[rows], [each for own in judgements for each in own])
+    report_dropped_rows(len(table) - rows.n_unique(), "judgement")
+    return with_fields(table[rows], list(chain.from_iterable(judgements)))
 
 
-def known_as(table: pl.DataFrame, name: str, candidates: Sequence[str]) -> pl.DataFrame:
-    """Where the table has no such column and one candidate for it, that one also goes by the name."""
-    if find_column(table.columns, name) or len(candidates) != 1:
+def with_alias(table: pl.DataFrame, name: str, sources: Sequence[str]) -> pl.DataFrame:
+    """Copies the only one of `sources` to a column `name`, unless the table has such a column already."""
+    if find_column(table.columns, name) or len(sources) != 1:
         return table
-    return table.with_columns(table[candidates[0]].alias(name))
+    return table.with_columns(table[sources[0]].alias(name))
 
 
 def choose_question(questions: Sequence[str], config: DataConfig) -> str:
+    """The question that --label-column names, or else the export's only one."""
     found = find_column(questions, config.label_column)
     if found is None and (len(questions) != 1 or config.label_column != "label"):
         raise ManyviewsError(
@@ -82,6 +91,7 @@ def choose_question(questions: Sequence[str], config: DataConfig) -> str:
 
 
 def announce(layout: str, left_out: int = 0, why: str = "") -> None:
+    """Logs the layout that was detected, and the number of judgements that it left out."""
     log.info("Reading the annotations as %s", layout)
     if left_out:
         log.warning("Left out %d %s judgement(s)", left_out, why)

@@ -1,5 +1,6 @@
 """Label Studio's JSON export: a task has its `data` and a list of `annotations`, each with a `result`."""
 
+from itertools import chain
 from typing import Any
 
 import polars as pl
@@ -7,12 +8,13 @@ import polars as pl
 from manyviews_train.config import DataConfig
 from manyviews_train.data.layouts.base import (
     Answers,
+    Judgement,
     annotator_name,
     announce,
     cells,
     choose_question,
-    known_as,
     one_row_each,
+    with_alias,
     with_fields,
 )
 
@@ -20,10 +22,16 @@ _ANSWERS = "choices", "rating", "number"
 
 
 def _answers(annotation: dict[str, Any]) -> dict[str, Any]:
-    """By question. Those about a span of the text are no label of the post."""
-    values = ((each.get("from_name"), each.get("value") or {}) for each in annotation.get("result") or [])
-    whole = ((name, value) for name, value in values if value.get("start") is None)
-    return {name: value[kind] for name, value in whole for kind in _ANSWERS if value.get(kind) is not None}
+    """Maps each question to its answer. Results that mark a span of the text are skipped."""
+    answers = {}
+    for result in annotation.get("result") or []:
+        value = result.get("value") or {}
+        if value.get("start") is not None:
+            continue
+        for kind in _ANSWERS:
+            if value.get(kind) is not None:
+                answers[result.get("from_name")] = value[kind]
+    return answers
 
 
 def _person(annotation: dict[str, Any]) -> Any:
@@ -31,25 +39,27 @@ def _person(annotation: dict[str, Any]) -> Any:
     return person.get("id") if isinstance(person, dict) else person
 
 
+def _is_list_of_objects(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(each, dict) for each in value)
+
+
 def label_studio(table: pl.DataFrame, config: DataConfig) -> Answers | None:
     if not {"data", "annotations"} <= set(table.columns):
         return None
-    given, data = [own or [] for own in cells(table["annotations"])], cells(table["data"])
-    if not all(
-        isinstance(own, list) and all(isinstance(each, dict) for each in own) for own in (*given, data)
-    ):
+    tasks = [annotations or [] for annotations in cells(table["annotations"])]
+    data = cells(table["data"])
+    if not all(map(_is_list_of_objects, (*tasks, data))):
         return None
-    kept = [[each for each in own if not each.get("was_cancelled")] for own in given]
-    announce("Label Studio's export", sum(map(len, given)) - sum(map(len, kept)), "cancelled")
-    question = choose_question(
-        sorted({name for own in kept for each in own for name in _answers(each)}), config
-    )
-    table = with_fields(table.drop("data", "annotations"), data)
-    judgements = [
-        [
-            {annotator_name(config): _person(each), config.label_column: _answers(each).get(question)}
-            for each in own
-        ]
-        for own in kept
-    ]
-    return Answers(one_row_each(known_as(table, config.text_column, list(data[0])), judgements), question)
+
+    kept = [[each for each in task if not each.get("was_cancelled")] for task in tasks]
+    announce("Label Studio's export", sum(map(len, tasks)) - sum(map(len, kept)), "cancelled")
+    questions = {name for annotation in chain.from_iterable(kept) for name in _answers(annotation)}
+    question = choose_question(sorted(questions), config)
+
+    def judgement(annotation: dict[str, Any]) -> Judgement:
+        label = _answers(annotation).get(question)
+        return {annotator_name(config): _person(annotation), config.label_column: label}
+
+    posts = with_fields(table.drop("data", "annotations"), data)
+    posts = with_alias(posts, config.text_column, list(data[0]))
+    return Answers(one_row_each(posts, [list(map(judgement, task)) for task in kept]), question)

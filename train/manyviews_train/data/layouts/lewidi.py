@@ -9,19 +9,28 @@ from manyviews_score.io.columns import find_column
 from manyviews_train.config import DataConfig
 from manyviews_train.data.layouts.base import annotator_name, announce, cells, one_row_each, with_fields
 
+# The names of the (text, context) fields in LeWiDi's datasets.
 _PAIRS = [("reply", "post"), ("response", "context"), ("statement", "context"), ("user", "agent")]
 
 
-def _by_annotator(said: Any, who: Any, row: int) -> list[tuple[str, Any]]:
-    if isinstance(said, dict):
-        return [(person, label) for person, label in said.items() if label is not None]
-    labels, people = (cell if isinstance(cell, list) else str(cell).split(",") for cell in (said, who))
-    if said not in (None, "") and len(labels) != len(people):
+def _as_list(cell: Any) -> list[Any]:
+    return cell if isinstance(cell, list) else str(cell).split(",")
+
+
+def _by_annotator(annotations: Any, annotators: Any, row: int) -> list[tuple[str, Any]]:
+    """The (annotator, label) pairs of one row."""
+    if isinstance(annotations, dict):
+        return [(person, label) for person, label in annotations.items() if label is not None]
+    if annotations in (None, ""):
+        return []
+    labels, people = _as_list(annotations), _as_list(annotators)
+    if len(labels) != len(people):
         raise ManyviewsError(f"Row {row} has {len(labels)} annotations and {len(people)} annotators.")
-    return [] if said in (None, "") else list(zip(people, labels, strict=True))
+    return list(zip(people, labels, strict=True))
 
 
 def _with_plain_text(table: pl.DataFrame, config: DataConfig) -> pl.DataFrame:
+    """Where `text` holds an object per post, splits it into the columns text and context."""
     texts = cells(table["text"]) if config.text_column == "text" and "text" in table.columns else []
     if not texts or not all(isinstance(each, dict) for each in texts):
         return table
@@ -34,19 +43,16 @@ def _with_plain_text(table: pl.DataFrame, config: DataConfig) -> pl.DataFrame:
 
 
 def lewidi(table: pl.DataFrame, config: DataConfig) -> pl.DataFrame | None:
-    if not {"annotations", "annotators"} <= set(table.columns):
+    if config.judgements or not {"annotations", "annotators"} <= set(table.columns):
         return None
-    if config.judgements or (
-        config.label_column != "annotations" and find_column(table.columns, config.label_column)
-    ):
+    if config.label_column != "annotations" and find_column(table.columns, config.label_column):
         return None
     announce("LeWiDi's")
-    rows = enumerate(zip(cells(table["annotations"]), cells(table["annotators"]), strict=True), 1)
-    judgements = [
-        [
-            {annotator_name(config): who, config.label_column: label}
-            for who, label in _by_annotator(*pair, row)
-        ]
-        for row, pair in rows
-    ]
+    rows = zip(cells(table["annotations"]), cells(table["annotators"]), strict=True)
+    judgements = []
+    for number, (annotations, annotators) in enumerate(rows, 1):
+        pairs = _by_annotator(annotations, annotators, number)
+        judgements.append(
+            [{annotator_name(config): person, config.label_column: label} for person, label in pairs]
+        )
     return one_row_each(_with_plain_text(table.drop("annotations", "annotators"), config), judgements)

@@ -5,24 +5,46 @@ import polars as pl
 from manyviews_score.errors import ManyviewsError, listing
 from manyviews_score.io.columns import as_text
 from manyviews_train.config import DataConfig
-from manyviews_train.data.layouts.base import Answers, annotator_name, announce, cells, known_as, with_fields
+from manyviews_train.data.layouts.base import (
+    Answers,
+    annotator_name,
+    announce,
+    cells,
+    with_alias,
+    with_fields,
+)
 
-_SIGNS = {"_input_hash", "_task_hash", "_annotator_id", "_session_id", "_view_id", "accept", "label"}
+_PRODIGY_COLUMNS = {
+    "_input_hash",
+    "_task_hash",
+    "_annotator_id",
+    "_session_id",
+    "_view_id",
+    "accept",
+    "label",
+}
+
+
+def _is_prodigy(table: pl.DataFrame) -> bool:
+    if table.schema.get("answer") != pl.String or _PRODIGY_COLUMNS.isdisjoint(table.columns):
+        return False
+    answers = set(table["answer"].drop_nulls().unique())
+    return bool(answers) and answers <= {"accept", "reject", "ignore"}
 
 
 def prodigy(table: pl.DataFrame, config: DataConfig) -> Answers | pl.DataFrame | None:
-    if "answer" not in table.columns or table["answer"].dtype != pl.String or not _SIGNS & set(table.columns):
+    if not _is_prodigy(table):
         return None
-    if not set() < set(table["answer"].drop_nulls().unique()) <= {"accept", "reject", "ignore"}:
-        return None
-    chooses = "accept" in table.columns
-    kept = table.filter(pl.col("answer").is_in(["accept"] if chooses else ["accept", "reject"]))
-    announce("Prodigy's export", len(table) - len(kept), "ignored or rejected" if chooses else "ignored")
+    is_multiple_choice = "accept" in table.columns
+    kept = table.filter(pl.col("answer").is_in(["accept"] if is_multiple_choice else ["accept", "reject"]))
+    announce(
+        "Prodigy's export", len(table) - len(kept), "ignored or rejected" if is_multiple_choice else "ignored"
+    )
     people = [
         name for name in ("_annotator_id", "_session_id") if name in kept.columns and kept[name].count()
     ]
-    kept = known_as(kept, annotator_name(config), people[:1])
-    if chooses and config.label_column in ("label", "accept"):
+    kept = with_alias(kept, annotator_name(config), people[:1])
+    if is_multiple_choice and config.label_column in ("label", "accept"):
         return with_fields(kept, [{config.label_column: choices} for choices in cells(kept["accept"])])
     if config.label_column != "label":
         return kept

@@ -10,7 +10,7 @@ from manyviews_score.arrays import Array
 from manyviews_score.errors import ManyviewsError, listing, log
 from manyviews_score.io.columns import as_text, find_column, require_column
 from manyviews_train.config import DataConfig
-from manyviews_train.data.layouts.base import annotator_name, announce
+from manyviews_train.data.layouts.base import annotator_name, announce, report_dropped_rows
 
 MAX_VOTES = 20_000_000
 _CLASS_WORDS = re.compile(
@@ -21,12 +21,13 @@ _NUMBERED_OR_A_PERSON = re.compile(r"\d|annotator|rater|coder|worker|judge", re.
 
 
 def _matching(table: pl.DataFrame, patterns: list[str], option: str) -> pl.DataFrame:
+    """The columns that match these glob patterns, ignoring case."""
     names: list[str] = []
     for pattern in patterns:
         matches = [name for name in table.columns if fnmatchcase(name.casefold(), pattern.casefold())]
         names += matches or [require_column(table.columns, pattern, f"Check {option}.")]
     names = list(dict.fromkeys(names))
-    # A pattern easily takes in a gold label or a total.
+    # A warning, since a pattern can easily match a gold label or a total by accident.
     log.warning("%s took %d column(s): %s", option, len(names), listing(names, 200))
     return table[names]
 
@@ -36,13 +37,19 @@ def _numbers(columns: pl.DataFrame) -> Array:
 
 
 def _exclude_each_other(columns: pl.DataFrame) -> bool:
-    """Annotators who agree even a little make the rows' totals vary more than the columns do apart."""
+    """Whether the columns are negatively correlated, as vote counts or one-hot classes are.
+
+    The variance of the row totals is the sum of the columns' variances plus their covariances. Annotators
+    who agree even a little have positive covariances, so a total well below that sum rules them out.
+    """
     cells = _numbers(columns)
-    return bool(np.isfinite(cells).all() and cells.sum(axis=1).var() < 0.5 * cells.var(axis=0).sum())
+    if not np.isfinite(cells).all():
+        return False
+    return bool(cells.sum(axis=1).var() < 0.5 * cells.var(axis=0).sum())
 
 
 def _check_columns_are_annotators(columns: pl.DataFrame) -> None:
-    """A column per class has the same shape, but other names, or cells that exclude each other."""
+    """Refuses columns that look like one per class, by their names or by excluding each other."""
     if columns.width < 2 or all(map(_NUMBERED_OR_A_PERSON.search, columns.columns)):
         return
     words = {found[0] for name in columns.columns if (found := _CLASS_WORDS.search(name.casefold()))}
@@ -57,43 +64,63 @@ def _check_columns_are_annotators(columns: pl.DataFrame) -> None:
 def column_per_annotator(table: pl.DataFrame, config: DataConfig) -> pl.DataFrame | None:
     if not config.label_columns:
         return None
-    _check_columns_are_annotators(wide := _matching(table, config.label_columns, "--label-columns"))
+    wide = _matching(table, config.label_columns, "--label-columns")
+    _check_columns_are_annotators(wide)
+    is_unjudged = wide.select(pl.all_horizontal(pl.all().is_null())).to_series()
+    report_dropped_rows(int(is_unjudged.sum()), "judgement")
     label, annotator = config.label_column, annotator_name(config)
     index = [name for name in table.columns if name not in (*wide.columns, label, annotator)]
-    return table.unpivot(wide.columns, index=index, variable_name=annotator, value_name=label).drop_nulls(
-        label
-    )
+    long = table.unpivot(wide.columns, index=index, variable_name=annotator, value_name=label)
+    return long.drop_nulls(label)
 
 
-def _plain_counts(table: pl.DataFrame, config: DataConfig) -> pl.DataFrame | None:
-    """Without a label column: all but the post's own columns, if those share out its votes."""
+def _detect_count_columns(table: pl.DataFrame, config: DataConfig) -> pl.DataFrame | None:
+    """Without a label column: the columns that do not describe the post, if they look like counts."""
     if config.label_column != "label" or find_column(table.columns, "label"):
         return None
-    own = config.text_column, config.context_column or "context", config.id_column or "id", *config.by
-    rest = table.drop({name for each in own if (name := find_column(table.columns, each))})
+    post_names = config.text_column, config.context_column or "context", config.id_column or "id", *config.by
+    post_columns = {find_column(table.columns, name) for name in post_names}
+    rest = table.drop(filter(None, post_columns))
     if rest.width < 2 or any(column.dtype.is_nested() for column in rest) or not _exclude_each_other(rest):
         return None
-    return rest if (_numbers(rest) % 1 == 0).all() and (_numbers(rest) == 0).any(axis=0).all() else None
+    numbers = _numbers(rest)
+    are_whole = (numbers % 1 == 0).all()
+    each_has_a_zero = (numbers == 0).any(axis=0).all()
+    return rest if are_whole and each_has_a_zero else None
+
+
+def _checked_counts(columns: pl.DataFrame) -> Array:
+    """Vote counts shaped (rows, classes). A blank cell is zero."""
+    is_blank = columns.select(pl.all().is_null()).to_numpy()
+    counts = np.where(is_blank, 0, _numbers(columns))
+    is_count = (counts >= 0) & (np.floor(counts) == counts)
+    if not is_count.all():
+        row, column = np.argwhere(~is_count)[0]
+        raise ManyviewsError(f"Row {row + 1} of column {columns.columns[column]!r} is not a count of votes.")
+    if counts.sum() > MAX_VOTES:
+        raise ManyviewsError(f"There are more votes than the limit of {MAX_VOTES:,}.")
+    return counts.astype(np.int64)
+
+
+def _class_names(columns: list[str]) -> list[str]:
+    """The column names without a prefix that all share, such as "votes_"."""
+    prefixes = {name[: name.find("_") + 1] for name in columns}
+    shared = prefixes.pop() if len(prefixes) == 1 else ""
+    return [name.removeprefix(shared) for name in columns]
 
 
 def vote_counts(table: pl.DataFrame, config: DataConfig) -> pl.DataFrame | None:
-    named = config.count_columns
-    if (
-        columns := _matching(table, named, "--count-columns") if named else _plain_counts(table, config)
-    ) is None:
+    columns: pl.DataFrame | None
+    if config.count_columns:
+        columns = _matching(table, config.count_columns, "--count-columns")
+    else:
+        columns = _detect_count_columns(table, config)
+    if columns is None:
         return None
-    counts = np.where(columns.select(pl.all().is_null()).to_numpy(), 0, _numbers(columns))
-    if len(odd := np.argwhere(~(counts >= 0) | (np.floor(counts) != counts))):
-        raise ManyviewsError(
-            f"Row {odd[0][0] + 1} of column {columns.columns[odd[0][1]]!r} is not a count of votes."
-        )
-    if counts.sum() > MAX_VOTES:
-        raise ManyviewsError(f"There are more votes than the limit of {MAX_VOTES:,}.")
-    starts = {name[: name.find("_") + 1] for name in columns.columns}  # such as votes_
-    shared = starts.pop() if len(starts) == 1 else ""
-    classes = pl.Series(config.label_column, [name.removeprefix(shared) for name in columns.columns])
+    counts = _checked_counts(columns)
+    classes = pl.Series(config.label_column, _class_names(columns.columns))
     announce(f"vote counts for the classes {listing(classes, 100)}")
-    row, place = np.divmod(
-        np.repeat(np.arange(counts.size), counts.astype(np.int64).ravel()), counts.shape[1]
-    )
-    return table.drop(columns.columns)[row].with_columns(classes[place])
+    report_dropped_rows(int((counts.sum(axis=1) == 0).sum()), "judgement")
+    cell_of_vote = np.repeat(np.arange(counts.size), counts.ravel())
+    row_of_vote, class_of_vote = np.divmod(cell_of_vote, counts.shape[1])
+    return table.drop(columns.columns)[row_of_vote].with_columns(classes[class_of_vote])
