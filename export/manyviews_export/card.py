@@ -10,15 +10,17 @@ from manyviews_score.format.text_tables import (
     describe_quality,
 )
 from manyviews_score.names import tidy
-from manyviews_score.options import Precision
+from manyviews_score.options import FEWEST_ANNOTATORS, Precision
 from manyviews_train.runs.run_record import RunRecord
-
-FEW_ANNOTATORS = 3
 
 
 def _plain(value: object) -> str:
-    """Users' words, kept from acting as Markdown or HTML."""
+    """Text from the user's data, escaped so that it cannot act as Markdown or HTML."""
     return re.sub(r"([\\`*_\[\]<>|&!#])", r"\\\1", tidy(str(value)))
+
+
+def _plain_list(values: Iterable[object]) -> str:
+    return ", ".join(map(_plain, values))
 
 
 def _privacy(run: RunRecord) -> Iterator[str]:
@@ -33,8 +35,10 @@ def _privacy(run: RunRecord) -> Iterator[str]:
             "Its token table is derived from the training words: it holds a weight for each token, and each "
             "pair of tokens, that three posts or more have. Anyone can look up whether a given one is there."
         )
-    if few := [_plain(p.name) for p in run.perspectives if p.annotators and p.annotators < FEW_ANNOTATORS]:
-        yield f"With fewer than three annotators, these perspectives describe individuals: {', '.join(few)}."
+    small = [p.name for p in run.perspectives if p.annotators and p.annotators < FEWEST_ANNOTATORS]
+    if small:
+        names = _plain_list(small)
+        yield f"With fewer than three annotators, these perspectives describe individuals: {names}."
     if run.head == "rbf":
         yield "Its RBF SVM stores embeddings of training posts, which can reveal part of their content."
 
@@ -52,24 +56,25 @@ def _reading(run: RunRecord) -> Iterator[str]:
 
 
 def _paragraphs(run: RunRecord, precisions: Iterable[Precision]) -> Iterator[str]:
-    made = run.provenance
-    yield f"# manyviews bundle: {_plain(made.source)}"
+    provenance = run.provenance
+    yield f"# manyviews bundle: {_plain(provenance.source)}"
     if run.beats_chance is False:
         yield f"**{NO_BETTER_THAN_CHANCE}**"
     if run.question:
         yield f"Question: {_plain(run.question.name)}."
     yield (
-        f"Labels: {', '.join(map(_plain, run.labels))}. Model: {_plain(describe_network(made))}, "
+        f"Labels: {_plain_list(run.labels)}. Model: {_plain(describe_network(provenance))}, "
         f"reading up to {run.preprocessing.context_tokens} tokens of context."
     )
     if run.merged_labels:
-        yield f"The label 1 stands for {', '.join(map(_plain, run.merged_labels[1]))} in the data."
-    yield f"Data: {_plain(made.source)}. Licence of the data: {_plain(made.licence or 'not stated')}."
+        yield f"The label 1 stands for {_plain_list(run.merged_labels[1])} in the data."
+    licence = provenance.licence or "not stated"
+    yield f"Data: {_plain(provenance.source)}. Licence of the data: {_plain(licence)}."
     yield (
         "The scores model how these annotators labelled these posts. They do not say what a whole "
         "demographic thinks, and they are not evidence about any person."
     )
-    if made.example:
+    if provenance.example:
         yield "It was trained on the bundled example: synthetic, model-labelled, with simulated groups."
     yield from ("## What it reads", *_reading(run))
     yield "## Quality"

@@ -13,7 +13,7 @@ from manyviews_export.graphs.graph import Graph
 from manyviews_export.graphs.kernels import Portable
 from manyviews_export.graphs.variants import write_variant
 from manyviews_export.options import Target
-from manyviews_export.parity import Truth, breaches, measure, truth_of
+from manyviews_export.parity import ModelOutputs, breaches, measure_errors, model_outputs
 from manyviews_export.precisions.fused import Fused
 from manyviews_export.precisions.int8 import CautiousInt8, Int8
 from manyviews_export.reference import make_reference
@@ -41,25 +41,26 @@ from manyviews_train.runs.replacing import check_no_other_files, check_successor
 from manyviews_train.runs.run import Run
 
 CHECK_POSTS = 400
-_TWIN_POSTS = 48
+_FLOAT32_CHECK_POSTS = 48  # to check the fp16 graph's float32 copy on, where there is no GPU
 _FP16_SAFE_PEAK = float(np.finfo(np.float16).max) / 4
 
 
 class LeftOutError(Exception):
-    """Why a precision gets no graph."""
+    """A precision cannot be exported. The message is the reason that the manifest records."""
 
 
 class Exporter:
+    """Writes and checks one precision per method. Each raises LeftOutError if its graph fails."""
+
     def __init__(self, run: Run, folder: Path) -> None:
         self.record, self.folder = run.record, folder
         self.model, self.posts = run.model(), run.posts()
         self.network, self.rule = self.model.network, run.record.default_rule
-        if len(self.network.encoders) == 1:  # more would not fit in memory together
+        if len(self.network.encoders) == 1:  # several encoders would not fit in memory together
             self.network.encoders[0].keep(self.network.setting.layers)
-        self.truth = truth_of(
-            self.model, self.rule, recombine(self.posts, CHECK_POSTS, run.record.provenance.seed)
-        )
-        # One encoder's at a time, since they take half a gigabyte.
+        check_posts = recombine(self.posts, CHECK_POSTS, run.record.provenance.seed)
+        self.expected = model_outputs(self.model, self.rule, check_posts)
+        # Only one encoder's activation statistics are cached, since they take half a gigabyte.
         self._observed = lru_cache(maxsize=1)(self._observe)
         self._peaks: dict[int, float] = {}
 
@@ -71,26 +72,27 @@ class Exporter:
         return seen
 
     def _peak(self, number: int) -> float:
+        """The largest activation of this encoder on the sample."""
         if number not in self._peaks:
             self._observed(number)
         return self._peaks[number]
 
-    def _need_own_kernels(self) -> None:
+    def _require_fast_kernels(self) -> None:
         if blueprint(self.network.encoders[0].config).portable_only:
             raise LeftOutError("this encoder type is exported through the portable graph only")
 
     def _for_each_encoder(self, kernels: KernelFactory) -> list[KernelFactory]:
         return [kernels] * len(self.network.encoders)
 
-    def _checked(self, variant: Variant, device: str, limits: Precision, truth: Truth) -> Variant:
-        errors = measure(self.folder / variant.graph, device, truth)
+    def _checked(self, variant: Variant, device: str, limits: Precision, expected: ModelOutputs) -> Variant:
+        errors = measure_errors(self.folder / variant.graph, device, expected)
         if reason := breaches(errors, limits):
             raise LeftOutError(reason)
         return variant.model_copy(update={"errors": errors})
 
     def fp32(self) -> Variant:
         variant = write_variant(self.folder / "fp32", self.model, self._for_each_encoder(Portable), self.rule)
-        return self._checked(variant, CPU, "fp32", self.truth)
+        return self._checked(variant, CPU, "fp32", self.expected)
 
     def _int8_in(self, kind: type[Int8]) -> Variant:
         def kernels(number: int, graph: Graph, width: int, heads: int) -> Int8:
@@ -98,10 +100,10 @@ class Exporter:
 
         each = [partial(kernels, number) for number in range(len(self.network.encoders))]
         variant = write_variant(self.folder / "int8", self.model, each, self.rule)
-        return self._checked(variant, CPU, "int8", self.truth)
+        return self._checked(variant, CPU, "int8", self.expected)
 
     def int8(self) -> Variant:
-        self._need_own_kernels()
+        self._require_fast_kernels()
         try:
             return self._int8_in(Int8)
         except LeftOutError as reason:
@@ -109,16 +111,18 @@ class Exporter:
         return self._int8_in(CautiousInt8)
 
     def fp16(self) -> Variant:
-        self._need_own_kernels()
+        self._require_fast_kernels()
         folder = self.folder / "fp16"
-        if (peak := max(map(self._peak, range(len(self.network.encoders))))) > _FP16_SAFE_PEAK:
+        peak = max(self._peak(number) for number in range(len(self.network.encoders)))
+        if peak > _FP16_SAFE_PEAK:
             raise LeftOutError(f"activations reach {peak:.0f}, too near the end of its range")
         if gpu_count() and not cuda_problems():
             variant = write_variant(folder, self.model, self._for_each_encoder(Fused), None)
-            return self._checked(variant, "cuda:0", "fp16", self.truth)
+            return self._checked(variant, "cuda:0", "fp16", self.expected)
+        # A CPU cannot run the fp16 graph, so check the same operators in float32 instead.
         in_float32 = self._for_each_encoder(partial(Fused, dtype=np.float32))
-        twin = write_variant(folder, self.model, in_float32, None)
-        self._checked(twin, CPU, "fp32", self.truth.head(_TWIN_POSTS))
+        stand_in = write_variant(folder, self.model, in_float32, None)
+        self._checked(stand_in, CPU, "fp32", self.expected.head(_FLOAT32_CHECK_POSTS))
         return write_variant(folder, self.model, self._for_each_encoder(Fused), None)
 
 
@@ -145,7 +149,8 @@ def export(
     """
     check_choice("target", target, Target)
     run = run if isinstance(run, Run) else Run.open(run)
-    out, inside = Path(out), triton.BUNDLE_FOLDER if target == "triton" else ""
+    out = Path(out)
+    inside = triton.BUNDLE_FOLDER if target == "triton" else ""  # the bundle's path within `out`
     _check_replaceable(run, out, inside, overwrite)
     with staged_folder(out / triton.MODEL_NAME if inside else out) as staged:
         folder = staged / triton.VERSION if inside else staged
@@ -160,11 +165,11 @@ def export(
 def _check_replaceable(run: Run, out: Path, inside: str, overwrite: bool) -> None:
     old = model_to_replace(BUNDLE, out / inside, out)
     if inside:  # the whole of Triton's model is replaced, with any other versions
-        own = [f"{triton.VERSION}/{name}" for name in files_in(out / inside)]
-        check_no_other_files(out / triton.MODEL_NAME, [triton.CONFIG_FILE, *own])
+        bundle_files = [f"{triton.VERSION}/{name}" for name in files_in(out / inside)]
+        check_no_other_files(out / triton.MODEL_NAME, [triton.CONFIG_FILE, *bundle_files])
     if overwrite or not isinstance(old, Manifest):
         return
-    # Its run says more of the question, which a bundle of format 1 or 2 does not state at all.
+    # Prefer the old bundle's run, which records its question more fully. Formats 1 and 2 record none.
     if its_run := find_run(out, old.run_id, run.folder):
         old = its_run.record
     check_successor(out / inside, old, run.record.provenance.source_id, Subject.of(run.record))
@@ -200,8 +205,6 @@ def _write_bundle(run: Run, folder: Path) -> Manifest:
         precisions=variants,
         left_out=left_out,
     )
-    write_record(
-        manifest.model_copy(update={"id": bundle_id(manifest.model_dump(mode="json"))}),
-        folder / MANIFEST_FILE,
-    )
+    with_id = manifest.model_copy(update={"id": bundle_id(manifest.model_dump(mode="json"))})
+    write_record(with_id, folder / MANIFEST_FILE)
     return manifest

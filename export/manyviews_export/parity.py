@@ -14,13 +14,13 @@ from manyviews_score.options import Precision, Rule
 from manyviews_score.runtime.engine import Engine
 from manyviews_train.runs.model import Model
 
-_ALONE_POSTS = 24
-_TIE_TRIALS = 16
+_UNBATCHED_POSTS = 24  # that are also scored one at a time
+_PERTURBATIONS = 16
 
 
 @dataclass(frozen=True)
-class Truth:
-    """Posts that no fit has seen, and what the trained model says of them."""
+class ModelOutputs:
+    """The trained model's outputs on some posts, which an exported graph must reproduce."""
 
     sequences: Sequences
     verdicts: Verdicts
@@ -28,60 +28,69 @@ class Truth:
     pad_id: int
     strangeness: Array | None
 
-    def head(self, count: int) -> "Truth":
+    def head(self, count: int) -> "ModelOutputs":
         rows = np.arange(min(count, len(self.sequences)))
         verdicts = Verdicts(self.verdicts.probabilities[rows], self.verdicts.decision)
         strangeness = None if self.strangeness is None else self.strangeness[rows]
-        return Truth(self.sequences.take(rows), verdicts, self.rule, self.pad_id, strangeness)
+        return ModelOutputs(self.sequences.take(rows), verdicts, self.rule, self.pad_id, strangeness)
 
-    def ties(self) -> Array:
-        """Posts whose label an error within the fp32 limit could change."""
+    def borderline(self) -> Array:
+        """A mask of the posts whose label an error within the fp32 limit could change."""
         probabilities, random = self.verdicts.probabilities, np.random.default_rng(0)
-        nudges = (
-            random.choice([-1, 1], probabilities.shape) * LIMITS["fp32"].worst_error
-            for _ in range(_TIE_TRIALS)
-        )
-        nudged = (Verdicts(np.maximum(probabilities + nudge, 0), self.verdicts.decision) for nudge in nudges)
         labels = self.verdicts.labels(self.rule)
-        return np.any([verdicts.labels(self.rule) != labels for verdicts in nudged], axis=0)
+        changed = np.zeros(len(labels), bool)
+        for _ in range(_PERTURBATIONS):
+            error = random.choice([-1, 1], probabilities.shape) * LIMITS["fp32"].worst_error
+            perturbed = Verdicts(np.maximum(probabilities + error, 0), self.verdicts.decision)
+            changed |= perturbed.labels(self.rule) != labels
+        return changed
 
 
-def truth_of(model: Model, rule: Rule, posts: pl.DataFrame) -> Truth:
-    """Of the posts that are not empty."""
+def model_outputs(model: Model, rule: Rule, posts: pl.DataFrame) -> ModelOutputs:
+    """Runs the trained model on the posts. Empty posts are left out."""
     tokenizer = model.network.setting.tokenizer
     sequences, spec = tokenizer.encode(*posts), tokenizer.preprocessing
     sequences = sequences.take(np.flatnonzero(sequences.lengths))
     strangeness = model.familiarity.of(sequences, spec) if model.familiarity else None
-    return Truth(sequences, model.verdicts(model.network.embedded(sequences)), rule, spec.pad_id, strangeness)
+    verdicts = model.verdicts(model.network.embedded(sequences))
+    return ModelOutputs(sequences, verdicts, rule, spec.pad_id, strangeness)
 
 
-def measure(graph: Path, device: str, truth: Truth) -> Errors:
-    engine = Engine(graph, [device], truth.pad_id)
-    found = Verdicts(engine.probabilities(truth.sequences), truth.verdicts.decision)
-    errors = np.abs(found.probabilities - truth.verdicts.probabilities)
-    worst = np.max([errors.max(), np.abs(found.probability - truth.verdicts.probability).max()])
-    labels, ties = found.labels(truth.rule), truth.ties()
-    equal = (labels == truth.verdicts.labels(truth.rule)) | ties
+def _nan_as_worst(error: float) -> float:
+    return float(np.nan_to_num(error, nan=1.0))
 
-    alone = [truth.sequences.take(np.array([row])) for row in range(min(_ALONE_POSTS, len(labels)))]
-    singly = np.concatenate([engine.probabilities(post) for post in alone])
-    few = truth.sequences.take(np.arange(len(alone)))
-    if truth.strangeness is not None:  # it decides whether there is a label at all
-        equal[: len(few)] &= engine.run(few, ["strangeness"])[0] == truth.strangeness[: len(few)]
-    if "label" in engine.outputs:  # other runtimes rely on the graph's own aggregation
-        equal[: len(few)] &= (engine.run(few, ["label"])[0] == labels[: len(few)]) | ties[: len(few)]
+
+def measure_errors(graph: Path, device: str, expected: ModelOutputs) -> Errors:
+    """Runs a graph on the expected posts, and compares its outputs with the trained model's."""
+    engine = Engine(graph, [device], expected.pad_id)
+    found = Verdicts(engine.probabilities(expected.sequences), expected.verdicts.decision)
+    errors = np.abs(found.probabilities - expected.verdicts.probabilities)
+    combined_errors = np.abs(found.probability - expected.verdicts.probability)
+    labels, borderline = found.labels(expected.rule), expected.borderline()
+    equal = (labels == expected.verdicts.labels(expected.rule)) | borderline
+
+    # On the first few posts, also test the other outputs, and that scores do not depend on the batch.
+    few = np.arange(min(_UNBATCHED_POSTS, len(labels)))
+    few_sequences = expected.sequences.take(few)
+    unbatched = np.concatenate(
+        [engine.probabilities(expected.sequences.take(np.array([row]))) for row in few]
+    )
+    if expected.strangeness is not None:  # it decides whether a post gets a label at all
+        equal[few] &= engine.run(few_sequences, ["strangeness"])[0] == expected.strangeness[few]
+    if "label" in engine.outputs:  # other runtimes rely on the graph's aggregation
+        equal[few] &= (engine.run(few_sequences, ["label"])[0] == labels[few]) | borderline[few]
     engine.close()
     return Errors(
         posts=len(labels),
-        mean_error=float(np.nan_to_num(errors.mean(), nan=1.0)),
-        worst_error=float(np.nan_to_num(worst, nan=1.0)),
+        mean_error=_nan_as_worst(errors.mean()),
+        worst_error=_nan_as_worst(np.max([errors.max(), combined_errors.max()])),
         equal_labels=float(equal.mean()),
-        batch_error=float(np.nan_to_num(np.abs(singly - found.probabilities[: len(alone)]).max(), nan=1.0)),
+        batch_error=_nan_as_worst(np.abs(unbatched - found.probabilities[few]).max()),
     )
 
 
 def breaches(errors: Errors, precision: Precision) -> str | None:
-    """The limits that these errors break, in words."""
+    """Describes each of the precision's limits that these errors exceed. None if they exceed none."""
     limits = LIMITS[precision]
     broken = [
         f"{name.replace('_', ' ')} {getattr(errors, name):.2g} is over {getattr(limits, name)}"

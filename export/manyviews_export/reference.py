@@ -1,10 +1,10 @@
-"""The cases that a bundle carries, by which any reader can check itself."""
+"""The reference cases of a bundle: posts and their scores, against which a reader can test itself."""
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from manyviews_export.parity import truth_of
+from manyviews_export.parity import model_outputs
 from manyviews_export.samples import REFERENCE_POSTS
 from manyviews_score.format.aggregation import Verdicts
 from manyviews_score.format.manifest import Expected, Reference, ReferenceCase, Variant
@@ -17,11 +17,11 @@ from manyviews_train.runs.model import Model
 def make_reference(
     model: Model, rule: Rule, variants: Mapping[Precision, Variant], folder: Path
 ) -> Reference:
-    truth = truth_of(model, rule, REFERENCE_POSTS)
-    verdicts = dict.fromkeys(variants, truth.verdicts)
-    if "int8" in variants:  # its own scores, so that the cases test the machine and not the rounding
-        engine = Engine(folder / variants["int8"].graph, [CPU], truth.pad_id)
-        verdicts["int8"] = Verdicts(engine.probabilities(truth.sequences), model.decision)
+    outputs = model_outputs(model, rule, REFERENCE_POSTS)
+    by_precision = dict.fromkeys(variants, outputs.verdicts)
+    if "int8" in variants:  # expect the graph's scores, so that the cases test the machine, not rounding
+        engine = Engine(folder / variants["int8"].graph, [CPU], outputs.pad_id)
+        by_precision["int8"] = Verdicts(engine.probabilities(outputs.sequences), model.decision)
     all_ids = model.network.setting.tokenizer.encode(*REFERENCE_POSTS).to_lists()
     posts: list[dict[str, Any]] = [
         post | {"input_ids": ids} for post, ids in zip(REFERENCE_POSTS.to_dicts(), all_ids, strict=True)
@@ -30,12 +30,12 @@ def make_reference(
     for row, post in enumerate(post for post in posts if post["input_ids"]):
         expected = {
             precision: Expected(
-                probabilities=said.probabilities[row].tolist(),
-                probability=said.probability[row].tolist(),
-                label=int(said.labels(rule)[row]),
+                probabilities=verdicts.probabilities[row].tolist(),
+                probability=verdicts.probability[row].tolist(),
+                label=int(verdicts.labels(rule)[row]),
             )
-            for precision, said in verdicts.items()
+            for precision, verdicts in by_precision.items()
         }
-        strangeness = None if truth.strangeness is None else truth.strangeness[row]
+        strangeness = None if outputs.strangeness is None else outputs.strangeness[row]
         cases.append(ReferenceCase(**post, strangeness=strangeness, expected=expected))
     return Reference(cases=cases, empty_texts=[post["text"] for post in posts if not post["input_ids"]])

@@ -1,4 +1,4 @@
-"""The posts that export sets ranges on, checks graphs on, and ships as reference cases."""
+"""The posts on which export calibrates int8 ranges and checks graphs, and the reference cases."""
 
 import numpy as np
 import polars as pl
@@ -34,7 +34,7 @@ REFERENCE_POSTS = pl.DataFrame(
 
 
 def range_sample(posts: pl.DataFrame, tokenizer: PostTokenizer, seed: int) -> Sequences:
-    """Training posts, with the reference cases for the odd characters that a corpus may lack."""
+    """About RANGE_TOKENS tokens of training posts. The reference cases add unusual characters."""
     drawn = posts.select("text", "context").sample(min(RANGE_TOKENS, len(posts)), shuffle=True, seed=seed)
     sample = pl.concat([REFERENCE_POSTS, drawn])
     sequences = tokenizer.encode(sample["text"], sample["context"])
@@ -42,6 +42,7 @@ def range_sample(posts: pl.DataFrame, tokenizer: PostTokenizer, seed: int) -> Se
 
 
 def halves(texts: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """The first and the last half of each text's words."""
     words = pl.col("text").str.split(" ")
     half = (words.list.len() + 1) // 2
     parts = texts.to_frame("text").select(start=words.list.head(half), end=words.list.tail(half))

@@ -17,29 +17,38 @@ KernelFactory = Callable[[Graph, int, int], Portable]
 
 
 class Tokens:
-    """What the ids say about each token, as float32 tensors shaped (posts, tokens)."""
+    """Masks and positions that the graph derives from the token ids: float32, shaped (posts, tokens).
+
+    A row is a start marker, the reply, a separator, and optionally the context and another separator.
+    """
 
     def __init__(self, graph: Graph, spec: Preprocessing, reads_mask: bool) -> None:
-        op, along = graph.op, np.array(1, np.int64)
+        op, token_axis = graph.op, np.array(1, np.int64)
         self.ids = graph.input("input_ids", np.int64, ["posts", "tokens"])
         if reads_mask:
-            real = graph.input("attention_mask", np.int64, ["posts", "tokens"])
+            is_real = graph.input("attention_mask", np.int64, ["posts", "tokens"])
         else:
-            real = op("Greater", self.ids, np.array(-1, np.int64))
-        self.mask = graph.cast(real, np.float32)
-        self.position = op("CumSum", self.mask, along, exclusive=1)
-        separator = graph.cast(op("Equal", self.ids, np.array(spec.end_ids[0], np.int64)), np.float32)
-        self.second = op("Min", op("CumSum", separator, along, exclusive=1), 1.0)
-        later = op("Mul", op("Min", self.position, 1.0), self.mask)
-        words = op("Sub", later, separator)
-        context = op("Mul", words, self.second)
+            is_real = op("Greater", self.ids, np.array(-1, np.int64))  # true everywhere: there is no padding
+        self.mask = graph.cast(is_real, np.float32)
+        self.position = op("CumSum", self.mask, token_axis, exclusive=1)
+        is_separator = graph.cast(op("Equal", self.ids, np.array(spec.end_ids[0], np.int64)), np.float32)
+        separators_before = op("CumSum", is_separator, token_axis, exclusive=1)
+        self.in_second_segment = op("Min", separators_before, 1.0)
+
+        after_first = op("Mul", op("Min", self.position, 1.0), self.mask)
+        words = op("Sub", after_first, is_separator)
+        context = op("Mul", words, self.in_second_segment)
         reply = op("Sub", words, context)
-        self.spans = {"reply": reply, "all": self.mask, "first": op("Sub", self.mask, later)}
+        first = op("Sub", self.mask, after_first)
         has_no_context = op("Sub", 1.0, op("Min", graph.sum(context, 1), 1.0))
-        self.spans["context"] = op("Add", context, op("Mul", reply, has_no_context))
+        context_or_reply = op("Add", context, op("Mul", reply, has_no_context))
+        # The tokens that a feature can be pooled over, by the name of its span.
+        self.spans = {"reply": reply, "all": self.mask, "first": first, "context": context_or_reply}
 
 
 class Parameters:
+    """Reads a torch module's weights as arrays, by the names of its submodules."""
+
     def __init__(self, module: Any) -> None:
         self.module = module
 
@@ -56,44 +65,53 @@ class Parameters:
 
 
 def _bert(module: Any, tokens: Tokens, kernels: Portable, spec: Preprocessing) -> Iterator[Value]:
-    graph, given, config = kernels.graph, Parameters(module), module.config
+    graph, weights, config = kernels.graph, Parameters(module), module.config
     family = family_of(config)
     has_segments = family.has_segments and spec.context_type_id
-    segments = given.table("embeddings.token_type_embeddings")[: 2 if has_segments else 1]
-    positions = given.table("embeddings.position_embeddings")[family.first_position :][: spec.max_tokens]
+    segments = weights.table("embeddings.token_type_embeddings")[: 2 if has_segments else 1]
+    positions = weights.table("embeddings.position_embeddings")[family.first_position :][: spec.max_tokens]
     place = tokens.position
     if has_segments:
-        place = graph.op("Add", place, graph.op("Mul", tokens.second, float(len(positions))))
-    # One table holds every sum of a segment's and a position's embedding.
+        place = graph.op("Add", place, graph.op("Mul", tokens.in_second_segment, float(len(positions))))
+    # One table has_marker every sum of a segment's and a position's embedding.
     sums = (segments[:, None] + positions).reshape(-1, config.hidden_size)
     placed = kernels.lookup(sums, graph.cast(place, np.int64))
-    states = graph.op("Add", kernels.lookup(given.table("embeddings.word_embeddings"), tokens.ids), placed)
-    states = kernels.enter(kernels.norm(states, given.norm("embeddings.LayerNorm")), tokens.mask)
+    states = graph.op("Add", kernels.lookup(weights.table("embeddings.word_embeddings"), tokens.ids), placed)
+    states = kernels.enter(kernels.norm(states, weights.norm("embeddings.LayerNorm")), tokens.mask)
     for layer in (f"encoder.layer.{number}." for number in range(config.num_hidden_layers)):
-        own = f"{layer}attention.self."
-        query, key, value = (given.linear(own + part) for part in ("query", "key", "value"))
-        mixing = given.linear(layer + "attention.output.dense")
+        query, key, value = (
+            weights.linear(f"{layer}attention.self.{part}") for part in ("query", "key", "value")
+        )
+        mixing = weights.linear(layer + "attention.output.dense")
         if not kernels.free_bias and mixing.bias is not None and value.bias is not None:
-            # Softmax cancels the keys' bias, and passes the values' bias through to the next layer.
+            # Saves two additions. The key bias shifts all of a query's logits equally, so softmax cancels
+            # it. Attention weights sum to 1, so the value bias can be folded into the output layer's.
             mixing = mixing._replace(bias=mixing.bias + value.bias @ mixing.weights)
             key, value = key._replace(bias=None), value._replace(bias=None)
         mixed = kernels.attend(*kernels.project(states, [query, key, value]))
-        states = kernels.add_and_norm(mixed, mixing, states, given.norm(layer + "attention.output.LayerNorm"))
-        expansion, contraction = (given.linear(f"{layer}{part}.dense") for part in ("intermediate", "output"))
-        states = kernels.feed_forward(states, expansion, contraction, given.norm(layer + "output.LayerNorm"))
+        states = kernels.add_and_norm(
+            mixed, mixing, states, weights.norm(layer + "attention.output.LayerNorm")
+        )
+        expansion, contraction = (
+            weights.linear(f"{layer}{part}.dense") for part in ("intermediate", "output")
+        )
+        states = kernels.feed_forward(
+            states, expansion, contraction, weights.norm(layer + "output.LayerNorm")
+        )
         yield states
 
 
 def _parts(layer: Linear, count: int) -> list[Linear]:
+    """Splits a fused linear layer into `count` layers with equal shares of its outputs."""
     biases = [None] * count if layer.bias is None else np.split(layer.bias, count)
     weights = np.split(layer.weights, count, axis=1)
     return [Linear(layer.name, *part) for part in zip(weights, biases, strict=True)]
 
 
 def _modernbert(module: Any, tokens: Tokens, kernels: Portable, spec: Preprocessing) -> Iterator[Value]:
-    graph, op, given, config = kernels.graph, kernels.graph.op, Parameters(module), module.config
-    states = kernels.lookup(given.table("embeddings.tok_embeddings"), tokens.ids)
-    states = kernels.enter(kernels.norm(states, given.norm("embeddings.norm")), tokens.mask)
+    graph, op, weights, config = kernels.graph, kernels.graph.op, Parameters(module), module.config
+    states = kernels.lookup(weights.table("embeddings.tok_embeddings"), tokens.ids)
+    states = kernels.enter(kernels.norm(states, weights.norm("embeddings.norm")), tokens.mask)
     queries, keys = graph.reshape(tokens.position, 0, 1, -1, 1), graph.reshape(tokens.position, 0, 1, 1, -1)
     distance = op("Abs", op("Sub", queries, keys))
     far = graph.cast(op("Greater", distance, float(config.local_attention // 2)), np.float32)
@@ -103,6 +121,7 @@ def _modernbert(module: Any, tokens: Tokens, kernels: Portable, spec: Preprocess
     quarter_turn = np.kron([[0, 1], [-1, 0]], np.eye(size // 2)).astype(np.float32)
 
     def rotate(states: Value, kind: str) -> Value:
+        """Applies rotary position embeddings (RoPE)."""
         frequencies = array_of(getattr(module.rotary_emb, f"{kind}_inv_freq"))
         angles = np.tile(np.arange(spec.max_tokens, dtype=np.float32)[:, None, None] * frequencies, 2)
         scaling = np.float32(getattr(module.rotary_emb, f"{kind}_attention_scaling"))
@@ -111,28 +130,38 @@ def _modernbert(module: Any, tokens: Tokens, kernels: Portable, spec: Preprocess
 
     for number, kind in enumerate(config.layer_types):
         layer = f"layers.{number}."
-        normed = kernels.norm(states, given.norm(layer + "attn_norm")) if number else states
-        projected = kernels.project(normed, _parts(given.linear(layer + "attn.Wqkv"), 3))
+        normed = kernels.norm(states, weights.norm(layer + "attn_norm")) if number else states
+        projected = kernels.project(normed, _parts(weights.linear(layer + "attn.Wqkv"), 3))
         query, key, value = map(kernels.split_heads, projected)
         mixed = kernels.attend_by_head(rotate(query, kind), rotate(key, kind), value, biases[kind])
-        states = op("Add", states, kernels.project(mixed, [given.linear(layer + "attn.Wo")])[0])
-        normed = kernels.norm(states, given.norm(layer + "mlp_norm"))
-        expanded, gate = kernels.project(normed, _parts(given.linear(layer + "mlp.Wi"), 2))
+        states = op("Add", states, kernels.project(mixed, [weights.linear(layer + "attn.Wo")])[0])
+        normed = kernels.norm(states, weights.norm(layer + "mlp_norm"))
+        expanded, gate = kernels.project(normed, _parts(weights.linear(layer + "mlp.Wi"), 2))
         gated = op("Mul", kernels.gelu(expanded), gate)
-        states = op("Add", states, kernels.project(gated, [given.linear(layer + "mlp.Wo")])[0])
+        states = op("Add", states, kernels.project(gated, [weights.linear(layer + "mlp.Wo")])[0])
         yield states
 
 
 def _table(module: Any, tokens: Tokens, kernels: Portable, spec: Preprocessing) -> Iterator[Value]:
+    """A token's state is the sum of two rows: its unigram's, and that of its bigram with the token before."""
     graph, op, rows = kernels.graph, kernels.graph.op, Parameters(module).table("rows")
-    first, but_last = (op("Slice", tokens.ids, *np.array([[0], [end], [1]], np.int64)) for end in (1, -1))
-    offsets = op("Gather", array_of(module.offsets), op("Concat", first, but_last, axis=1))
-    own, paired = (kernels.lookup(rows, at) for at in (tokens.ids, op("Add", offsets, tokens.ids)))
+
+    def ids_before(end: int) -> Value:
+        starts, ends, axes = np.array([[0], [end], [1]], np.int64)
+        return op("Slice", tokens.ids, starts, ends, axes)
+
+    previous_ids = op("Concat", ids_before(1), ids_before(-1), axis=1)  # the first token precedes itself
+    offsets = op("Gather", array_of(module.offsets), previous_ids)
+    bigram_ids = op("Add", offsets, tokens.ids)
+    unigrams, bigrams = kernels.lookup(rows, tokens.ids), kernels.lookup(rows, bigram_ids)
+    # Mean pooling divides by the length, so this leaves the sum divided by its square root.
     root_length = graph.cast(graph.reshape(op("Sqrt", graph.sum(tokens.mask, 1)), 0, 1, 1), kernels.dtype)
-    yield op("Mul", op("Add", own, paired), root_length)
+    yield op("Mul", op("Add", unigrams, bigrams), root_length)
 
 
 class Blueprint(NamedTuple):
+    """How one family of encoders is written as a graph."""
+
     layers: Callable[[Any, Tokens, Portable, Preprocessing], Iterator[Value]]  # yields each layer's states
     portable_only: bool = False  # whether the int8 and fp16 kernels lack its operations
 
@@ -150,23 +179,27 @@ def blueprint(config: Any) -> Blueprint:
 
 
 def _nan_if_padded(graph: Graph, tokens: Tokens, spec: Preprocessing) -> Value:
-    """1 for a row that starts with one start marker and ends with an end marker, and otherwise NaN."""
+    """1 for a row that starts with one start marker and ends with an end marker, and otherwise NaN.
 
-    def holds(place: int, marker: int) -> Value:
+    A graph without an attention mask would score a padded row wrongly, so this makes the misuse visible.
+    """
+
+    def has_marker(place: int, marker: int) -> Value:
         found = graph.op("Gather", tokens.ids, np.array([place], np.int64), axis=1)
         return graph.cast(graph.op("Equal", found, np.array(marker, np.int64)), np.float32)
 
     # Some encoders pad with their start marker.
     starts_once = graph.op(
-        "Mul", holds(0, spec.start_ids[0]), graph.op("Sub", 1.0, holds(1, spec.start_ids[0]))
+        "Mul", has_marker(0, spec.start_ids[0]), graph.op("Sub", 1.0, has_marker(1, spec.start_ids[0]))
     )
-    whole = graph.op("Mul", starts_once, holds(-1, spec.end_ids[0]))
-    return graph.op("Div", whole, whole)
+    whole = graph.op("Mul", starts_once, has_marker(-1, spec.end_ids[0]))
+    return graph.op("Div", whole, whole)  # 0 / 0 is NaN
 
 
 def write_encoder(
     graph: Graph, module: Any, setting: Setting, make_kernels: KernelFactory, output: str
 ) -> None:
+    """Writes the encoder, and mean-pools the layer and span of each tap into the output `output`."""
     op, config, spec = graph.op, module.config, setting.tokenizer.preprocessing
     kernels = make_kernels(graph, config.hidden_size, config.num_attention_heads)
     tokens = Tokens(graph, spec, kernels.reads_mask)
@@ -183,6 +216,7 @@ def write_encoder(
 
 
 def write_strangeness(graph: Graph, table: Array, spec: Preprocessing, reads_mask: bool) -> None:
+    """Sums each token's value in `table` over the reply."""
     tokens = Tokens(graph, spec, reads_mask)
     each = graph.op("Mul", graph.op("Gather", table, tokens.ids), tokens.spans["reply"])
     graph.output("strangeness", graph.sum(each, 1, keep=False), np.float32, ["posts"])

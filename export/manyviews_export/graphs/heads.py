@@ -32,6 +32,7 @@ def _linear(head: LinearHead, graph: Graph, features: Value) -> Value:
 
 @write_head.register
 def _kernel(head: KernelHead, graph: Graph, features: Value) -> Value:
+    """The RBF kernel exp(-|x - s|^2), expanded as exp(2 x.s - |s|^2 - |x|^2) to use one matrix product."""
     op = graph.op
     points = op("Div", op("Sub", features, head.centre), head.scale)
     closeness = op("Sub", op("MatMul", points, 2 * head.support.T), np.square(head.support).sum(axis=1))
@@ -41,7 +42,10 @@ def _kernel(head: KernelHead, graph: Graph, features: Value) -> Value:
 
 @write_head.register
 def _boosted(head: BoostedHead, graph: Graph, features: Value) -> Value:
-    """Posts go last, so that gathering a feature copies one contiguous row."""
+    """Evaluates all trees one level at a time. `reach` is the share of each post that reaches each node.
+
+    Posts are the last axis, so that gathering a feature copies one contiguous row.
+    """
     op = graph.op
     scaled = op("Transpose", op("Mul", features, head.steepness), perm=[1, 0])
     starts = head.threshold * head.steepness[head.feature] - np.float32(0.5)

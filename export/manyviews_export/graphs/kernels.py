@@ -25,6 +25,8 @@ class Norm(NamedTuple):
 
 
 class Portable:
+    """The base set of kernels. The int8 and fp16 sets override some of its methods."""
+
     dtype: type = np.float32
     reads_mask = True
     free_bias = False  # whether a product adds its bias at no cost

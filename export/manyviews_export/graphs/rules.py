@@ -30,6 +30,7 @@ class _Verdicts:
         self.probability = op("Softmax", logits, axis=-1)
 
     def last_argmax(self, values: Value, axis: int) -> Value:
+        """ArgMax with ties going to the later class, as in arrays.last_argmax."""
         backwards = self.graph.op("Gather", values, np.arange(self.classes - 1, -1, -1), axis=axis)
         from_the_end = self.graph.op("ArgMax", backwards, axis=axis, keepdims=0)
         return self.graph.op("Sub", np.array(self.classes - 1), from_the_end)
@@ -43,9 +44,11 @@ class _Verdicts:
 def _sum_confidence(verdicts: _Verdicts) -> Value:
     graph, decision = verdicts.graph, verdicts.decision
     if decision.ordinal:
+        # The median's index is the number of ratings whose cumulative probability is below a half.
         up_to = np.triu(np.ones((verdicts.classes, verdicts.classes - 1), np.float32))
-        short = graph.cast(graph.op("Less", graph.op("MatMul", verdicts.probability, up_to), 0.5), np.float32)
-        return graph.cast(graph.sum(short, 1, keep=False), np.int64)
+        cumulative = graph.op("MatMul", verdicts.probability, up_to)
+        below_half = graph.cast(graph.op("Less", cumulative, 0.5), np.float32)
+        return graph.cast(graph.sum(below_half, 1, keep=False), np.int64)
     if decision.threshold is None:
         return verdicts.last_argmax(graph.op("Div", verdicts.probability, _floats(decision.point)), 1)
     positive = graph.op("Gather", verdicts.probability, np.array(1), axis=1)

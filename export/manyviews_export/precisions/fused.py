@@ -8,9 +8,9 @@ from manyviews_score.arrays import Array
 
 
 class Fused(Portable):
-    """Attention has no mask, which lets it reach every fused kernel, so a batch's rows are of one length.
+    """Attention takes no mask, so that every fused kernel can run it. A batch's rows must be of one length.
 
-    In float32 this is the graph's twin, which any CPU can check.
+    With `dtype` float32 it writes the same operators in a form that a CPU can run, for checking.
     """
 
     reads_mask = False
@@ -26,7 +26,7 @@ class Fused(Portable):
         return self.graph.cast(states, np.float32)
 
     def _product(self, states: Value, layer: Linear) -> tuple[Value, Array]:
-        """The product without its bias, which the next kernel adds in passing."""
+        """The product without its bias, and the bias, which the next fused kernel adds."""
         assert layer.bias is not None
         return self.project(states, [layer._replace(bias=None)])[0], self.weight(layer.bias)
 

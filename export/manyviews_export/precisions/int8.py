@@ -20,11 +20,11 @@ from manyviews_score.runtime.engine import Engine
 from manyviews_train.encoding.activations import Observed
 
 HEADROOM = 1.15  # over the range seen on the sample
-SMOOTHING = 0.5
-_GELU_ZERO = 22
-# GELU's values pile up at its minimum, -0.17. With that many steps to it, their rounding has no bias.
+SMOOTHING = 0.5  # the quantile of the channels' ranges to which smaller ranges are raised
+_GELU_ZERO = 22  # the zero point of GELU's quantised output
+# Many of GELU's outputs lie near its minimum, -0.17. This step size makes their rounding unbiased.
 _FINEST_STEP = 0.17 / (_GELU_ZERO + 0.157)
-_LOUD_SHARE = 1 / 96
+_OUTLIER_SHARE = 1 / 96  # of GELU's channels, which stay in float32
 
 
 class Int8(Portable):
@@ -38,7 +38,7 @@ class Int8(Portable):
         return self.graph.cast(self.graph.op("Gather", table.astype(np.float16), rows), np.float32)
 
     def finish(self, features: Value) -> Value:
-        """Run the graph so far on the sample, and take away the error that all posts share."""
+        """Bias correction: runs the graph so far on the sample, and subtracts the features' mean error."""
         wanted, probe = self.observed.mean_features, compose("probe", [self.graph], [])
         probe.output("probed", features, np.float32, ["posts", len(wanted)])
         path = probe.save("probe.onnx")
@@ -60,18 +60,18 @@ class Int8(Portable):
     def project(self, states: Value, layers: Sequence[Linear]) -> list[Value]:
         op, seen = self.graph.op, self.activations[layers[0].name]
         low, high = seen.range
-        centre, reach = (high + low) / 2, np.maximum(HEADROOM * (high - low) / 2, 1e-6)
-        # A quiet channel gets a coarser step than it needs, so that its weights stay comparable to the rest.
-        step = np.maximum(reach, np.quantile(reach, SMOOTHING)) / 127
+        centre, half_range = (high + low) / 2, np.maximum(HEADROOM * (high - low) / 2, 1e-6)
+        # Steps are folded into the weights. A floor on them keeps a narrow channel's from rounding to zero.
+        step = np.maximum(half_range, np.quantile(half_range, SMOOTHING)) / 127
         scaled = op("Mul", op("Sub", states, centre), (1 / step).astype(np.float32))
         quantised = op("QuantizeLinear", scaled, 1.0, np.array(128, np.uint8))
-        # Side by side, the layers are rounded with one factorisation of their input's covariance.
+        # The layers share an input, so quantising them together factorises its covariance only once.
         together = np.hstack([layer.weights for layer in layers]) * step[:, None]
         rounded, scales = quantise_weights(together, seen.covariance / step / step[:, None])
-        cuts, results = np.cumsum([layer.weights.shape[1] for layer in layers])[:-1], []
-        for layer, weights, scale in zip(
-            layers, np.hsplit(rounded, cuts), np.split(scales, cuts), strict=True
-        ):
+        cuts = np.cumsum([layer.weights.shape[1] for layer in layers])[:-1]
+        per_layer = zip(layers, np.hsplit(rounded, cuts), np.split(scales, cuts), strict=True)
+        results = []
+        for layer, weights, scale in per_layer:
             # The bias makes the product exact for the mean input.
             bias = seen.mean @ layer.weights - ((seen.mean - centre) / step) @ weights * scale
             bias = bias if layer.bias is None else bias + layer.bias
@@ -80,13 +80,16 @@ class Int8(Portable):
 
     def feed_forward(self, states: Value, expansion: Linear, contraction: Linear, norm: Norm) -> Value:
         op, order = self.graph.op, self.activations[contraction.name].loudest_first
-        loud, quiet = map(np.sort, np.split(order, [int(np.ceil(_LOUD_SHARE * len(order)))]))
+        outlier_count = int(np.ceil(_OUTLIER_SHARE * len(order)))
+        outliers, regular = np.sort(order[:outlier_count]), np.sort(order[outlier_count:])
         assert expansion.bias is not None
         name, weights, _ = expansion
-        halves = [Linear(name, weights[:, at], expansion.bias[at]) for at in (loud, quiet)]
-        loud_states, quiet_states = map(self.gelu, self.project(states, halves))
-        product, bias = self._per_token(quiet_states, contraction, quiet)
-        exact = super().project(loud_states, [Linear(contraction.name, contraction.weights[loud], bias)])[0]
+        halves = [Linear(name, weights[:, at], expansion.bias[at]) for at in (outliers, regular)]
+        outlier_states, regular_states = map(self.gelu, self.project(states, halves))
+        product, bias = self._per_token(regular_states, contraction, regular)
+        exact = super().project(
+            outlier_states, [Linear(contraction.name, contraction.weights[outliers], bias)]
+        )[0]
         return self.norm(op("Add", op("Add", product, exact), states), norm)
 
     def _per_token(self, states: Value, layer: Linear, channels: Array) -> tuple[Value, Array]:
@@ -100,11 +103,12 @@ class Int8(Portable):
         weights, scale = quantise_weights(exact, seen.covariance[np.ix_(channels, channels)])
         quantised = op("Reshape", quantised, op("Shape", states))
         product = self._product(quantised, _GELU_ZERO, weights, scale, None)
-        return op("Mul", product, step), seen.mean[channels] @ (exact - weights * scale) + layer.bias
+        mean_rounding_error = seen.mean[channels] @ (exact - weights * scale)
+        return op("Mul", product, step), mean_rounding_error + layer.bias
 
 
 class CautiousInt8(Int8):
-    """Leaves the whole product after GELU in float32: a third of the work, and the largest error."""
+    """Keeps the product after GELU in float32: it is a third of the work, and has the largest error."""
 
     def feed_forward(self, states: Value, expansion: Linear, contraction: Linear, norm: Norm) -> Value:
         exact = Portable.project(self, self.expand(states, expansion), [contraction])[0]
