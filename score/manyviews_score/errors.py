@@ -1,4 +1,4 @@
-"""How the user is told: one exception for mistakes, and one log for the rest."""
+"""The exceptions for mistakes that a user can fix, and the log for every other message."""
 
 import logging
 from collections.abc import Iterable, Iterator

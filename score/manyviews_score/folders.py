@@ -57,7 +57,7 @@ def flush_to_disk(path: Path) -> None:
 
 @contextmanager
 def _writing(path: Path) -> Iterator[None]:
-    """safetensors, Polars and torch each report a full disk in an exception of their own."""
+    """Reports a full disk as an OSError. safetensors, Polars and torch each raise another type for it."""
     try:
         yield
     except Exception as error:
@@ -81,7 +81,7 @@ def whole_file(path: Path) -> Iterator[Path]:
 
 
 def work_name(name: str) -> str:
-    """Of the hidden folder beside a result."""
+    """The name of the hidden working folder beside a result."""
     return f".{name}.manyviews"
 
 
@@ -112,6 +112,7 @@ def remove(folder: Path) -> None:
 
 
 def _exchange(first: Path, second: Path) -> bool:
+    """Swaps two paths atomically with Linux's renameat2. False where that is unavailable or fails."""
     swap = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
     return swap is not None and not swap(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE)
 

@@ -12,9 +12,8 @@ import polars as pl
 T = TypeVar("T")
 R = TypeVar("R")
 _READER_GRACE_SECONDS = 0.5
-_POLL_SECONDS = (
-    0.1  # once Polars has put in its signal handler, Ctrl-C does not end a wait that has no timeout
-)
+# Waits poll, because Ctrl-C does not end a wait without a timeout once Polars has installed its handler.
+_POLL_SECONDS = 0.1
 
 
 def usable_cores() -> int:

@@ -22,7 +22,7 @@ from manyviews_score.io import tables
 from manyviews_score.io.places import Place
 from manyviews_score.jobs.files import FileScorer
 from manyviews_score.ledger.checkpoints import Checkpoints
-from manyviews_score.ledger.locks import holding
+from manyviews_score.ledger.locks import hold_lock
 from manyviews_score.runtime import precisions, windows
 from manyviews_score.runtime.scorer import Scorer
 from manyviews_score.threads import usable_cores
@@ -109,7 +109,7 @@ def test_inputs_and_foreign_files_are_never_replaced(score, posts):
 
 
 def test_a_second_job_on_the_same_output_is_refused(score):
-    with holding(Place.of(".posts.scored.parquet.manyviews/locks"), Place.of("posts.scored.parquet")):
+    with hold_lock(Place.of(".posts.scored.parquet.manyviews/locks"), Place.of("posts.scored.parquet")):
         assert "Another manyviews job" in score().err
 
 

@@ -13,7 +13,7 @@ import pytest
 from outputs import results
 
 from manyviews_score.io.places import Place
-from manyviews_score.ledger.locks import holding
+from manyviews_score.ledger.locks import hold_lock
 
 FULL = {"likes": 7, "is_reply": True, "tags": ["a"], "user": {"age": 30, "name": "x"}, "share": 0.5}
 SPARSE = [
@@ -94,7 +94,7 @@ def test_a_partition_fits_its_own_results_while_another_job_runs(night):
     write(0, post(FULL))
     write(1, post({}))
     night(source="days/day=0")
-    with holding(Place.of(".out.manyviews/locks"), Place.of("out"), "day=2"):
+    with hold_lock(Place.of(".out.manyviews/locks"), Place.of("out"), "day=2"):
         night(source="days/day=1", output="out/day=1")
     assert pl.read_parquet("out")["likes"].to_list() == [7, None]
 

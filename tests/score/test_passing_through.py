@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from manyviews import ManyviewsError
 from manyviews_score.io.readers.base import Needs
 from manyviews_score.io.sources import find_source
-from manyviews_score.io.tables import Table
+from manyviews_score.io.tables import TableFile
 from manyviews_score.io.writers import WRITERS, WorkbookWriter
 from manyviews_score.options import TableFormat
 
@@ -88,7 +88,7 @@ def same(value, found):
 
 
 def passed_through(path, kind):
-    table, written = Table(find_source(path).files[0], TableFormat(), Needs("text")), io.BytesIO()
+    table, written = TableFile(find_source(path).files[0], TableFormat(), Needs("text")), io.BytesIO()
     writer = WRITERS[kind](written, {}, escape_formulas=False)
     for window in table.windows(3):
         writer.write(window)

@@ -24,10 +24,10 @@ from hypothesis import strategies as st
 from manyviews_score.errors import BadFileError, ManyviewsError, needs_extra
 from manyviews_score.io.places import Place
 from manyviews_score.io.readers.base import Needs
-from manyviews_score.io.sources import blamed, find_source
+from manyviews_score.io.sources import find_source, wrap_file_errors
 from manyviews_score.io.storage import read_ahead, s3
 from manyviews_score.io.storage.faults import is_outage
-from manyviews_score.io.tables import Table, read_whole
+from manyviews_score.io.tables import TableFile, read_whole
 from manyviews_score.options import TableFormat
 
 MIB = 2**20
@@ -54,7 +54,7 @@ def put(server, key, content=b"text\na\n", **options):
 
 
 def table_at(place, keeps_all=True):
-    return Table(find_source(str(place)).files[0], TableFormat(), Needs("text", keeps_all=keeps_all))
+    return TableFile(find_source(str(place)).files[0], TableFormat(), Needs("text", keeps_all=keeps_all))
 
 
 def parquet(frame, **options):
@@ -415,11 +415,11 @@ def test_a_broken_machine_is_never_blamed_on_a_file(error):
             raise zipfile.BadZipFile("File is not a zip file")  # noqa: B904
 
     def blamed_twice():
-        with blamed("inner"), needs_extra("train"):
+        with wrap_file_errors("inner"), needs_extra("train"):
             raise error
 
     for fail in (wrapped_by_a_library, blamed_twice):
-        with pytest.raises(OSError) as raised, blamed("a.csv"):
+        with pytest.raises(OSError) as raised, wrap_file_errors("a.csv"):
             fail()
         assert is_outage(raised.value)
 
@@ -434,7 +434,7 @@ def test_a_broken_machine_is_never_blamed_on_a_file(error):
     ids=repr,
 )
 def test_a_files_own_fault_is_blamed_on_it(error):
-    with pytest.raises(BadFileError, match=r"a\.csv"), blamed("a.csv"):
+    with pytest.raises(BadFileError, match=r"a\.csv"), wrap_file_errors("a.csv"):
         raise error
 
 

@@ -13,9 +13,9 @@ import pytest
 
 from manyviews_score.errors import BadFileError, LeaseLostError, ManyviewsError, log
 from manyviews_score.io.places import Place
-from manyviews_score.io.sources import blamed, find_files
+from manyviews_score.io.sources import find_files, wrap_file_errors
 from manyviews_score.jobs.cluster import driver, nodes, worker
-from manyviews_score.jobs.cluster.calls import Brief, Node, Reply, WorkerLostError
+from manyviews_score.jobs.cluster.calls import JobSpec, Node, Reply, WorkerLostError
 from manyviews_score.jobs.files import Outcome
 from manyviews_score.options import JobOptions, ScorerOptions
 
@@ -39,7 +39,7 @@ class Files:
 
     def check(self, task):
         log.warning("Said by every worker")
-        with blamed(task.file):
+        with wrap_file_errors(task.file):
             content = task.file.place.read()
         if content == b"torn":
             raise BadFileError("It is torn.")
@@ -63,7 +63,7 @@ class Cluster:
 
     def __init__(self, faults, options):
         self.faults = {Node(name, name): fault for name, fault in faults.items()}
-        self.brief, self.queue, self.served = Brief("job", options, {}), {}, Counter()
+        self.job_spec, self.queue, self.served = JobSpec("job", options, {}), {}, Counter()
         self.restart_turns()
 
     def restart_turns(self):
@@ -86,7 +86,7 @@ class Cluster:
         worker._HELD.clear()
         with (self.faults[node] or ExitStack)():
             try:
-                reply = worker.serve({}, self.brief, call)
+                reply = worker.serve({}, self.job_spec, call)
             except Killed:
                 reply = Reply(error=WorkerLostError("A Ray worker was lost"))
         return ticket, node, reply._replace(error=pickle.loads(pickle.dumps(reply.error)))
@@ -114,7 +114,7 @@ def hiding(folder):
 
 def without_library():
     def check(self, task):
-        with blamed(task.file):
+        with wrap_file_errors(task.file):
             raise ModuleNotFoundError("No module named 'openpyxl'")
 
     return mock.patch.object(Files, "check", check)
@@ -260,10 +260,10 @@ def test_closing_early_cancels_the_rest(start):
 @pytest.mark.parametrize(("environment", "ids"), [({}, [0, 1]), ({"CUDA_VISIBLE_DEVICES": "5,3"}, "53")])
 def test_a_reused_worker_asks_for_the_gpu_that_it_was_assigned(start, monkeypatch, environment, ids):
     worker.os.environ.update(environment)
-    brief, held = Brief("job", JobOptions(scorer=ScorerOptions(device="cuda")), {}), []
+    job_spec, held = JobSpec("job", JobOptions(scorer=ScorerOptions(device="cuda")), {}), []
     for assigned in (ids[0], ids[0], ids[1]):
         monkeypatch.setattr(worker.ray, "get_gpu_ids", mock.Mock(return_value=[assigned]))
-        held.append(worker._file_scorer({}, brief))
+        held.append(worker._file_scorer({}, job_spec))
     assert [files.device for files in held] == ["cuda:0", "cuda:0", "cuda:1"]
     assert (held[0] is held[1], list(worker._HELD.values())) == (True, held[2:])
 

@@ -23,7 +23,7 @@ from manyviews import ManyviewsError
 from manyviews_score.io.readers import base, json_records, workbook
 from manyviews_score.io.readers.base import Needs
 from manyviews_score.io.sources import find_source
-from manyviews_score.io.tables import Table, read_whole
+from manyviews_score.io.tables import TableFile, read_whole
 from manyviews_score.options import TableFormat
 from manyviews_score.threads import ordered_map
 
@@ -210,8 +210,8 @@ def test_windows_follow_the_size_of_their_rows(tmp_path, name):
     frame = pl.DataFrame({"text": "a long enough post", "blob": [bytes(500_000)] * 200})
     getattr(frame, "write_parquet" if "parquet" in name else "write_ipc")(tmp_path / name)
     file = find_source(tmp_path / name).files[0]
-    assert max(map(len, Table(file, TableFormat(), Needs("text")).windows(1000))) < 100
-    (narrow,) = Table(file, TableFormat(), Needs("text", keeps_all=False)).windows(1000)
+    assert max(map(len, TableFile(file, TableFormat(), Needs("text")).windows(1000))) < 100
+    (narrow,) = TableFile(file, TableFormat(), Needs("text", keeps_all=False)).windows(1000)
     assert narrow.shape == (200, 1)
 
 
@@ -220,7 +220,7 @@ def test_any_range_of_rows_can_be_read(tmp_path, name):
     frame = pl.select(text=pl.int_range(5000).cast(pl.String))
     frame.write_parquet(tmp_path / "a.parquet", row_group_size=700)
     frame.write_csv(tmp_path / "a.csv")
-    table = Table(find_source(tmp_path / name).files[0], TableFormat(), Needs("text"))
+    table = TableFile(find_source(tmp_path / name).files[0], TableFormat(), Needs("text"))
     for start, stop in ((0, 1), (699, 701), (1400, 4321), (4999, 9999), (5000, 9999), (3, 3)):
         assert pl.DataFrame(pa.concat_tables(table.windows(300, start, stop))).equals(frame[start:stop])
 
@@ -256,7 +256,7 @@ def test_s3(s3):
 def test_a_slow_consumer_holds_back_the_reading_of_one_huge_row_group(tmp_path):
     texts = pl.select(text=pl.int_range(400_000).hash(0).cast(pl.String).str.pad_end(200, "x"))
     pq.write_table(texts.to_arrow(), tmp_path / "a.parquet", row_group_size=len(texts), compression="none")
-    table = Table(find_source(tmp_path / "a.parquet").files[0], TableFormat(), Needs("text"))
+    table = TableFile(find_source(tmp_path / "a.parquet").files[0], TableFormat(), Needs("text"))
     before, results = pa.total_allocated_bytes(), ordered_map(lambda window: window, table.windows(2048), 2)
     assert len(next(results)) == 2048
     time.sleep(0.3)

@@ -19,7 +19,7 @@ def shift(probabilities: Array, points: Array) -> Array:
 
 
 def decide(probability: Array, point: Array) -> Array:
-    if len(point) == 2:  # spelled out, so that rounding cannot part the label from the threshold
+    if len(point) == 2:  # compared directly, so that rounding cannot make label and threshold disagree
         return (probability[:, 1].astype(np.float64) >= point[1]).astype(np.int64)
     return last_argmax(probability / point)
 
@@ -30,7 +30,11 @@ def median(probability: Array) -> Array:
 
 
 class Verdicts:
-    """What the perspectives say about some posts, each measured from its own decision point."""
+    """The perspectives' probabilities for some posts, and the quantities that the rules derive from them.
+
+    `probabilities` and `shifted` are shaped (posts, perspectives, labels). `shifted` has each perspective's
+    decision point moved to the uniform distribution, so that its argmax is that perspective's vote.
+    """
 
     def __init__(self, probabilities: Array, decision: Decision) -> None:
         self.probabilities = probabilities
@@ -56,6 +60,7 @@ class Verdicts:
 
     @cached_property
     def decider(self) -> Array:
+        """Each post's most confident perspective."""
         return self.strength.argmax(axis=1)
 
     @cached_property
@@ -69,6 +74,7 @@ class Verdicts:
 
     @property
     def disagreement(self) -> Array:
+        """Each post's largest difference between two perspectives' probabilities of one label."""
         return np.ptp(self.probabilities, axis=1).max(axis=-1)
 
     def labels(self, rule: Rule) -> Array:

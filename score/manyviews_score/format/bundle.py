@@ -13,9 +13,12 @@ from manyviews_score.options import Precision
 
 
 def bundle_id(stored: dict[str, Any]) -> str:
-    """From the manifest's JSON, so that a migration leaves it valid."""
-    unsaid = [("kind", "manyviews-bundle"), ("default_rule", "sum-confidence")]
-    return digest({key: value for key, value in stored.items() if key != "id" and (key, value) not in unsaid})
+    """A digest of the manifest as stored, so that migrating it at load does not change the id."""
+    # Older manifests lack these fields, so at their defaults they are left out of the digest.
+    defaults = [("kind", "manyviews-bundle"), ("default_rule", "sum-confidence")]
+    return digest(
+        {key: value for key, value in stored.items() if key != "id" and (key, value) not in defaults}
+    )
 
 
 class Bundle:

@@ -31,7 +31,7 @@ _OTHER_LINK = rf"[A-Za-z][A-Za-z0-9+]{{1,15}}://|mailto:|[wW]{{3}}\.[{_NAME}]|pi
 _HANDLE = f"(?:@|/?u/)[{_NAME}]+(?:[-.@][{_NAME}]+)*"
 _STEPS = [
     (_INVISIBLE, ""),
-    *[(_ENTITY, None)] * 3,  # dumps escape what was escaped already
+    *[(_ENTITY, None)] * 3,  # data dumps often escape entities more than once
     (_INVISIBLE, ""),
     (rf"\[([^\[\]]*)\]\((?:{_WEB}|www\.){_ADDRESS}\)", "$1"),
     # A web link may touch the word before it. Any other must not, or it would take "Awww.so" and more.
@@ -70,7 +70,7 @@ def clean_text(text: str, steps: Sequence[CleaningStep]) -> str:
 
 
 def is_few(texts: pl.Series) -> bool:
-    """Polars is ten times as fast as Python per post, but costs milliseconds per call."""
+    """Whether Python beats Polars, which is ten times as fast per post but takes milliseconds a call."""
     return len(texts) <= _FEW_TEXTS and sum(len(text or "") for text in texts.to_list()) <= _FEW_CHARS
 
 

@@ -10,7 +10,7 @@ from manyviews_score.names import name_key
 _NEGATIVES = {"no", "not", "none"}
 _PAIRS = {("0", "1"), ("n", "y"), ("neg", "pos"), ("negative", "positive")}
 _NEGATION = re.compile(r"(?:not|non|no)[ -]?(.+)")
-# Beside its own negation, such a word may well be the class that nobody is looking for.
+# In a pair such as "safe" and "not safe", the plain word may be the negative class, so none is guessed.
 _HARMLESS = {
     "acceptable", "allowed", "appropriate", "benign", "civil", "clean", "compliant", "fine", "friendly",
     "good", "harmless", "maybe", "neutral", "normal", "ok", "okay", "polite", "respectful", "safe",
@@ -23,7 +23,9 @@ def as_number(text: str) -> int | float | None:
         number = float(text)
     except ValueError:
         return None
-    return None if not math.isfinite(number) else int(number) if number.is_integer() else number
+    if not math.isfinite(number):
+        return None
+    return int(number) if number.is_integer() else number
 
 
 def label_key(value: object) -> str:
@@ -34,18 +36,21 @@ def label_key(value: object) -> str:
 
 
 def positive_keys(keys: list[str], named: Label | list[Label]) -> set[str]:
+    """The label keys that --positive names, as one label, a list or comma-separated text."""
     if not isinstance(named, list):
         named = [named] if label_key(named) in keys else list(str(named).split(","))
     if unknown := [name for name in named if label_key(name) not in keys]:
         raise ManyviewsError(
             f"The positive class {listing(unknown)} is not one of the labels {listing(keys)}."
         )
-    if not 0 < len(chosen := set(map(label_key, named))) < len(keys):
+    chosen = set(map(label_key, named))
+    if not 0 < len(chosen) < len(keys):
         raise ManyviewsError(f"--positive must name some of the labels {listing(keys)}, but not all.")
     return chosen
 
 
 def plain_positive(keys: list[str]) -> str:
+    """The positive one of two label keys, where their names make it obvious. Otherwise it raises."""
     for negative, positive in (keys, keys[::-1]):
         negated = _NEGATION.fullmatch(negative)
         opposed = negative in _NEGATIVES or (negated and negated[1] == positive)

@@ -141,7 +141,7 @@ class Provenance(Record):
     source_id: str = Field(description="Digest of each location of the training data, joined by +")
 
 
-class Question(Record):
+class QuestionIdentity(Record):
     """What the annotators labelled."""
 
     name: str = Field(description="As a tool's export names it, or else the columns of labels or counts")
@@ -149,7 +149,7 @@ class Question(Record):
 
 
 def from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
-    """A run or bundle of format 1 neither cleans text nor checks it, and keeps its version number."""
+    """Fills in the fields that format 1 lacks: no cleaning and no check for unfamiliar posts."""
     preprocessing = {"cleaning": [], "context_type_id": 1} | fields["preprocessing"]
     absent: dict[str, Any] = {
         "beats_chance": None,
@@ -165,7 +165,7 @@ class Description(Record):
     """What a run and its bundle both say about the model."""
 
     format_version: int
-    question: Question | None = Field(None, description="Null in a bundle of format 1 or 2")
+    question: QuestionIdentity | None = Field(None, description="Null in a bundle of format 1 or 2")
     labels: list[Label] = Field(min_length=2, max_length=MAX_CLASSES, description="Of two, positive last")
     merged_labels: list[list[Label]] | None = Field(None, description="The data's labels behind each label")
     perspectives: list[Perspective] = Field(min_length=1, max_length=MAX_PERSPECTIVES)
@@ -187,11 +187,9 @@ class Description(Record):
     @model_validator(mode="before")
     @classmethod
     def _in_todays_format(cls, fields: Any) -> Any:
-        return (
-            from_format_1(fields)
-            if isinstance(fields, dict) and fields.get("format_version") == 1
-            else fields
-        )
+        if isinstance(fields, dict) and fields.get("format_version") == 1:
+            return from_format_1(fields)
+        return fields
 
 
 class Manifest(Description):
@@ -208,9 +206,9 @@ class Manifest(Description):
             decision = variant.decision
             by_perspective = (decision.points, decision.confidence_scales, decision.stacking_weights)
             by_label = (*decision.points, decision.bias, decision.point, decision.stacking_bias)
-            if {len(part) for part in by_perspective} != {len(self.perspectives)} or {
-                len(part) for part in by_label
-            } != {len(self.labels)}:
+            fits_perspectives = all(len(part) == len(self.perspectives) for part in by_perspective)
+            fits_labels = all(len(part) == len(self.labels) for part in by_label)
+            if not (fits_perspectives and fits_labels):
                 raise ValueError(f"the {precision} decision does not fit the perspectives and labels")
         return self
 

@@ -18,7 +18,7 @@ from manyviews_score.format.manifest import CleaningStep, Preprocessing
 
 Texts = pl.Series | list[str]
 
-# Unicode's, as Polars strips. A bare str.strip() would also take U+001C to U+001F.
+# Unicode's white space, as Polars strips it. A bare str.strip() would also take U+001C to U+001F.
 _WHITE_SPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
     map(chr, range(0x2000, 0x200B))
 )
@@ -89,7 +89,11 @@ def _words(texts: pl.Series) -> tuple[pa.Array, Array]:
 
 
 def _join_runs(ids: Array, *parts: tuple[list[int], Array, Array, list[int]]) -> tuple[Array, Array]:
-    """Ids and lengths of posts made of parts. A part is a run of `ids` between two markers, or nothing."""
+    """Assembles each post's ids from parts, and returns all ids end to end, and each post's length.
+
+    A part is (opening markers, each post's start in `ids`, each post's length, closing markers). Where its
+    length is 0, its markers are left out too.
+    """
     markers: list[int] = []
     starts, lengths = [], []
     for opening, run_starts, run_lengths, closing in parts:
@@ -113,7 +117,7 @@ class PostTokenizer:
         self._known: dict[str, bytes] = {}  # words' ids
 
     def encode(self, texts: pl.Series, contexts: pl.Series | None = None) -> Sequences:
-        """The text has first claim on the token limit, and the start of the context gets what is left."""
+        """Token ids within the limit. The text is kept first, and the context's start fills what is left."""
         spec = self.preprocessing
         cut, clipped = _clipped(texts, spec.max_chars, spec.cleaning)
         ids, text_lengths = self._tokenise_either(cut)
@@ -136,9 +140,9 @@ class PostTokenizer:
     def _tokenise_either(self, texts: Texts) -> tuple[Array, Array]:
         if isinstance(texts, list):
             return self.tokenise(texts)
-        return (
-            self.tokenise_by_word(texts) if self.preprocessing.split_words else self.tokenise(texts.to_list())
-        )
+        if self.preprocessing.split_words:
+            return self.tokenise_by_word(texts)
+        return self.tokenise(texts.to_list())
 
     def tokenise(self, texts: Sequence[str]) -> tuple[Array, Array]:
         """All texts' ids end to end, and how many each has."""
@@ -147,13 +151,15 @@ class PostTokenizer:
         return np.fromiter(chain.from_iterable(rows), np.int32), np.fromiter(map(len, rows), np.int64)
 
     def _ids_of(self, words: list[str]) -> list[bytes]:
-        """Common words are met again in every window, so they are remembered."""
-        known = self._known = self._known if len(self._known) < _MOST_KNOWN_WORDS else {}
+        """Each word's ids as packed int32. They are cached, since common words recur in every window."""
+        known = self._known
+        if len(known) >= _MOST_KNOWN_WORDS:
+            known = self._known = {}  # a new dict, since other threads may be reading the old one
         new = [word for word in words if word not in known]
         ids, sizes = self.tokenise(new)
         packed, ends = ids.tobytes(), (ids.itemsize * np.cumsum(sizes)).tolist()
         fresh = {word: packed[start:end] for word, start, end in zip(new, [0, *ends], ends, strict=False)}
-        known.update((word, own) for word, own in fresh.items() if len(word) <= _LONGEST_KNOWN_WORD)
+        known.update((word, word_ids) for word, word_ids in fresh.items() if len(word) <= _LONGEST_KNOWN_WORD)
         return [fresh[word] if word in fresh else known[word] for word in words]
 
     def tokenise_by_word(self, texts: pl.Series) -> tuple[Array, Array]:

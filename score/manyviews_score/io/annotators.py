@@ -1,4 +1,4 @@
-"""Annotators as tables give them: their column's name, their ids, and work that was rejected."""
+"""Annotators in tables: the name of their column, their ids, and their rejected work."""
 
 import re
 
@@ -9,7 +9,8 @@ from manyviews_score.names import name_key, tidy
 
 ID_SUFFIX = "[ .-]?(id|name|e-?mail)?"
 EMAIL_ADDRESS = r"[^\s@]+@[^\s@]+\.\w+"
-MOST_WITH_SEVERAL_VALUES = 0.1  # of the annotators, for a trait: some may have a birthday during the study
+# The share of annotators whose value of a trait may vary. It is not 0, since an age can change in a study.
+MOST_WITH_SEVERAL_VALUES = 0.1
 _NAMES_AN_ANNOTATOR = re.compile(
     f"(annotator|worker|rater|coder|labell?er){ID_SUFFIX}|(completed|annotated|labell?ed) by"
 )
@@ -20,12 +21,12 @@ def names_an_annotator(column: str) -> bool:
 
 
 def without_zero_decimal(value: str) -> str:
-    """Whole numbers become floats in a column that has a gap."""
+    """ "12.0" -> "12". Tools such as pandas write integers as floats in a column with missing values."""
     return re.sub(r"^(-?\d+)\.0$", r"\1", value)
 
 
 def person_id(value: str) -> str:
-    """Case tells ids apart, except in e-mail addresses."""
+    """The canonical spelling of an id. Ids are case-sensitive, except for e-mail addresses."""
     spelled = without_zero_decimal(tidy(value))
     return spelled.lower() if re.fullmatch(EMAIL_ADDRESS, spelled) else spelled
 
@@ -38,14 +39,17 @@ def person_ids(column: pl.Series) -> pl.Series:
 
 
 def share_with_several_values(annotators: pl.Series, values: pl.Series) -> float:
-    """Among the annotators with several rows. It is near 0 for a trait of people, and high for posts'."""
+    """Among annotators with several rows, the share whose rows differ in value.
+
+    It is near 0 for a column that describes annotators, and high for one that describes posts.
+    """
     rows = pl.DataFrame({"annotator": annotators, "value": values}).drop_nulls()
     people = rows.group_by("annotator").agg(rows=pl.len(), values=pl.col("value").n_unique())
     return int((people["values"] > 1).sum()) / max(1, int((people["rows"] > 1).sum()))
 
 
 def is_rejected(table: pl.DataFrame) -> pl.Series:
-    """Of each row of Mechanical Turk's batch results. False throughout for any other table."""
+    """A mask of the rejected rows in Mechanical Turk's batch results. All false for any other table."""
     rejected = pl.repeat(False, len(table), eager=True)
     if "WorkerId" not in table.columns:
         return rejected

@@ -1,4 +1,4 @@
-"""Arrow's many types, as the few that Polars and each output format take with their values unchanged."""
+"""Converts Arrow's types to those that Polars and each output format accept, without changing values."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -19,6 +19,7 @@ _PER_DAY = {"s": 86_400, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_40
 
 @contextmanager
 def about_column(field: pa.Field, action: str, advice: str = "") -> Iterator[None]:
+    """Turns a conversion error into a ManyviewsError that names the column."""
     try:
         yield
     except (
@@ -52,12 +53,10 @@ def retyped(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) -> 
 
 
 def without_views(kind: pa.DataType) -> pa.DataType:
-    """A slice of a view reports the size of all that it shares."""
-    return (
-        {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(kind, kind)
-        if "view" in str(kind)
-        else kind
-    )
+    """Replaces view types, since a slice of one reports the size of the whole buffer that it shares."""
+    if "view" not in str(kind):
+        return kind
+    return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(kind, kind)
 
 
 def decoded(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -73,19 +72,21 @@ def _for_polars(kind: pa.DataType) -> pa.DataType:
         fits = 0 <= kind.scale <= kind.precision <= _WIDEST_DECIMAL
         return pa.decimal128(kind.precision, kind.scale) if fits else pa.large_string()
     if types.is_timestamp(kind) and kind.tz and "/" not in kind.tz:
-        return pa.timestamp(kind.unit, "UTC")  # the same instant: Polars knows no offsets as zones
-    odd = (
+        return pa.timestamp(kind.unit, "UTC")  # the same instant: Polars rejects a fixed offset as a zone
+    unsupported = (
         types.is_union,
         types.is_interval,
         types.is_list_view,
         types.is_large_list_view,
         types.is_run_end_encoded,
     )
-    if any(test(kind) for test in odd):
+    if any(test(kind) for test in unsupported):
         raise TypeError("only Arrow has that type")
     if types.is_fixed_size_list(kind):
         return pa.list_(kind.value_field)
-    return pa.date32() if types.is_date64(kind) else pa.float32() if types.is_float16(kind) else kind
+    if types.is_date64(kind):
+        return pa.date32()
+    return pa.float32() if types.is_float16(kind) else kind
 
 
 def leaves(column: pa.Array | pa.ChunkedArray) -> Iterator[pa.Array]:
@@ -112,14 +113,14 @@ def check_dates(column: pa.ChunkedArray) -> None:
 
 
 def plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """In types that Polars takes, or else a TypeError."""
+    """The column in types that Polars accepts. Raises TypeError if there are none."""
     column = decoded(column)
     wanted = retyped(column.type, _for_polars)
     return column if wanted == column.type else column.cast(wanted)
 
 
 def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    """With null columns for those that it lacks. A cast that would change a value raises."""
+    """The table cast to the schema, with nulls for absent columns. Raises if a value would change."""
 
     def column(field: pa.Field) -> pa.Array | pa.ChunkedArray:
         if field.name not in table.column_names or table[field.name].null_count == len(table):

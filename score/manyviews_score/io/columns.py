@@ -12,6 +12,7 @@ from manyviews_score.options import PostColumns
 
 
 def find_column(columns: Sequence[str], name: str) -> str | None:
+    """The column with this name, ignoring case and spacing if none has it exactly."""
     if name in columns:
         return name
     matches = [column for column in columns if name_key(column) == name_key(name)]
@@ -47,7 +48,7 @@ def post_columns(columns: Sequence[str], wanted: PostColumns, reads_context: boo
 
 
 def is_words(column: pl.Series) -> bool:
-    """A post that was stored as a list of its words."""
+    """Whether the column holds each post as a list of its words."""
     return column.dtype == pl.List(pl.String) and column.name.lower().endswith(("tokens", "words"))
 
 
@@ -79,7 +80,7 @@ def check_no_clash(kept: Sequence[str], added: Sequence[str]) -> None:
 
 
 def distinct_rows(posts: pl.DataFrame) -> tuple[Array, Array]:
-    """The first row of each distinct post, and each row's place among those."""
+    """The index of each distinct row's first occurrence, and for every row its position among those."""
     first_row = posts.with_row_index().select(pl.col("index").first().over(posts.columns)).to_series()
     first, copies = np.unique(first_row.to_numpy(), return_inverse=True)
     return first, copies

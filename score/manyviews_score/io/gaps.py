@@ -1,4 +1,4 @@
-"""Fields that no row of a file has. In records and nested values, an absent field is a null one."""
+"""Fields that the options name and a window lacks. In JSON records and nested values they count as null."""
 
 from collections.abc import Iterable
 
@@ -6,14 +6,14 @@ import pyarrow as pa
 
 from manyviews_score.io.columns import find_column, root_column
 from manyviews_score.io.readers.json_records import JsonLinesReader
-from manyviews_score.io.sources import blamed
-from manyviews_score.io.tables import Table
+from manyviews_score.io.sources import wrap_file_errors
+from manyviews_score.io.tables import TableFile
 
 
-class Gaps:
-    """Fills such fields with nulls, and notes those that never occur, since a typo looks the same."""
+class MissingFields:
+    """Fills absent fields with nulls, and tracks in `unseen` those that never occur, which may be typos."""
 
-    def __init__(self, table: Table, names: Iterable[str]) -> None:
+    def __init__(self, table: TableFile, names: Iterable[str]) -> None:
         self._table, self._names = table, list(dict.fromkeys(names))
         self.unseen: list[str] | None = None  # None before the first window
 
@@ -22,17 +22,18 @@ class Gaps:
         is_records = isinstance(table.reader, JsonLinesReader)
         if "." in name:
             return is_records or root_column(window.column_names, name) is not None
-        # Without its posts, it is some other JSON file. A pipe cannot be checked for typos beforehand.
+        # A file without the text field is not a table of posts. In a pipe, an absent field is an error,
+        # since a pipe cannot be read ahead to rule out a typo.
         return is_records and name != table.needs.key and not table.file.is_piped
 
     def _null_type(self, name: str, window: pa.Table) -> pa.DataType:
-        """A path into text that holds JSON gives text, as it will in a later window that has it."""
+        """The nulls' type. A path into JSON text is a string, as in later windows that have the field."""
         root = root_column(window.column_names, name)
         kind = window.field(root).type if root else pa.null()
         return pa.null() if pa.types.is_nested(kind) or pa.types.is_null(kind) else pa.string()
 
     def filled(self, window: pa.Table) -> pa.Table:
-        with blamed(self._table.file):
+        with wrap_file_errors(self._table.file):
             return self._filled(window) if window.num_columns else window  # an empty file has no header
 
     def _filled(self, window: pa.Table) -> pa.Table:

@@ -52,7 +52,7 @@ class Place:
 
     @property
     def is_root(self) -> bool:
-        """A bucket or a mounted volume, beside which nothing can be kept."""
+        """Whether this is a bucket or a mount point, which has no parent folder to write in."""
         return self._storage.is_root(self.path)
 
     def resolved(self) -> "Place":
@@ -60,8 +60,8 @@ class Place:
 
     def within(self, folder: "Place") -> str | None:
         """The path from that folder to here: empty for the folder itself, and None for a place outside."""
-        own, start = f"{self}/", f"{str(folder).rstrip('/')}/"
-        return own[len(start) : -1] if own.startswith(start) else None
+        here, start = f"{self}/", f"{str(folder).rstrip('/')}/"
+        return here[len(start) : -1] if here.startswith(start) else None
 
     @property
     def filesystem(self) -> fs.FileSystem:
@@ -84,7 +84,7 @@ class Place:
         return self._storage.listing(self.path, recursive=False)
 
     def version(self) -> str:
-        """Changes when the file does."""
+        """A string that changes whenever the file does."""
         return self._storage.version(self.path)
 
     def open(self, stages: Stages | None = None) -> pa.NativeFile:
@@ -96,18 +96,18 @@ class Place:
             return file.read()
 
     def write(self, content: bytes) -> None:
-        """The file appears whole or not at all."""
+        """Writes the file atomically."""
         self._storage.write(self.path, content)
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """A local name to write under, from which receive() can take the file to a place near this folder."""
+        """A temporary local path, from which `receive` can cheaply move a file to near this folder."""
         near = self._storage.scratch_folder(self.path)
         with tempfile.TemporaryDirectory(prefix="manyviews-", dir=near, ignore_cleanup_errors=True) as folder:
             yield Path(folder, "unfinished")
 
     def receive(self, finished: Path) -> None:
-        """Become that local file, which appears here whole or not at all."""
+        """Moves a local file to this place atomically."""
         self._storage.receive(self.path, finished)
 
     def delete(self) -> None:

@@ -35,11 +35,12 @@ FORMATS: dict[str, FileFormat] = {
     ".xlsx": "xlsx",
 }  # fmt: skip
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4", ".xz": "xz"}
-_NOTES = re.compile(
+# Files that lie beside tables and are not data: documentation, checksums, metadata and Excel's lock files.
+_NOT_DATA = re.compile(
     r"(readme|licen[cs]e)(\..*)?|.*\.(md|crc)|(dataset_info|state)\.json|~\$.*", re.IGNORECASE
 )
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-# Their folders also hold files that were deleted or replaced, which only their logs tell apart.
+# These table formats keep deleted and replaced files in their folders. Only their logs say which are live.
 _LOGGED_TABLES = {
     "a Delta": re.compile(r"(^|/)_delta_log/"),
     "a Hudi": re.compile(r"(^|/)\.hoodie(/|_partition_metadata)"),
@@ -51,8 +52,12 @@ _LARGEST_ZSTD_WINDOW = 31  # Reddit's dumps need it
 
 
 @contextmanager
-def blamed(name: object) -> Iterator[None]:
-    """Name a file in whatever goes wrong with it. Its libraries' errors share no narrower class."""
+def wrap_file_errors(name: object) -> Iterator[None]:
+    """Re-raises any error in the block as a BadFileError whose message starts with `name`.
+
+    An outage becomes an OSError instead, and a failure to write the output passes unchanged, since neither is
+    the file's fault. It catches Exception because the readers' libraries share no narrower class.
+    """
     try:
         yield
     except (Exception, pl.exceptions.PanicException) as error:
@@ -74,9 +79,10 @@ def split_name(name: str) -> tuple[str, FileFormat | None, str | None]:
 
 
 def is_passed_over(relative: str) -> bool:
+    """Whether a file in an input folder is skipped: it is hidden, in a hidden folder, or not data."""
     names = relative.split("/")
     hidden = any(name.startswith(".") or (name.startswith("_") and "=" not in name) for name in names)
-    return hidden or bool(_NOTES.fullmatch(names[-1]))
+    return hidden or bool(_NOT_DATA.fullmatch(names[-1]))
 
 
 def above_partitions(folder: Place) -> Place:
@@ -89,7 +95,7 @@ def above_partitions(folder: Place) -> Place:
 @dataclass(frozen=True)
 class SourceFile:
     place: Place
-    relative: str  # from the folder above its partitions
+    relative: str  # its path from the folder above its partitions
     stat: Stat
     is_piped = False
 
@@ -128,9 +134,14 @@ class SourceFile:
         return {unquote(key): None if value == _HIVE_NULL else unquote(value) for key, value in pairs}
 
 
+def _has_more_soon(pipe: Any) -> bool:
+    """Whether the pipe becomes readable within a short pause. Only POSIX can poll a pipe."""
+    return os.name == "posix" and bool(select.select([pipe], [], [], _PAUSE_SECONDS)[0])
+
+
 @dataclass(frozen=True)
 class StandardInput(SourceFile):
-    """Can be read once. With an empty place it is the pipe itself, and otherwise a copy of it."""
+    """Standard input. With an empty place it is the pipe, which can be read only once; otherwise a copy."""
 
     @property
     def is_piped(self) -> bool:  # type: ignore[override]
@@ -149,11 +160,7 @@ class StandardInput(SourceFile):
             return
         pipe = self.open_stream()
         while block := pipe.read1(_BLOCK_BYTES):
-            while (
-                len(block) < _BLOCK_BYTES
-                and os.name == "posix"
-                and select.select([pipe], [], [], _PAUSE_SECONDS)[0]
-            ):
+            while len(block) < _BLOCK_BYTES and _has_more_soon(pipe):
                 if not (more := pipe.read1(_BLOCK_BYTES)):
                     break
                 block += more
@@ -162,6 +169,8 @@ class StandardInput(SourceFile):
 
 @dataclass(frozen=True)
 class Source:
+    """One location (a file, folder or glob) and the tables that it names."""
+
     root: Place
     files: list[SourceFile]
     is_single_file: bool
@@ -175,11 +184,9 @@ class Source:
     def would_include(self, place: Place) -> bool:
         """Whether a file there belongs to the folder or glob."""
         relative = place.within(self.root)
-        return (
-            bool(relative)
-            and not is_passed_over(str(relative))
-            and _matches(str(relative).split("/"), self.pattern)
-        )
+        if not relative or is_passed_over(relative):
+            return False
+        return _matches(relative.split("/"), self.pattern)
 
 
 def _matches(parts: list[str], pattern: tuple[str, ...]) -> bool:
@@ -192,18 +199,22 @@ def _matches(parts: list[str], pattern: tuple[str, ...]) -> bool:
 
 
 def _visible_files(folder: Place) -> list[str]:
-    with unless_outage():  # the right to read an input need not reach the folders beside it
+    with unless_outage():  # permission to read an input may not extend to the folders beside it
         return [f"{folder}/{name}" for name in folder.files()] if folder.is_folder() else []
     return []
 
 
 def _refuse_logged_tables(source: Source) -> None:
+    """Refuses files of a Delta, Hudi or Iceberg table, even if the location excludes the table's log."""
     top = above_partitions(source.root)
-    logs = [top / "_delta_log", top / ".hoodie", *([top.parent / "metadata"] if top.name == "data" else [])]
+    logs = [top / "_delta_log", top / ".hoodie"]
+    if top.name == "data":  # Iceberg keeps data/ and metadata/ side by side
+        logs.append(top.parent / "metadata")
     paths = [path for log in logs if log.within(source.root) is None for path in _visible_files(log)]
     paths += [f"{source.root}/{name}" for name in source.others] + [str(file) for file in source.files]
     for kind, sign in _LOGGED_TABLES.items():
-        for table in {path[: found.start()] for path in paths if (found := sign.search(path))}:
+        table_folders = {path[: found.start()] for path in paths if (found := sign.search(path))}
+        for table in table_folders:
             if any(str(file).startswith(f"{table}/") for file in source.files):
                 raise ManyviewsError(
                     f"{PurePosixPath(table).name} is {kind} table, whose files also hold deleted rows. "
@@ -215,13 +226,14 @@ def _find(place: Place) -> Source:
     if stat := place.stat():
         return Source(place, [SourceFile(place, place.name, stat)], True)
     parts = PurePosixPath(place.path).parts
-    fixed = len(parts)
+    fixed = len(parts)  # the number of leading parts without a wildcard
     if not place.is_folder():
         fixed = next((at for at, part in enumerate(parts) if glob.has_magic(part)), fixed)
         if fixed == len(parts):
             raise ManyviewsError("It does not exist.")
     root = replace(place, path=str(PurePosixPath(*parts[:fixed])))
-    source, found, top = Source(root, [], False, parts[fixed:]), root.files(), above_partitions(root)
+    source = Source(root, files=[], is_single_file=False, pattern=parts[fixed:])
+    found, top = root.files(), above_partitions(root)
     wanted = {name: root / name for name in sorted(found) if source.would_include(root / name)}
     if not wanted:
         raise ManyviewsError("There are no tables in it.")
@@ -233,7 +245,7 @@ def _find(place: Place) -> Source:
 
 def find_source(location: str | Path) -> Source:
     """A file, folder or glob, local or on s3:// or hf://."""
-    with blamed(location):
+    with wrap_file_errors(location):
         return _find(Place.of(location))
 
 
@@ -242,19 +254,20 @@ def as_list(locations: Locations) -> list[str | Path]:
 
 
 def distinct_files(sources: Sequence[Source]) -> list[SourceFile]:
-    """A file that several sources include is read once, as the one that shows most of its partitions."""
+    """The sources' files, each once. Of several paths to a file, the one with most partitions is kept."""
     if len(sources) == 1:
         return sources[0].files
     files: dict[Place, SourceFile] = {}
     for file in (file for source in sources for file in source.files):
-        same = files.setdefault(real := file.place.resolved(), file)
-        if len(file.partition) > len(same.partition):
+        real = file.place.resolved()
+        if real not in files or len(file.partition) > len(files[real].partition):
             files[real] = file
     return list(files.values())
 
 
 def find_sources(locations: Locations) -> list[Source]:
-    if not (sources := [find_source(location) for location in dict.fromkeys(as_list(locations))]):
+    sources = [find_source(location) for location in dict.fromkeys(as_list(locations))]
+    if not sources:
         raise ManyviewsError("The list of locations is empty.")
     return sources
 

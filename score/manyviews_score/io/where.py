@@ -56,12 +56,12 @@ def _nodes(expression: pl.Expr) -> Iterator[pl.Expr]:
         yield from _nodes(operand)
 
 
-def _binary_operator(expression: pl.Expr, *candidates: Operator) -> Operator | None:
+def _binary_operator(expression: pl.Expr, *operators: Operator) -> Operator | None:
     """Which of these is the expression's outermost operator."""
     operands = _operands(expression)
     if len(operands) != 2:
         return None
-    return next((each for each in candidates if expression.meta.eq(each(*operands))), None)
+    return next((each for each in operators if expression.meta.eq(each(*operands))), None)
 
 
 def _joins_text_columns(expression: pl.Expr, schema: pl.Schema, *operators: Operator) -> bool:
@@ -72,7 +72,7 @@ def _joins_text_columns(expression: pl.Expr, schema: pl.Schema, *operators: Oper
 
 
 def _treats_numbers_as_text(node: pl.Expr, blank: pl.DataFrame) -> bool:
-    """The cases in which Polars does so without an error."""
+    """Whether Polars would silently treat numbers as text at this node, instead of raising."""
     if _joins_text_columns(node, blank.schema, operator.add, *_ORDERINGS):
         return True
     types = [blank.select(operand).dtypes[0] for operand in _operands(node)]
@@ -96,7 +96,7 @@ def _numeric_columns(condition: pl.Expr, rows: pl.DataFrame) -> tuple[str, ...]:
         for names in combinations(texts, count):
             if _is_well_typed(condition, {**rows.schema, **dict.fromkeys(names, pl.Float64)}):
                 return names
-    rows.clear(1).select(condition)  # where Polars has an error of its own, that says more
+    rows.clear(1).select(condition)  # if Polars raises here, its error is the more specific
     raise ManyviewsError(f"--where mixes text and numbers in one comparison. {_CAST_ADVICE}")
 
 
@@ -129,7 +129,7 @@ def _numbers(column: pl.Series) -> pl.Series:
 
 
 def _order_of_cells(ordering: Operator, left: pl.Series, right: pl.Series) -> pl.Series:
-    """As numbers in the rows where both are, and otherwise as text, which is right for ISO dates."""
+    """Compares two text columns: as numbers where both cells are, or else as text, which suits ISO dates."""
     first, second = _try_numbers(left), _try_numbers(right)
     rounded_alike = (first == second) & (first.abs() >= _FIRST_INEXACT_INTEGER)
     as_numbers: pl.Series = ordering(first, second).set(rounded_alike.fill_null(False), None)
@@ -137,13 +137,15 @@ def _order_of_cells(ordering: Operator, left: pl.Series, right: pl.Series) -> pl
 
 
 def _with_nulls_typed(condition: pl.Expr, rows: pl.DataFrame) -> pl.DataFrame:
-    """A column of nothing but nulls takes the first type in which the condition is true or false."""
+    """Gives all-null columns the first type under which the condition is a valid boolean."""
     nulls = [name for name in column_names(condition) if rows.schema[name] == pl.Null]
-    for kind in _TYPES_OF_NULLS if nulls else ():
+    if not nulls:
+        return rows
+    for kind in _TYPES_OF_NULLS:
         typed = rows.cast(dict.fromkeys(nulls, kind))
-        if _is_well_typed(condition, typed.schema) and typed.clear(1).select(condition).dtypes == [
-            pl.Boolean
-        ]:
+        if not _is_well_typed(condition, typed.schema):
+            continue
+        if typed.clear(1).select(condition).dtypes == [pl.Boolean]:
             return typed
     return rows.cast(dict.fromkeys(nulls, pl.String))
 
@@ -160,7 +162,7 @@ def _comparison(condition: pl.Expr, rows: pl.DataFrame) -> pl.Series:
 
 
 def _evaluate(condition: pl.Expr, rows: pl.DataFrame) -> pl.Series:
-    """Comparison by comparison, so that a column may be text in one and a number in the next."""
+    """Evaluates each comparison separately, so that a column may be text in one and a number in another."""
     operands = _operands(condition)
     if connective := _binary_operator(condition, operator.and_, operator.or_):
         return connective(_evaluate(operands[0], rows), _evaluate(operands[1], rows))

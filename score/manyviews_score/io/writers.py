@@ -35,12 +35,12 @@ _in_parquet = partial(
 
 
 def without_apostrophes(texts: pl.Series) -> pl.Series:
-    """Cells as they were before CsvWriter made them inert."""
+    """Undoes CsvWriter's escaping of formulas."""
     return texts.str.replace(f"^'({_FORMULA})", "$1")
 
 
 class Writer(ABC):
-    """Takes at least one window, and leaves the file open."""
+    """Writes windows to a file. Call `write` at least once. `close` leaves the file open."""
 
     def __init__(self, file: IO[bytes], metadata: Mapping[str, str], escape_formulas: bool = True) -> None:
         self.file, self.metadata, self.escape_formulas = file, metadata, escape_formulas
@@ -51,7 +51,7 @@ class Writer(ABC):
     def write(self, window: pa.Table) -> None: ...
 
     def add_metadata(self, metadata: Mapping[str, str]) -> None:  # noqa: B027
-        """What is known only after the last window. Only Parquet has a place for it."""
+        """Adds metadata that is known only after the last window. Only Parquet can store it."""
 
     def close(self) -> None:
         if self._writer is not None:
@@ -72,7 +72,7 @@ class ParquetWriter(Writer):
                 self._writer = pq.ParquetWriter(self.file, schema, use_dictionary=False)
             self._writer.write_table(window)
         except pa.ArrowException:
-            for field in window.schema:  # its message does not say which
+            for field in window.schema:  # Arrow's message does not name the column, so find it
                 with _in_parquet(field):
                     pq.write_table(window.select([field.name]), io.BytesIO())
             raise
@@ -82,13 +82,12 @@ class ParquetWriter(Writer):
 
 
 class ArrowWriter(Writer):
-    """A stream, since a file could not hold dictionaries that differ between windows."""
+    """Writes Arrow's stream format, since its file format cannot hold dictionaries that vary by window."""
 
     def write(self, window: pa.Table) -> None:
         window = unquoted(window)
-        self._writer = self._writer or pa.ipc.new_stream(
-            self.file, window.schema.with_metadata(self.metadata)
-        )
+        if self._writer is None:
+            self._writer = pa.ipc.new_stream(self.file, window.schema.with_metadata(self.metadata))
         self._writer.write_table(window)
 
 
@@ -101,6 +100,7 @@ def _fit_for_text(kind: pa.DataType) -> pa.DataType:
 
 
 def _series(field: pa.Field, column: pa.ChunkedArray, flat: bool) -> pl.Series:
+    """The column as a series that a text format can hold. With `flat`, nested values are refused too."""
     with about_column(field, "written as text", "Write .parquet, or leave it out with --keep."):
         column.validate(full=True)
         column = plain(column)
@@ -119,21 +119,25 @@ def _has_nan(column: pa.ChunkedArray) -> bool:
 class JsonLinesWriter(Writer):
     def write(self, window: pa.Table) -> None:
         frame = pl.DataFrame({f.name: _series(f, window[f.name], flat=False) for f in window.schema})
-        written = {field.name: frame[field.name] for field in window.schema if field.metadata == HOLDS_JSON}
-        for name in (
-            name for name in window.column_names if _has_nan(window[name])
-        ):  # Polars would write null
-            cells = (json.dumps(cell, ensure_ascii=False, default=str) for cell in frame[name].to_list())
-            written[name] = pl.Series(cells, dtype=pl.String)
-        if not (written and len(frame)):
+        # Columns to be inserted as ready-made JSON: those that hold it already, and those with NaN or
+        # infinity, which Polars would write as null.
+        as_json = {field.name: frame[field.name] for field in window.schema if field.metadata == HOLDS_JSON}
+        for name in window.column_names:
+            if _has_nan(window[name]):
+                cells = (json.dumps(cell, ensure_ascii=False, default=str) for cell in frame[name].to_list())
+                as_json[name] = pl.Series(cells, dtype=pl.String)
+        if not as_json or not len(frame):
             self.file.write(frame.write_ndjson().encode())
             return
-        members = [
-            pl.lit(f"{json.dumps(name, ensure_ascii=False)}:" + written[name].fill_null("null"))
-            if name in written
-            else pl.struct(pl.nth(number)).struct.json_encode().str.slice(1).str.head(-1)
-            for number, name in enumerate(frame.columns)
-        ]
+
+        def member(number: int, name: str) -> pl.Expr:
+            """The text "name":value for each row."""
+            if name in as_json:
+                return pl.lit(f"{json.dumps(name, ensure_ascii=False)}:" + as_json[name].fill_null("null"))
+            in_braces = pl.struct(pl.nth(number)).struct.json_encode()
+            return in_braces.str.slice(1).str.head(-1)
+
+        members = [member(number, name) for number, name in enumerate(frame.columns)]
         lines = frame.select("{" + pl.concat_str(members, separator=",") + "}\n").to_series()
         self.file.write(lines.str.join().item().encode())
 
@@ -141,7 +145,7 @@ class JsonLinesWriter(Writer):
 class CsvWriter(Writer):
     separator, _has_header = ",", False
 
-    def _inert(self, column: pl.Series) -> pl.Series:
+    def _escaped(self, column: pl.Series) -> pl.Series:
         """A leading apostrophe makes a spreadsheet show the cell instead of running it."""
         if column.dtype != pl.String or not self.escape_formulas:
             return column
@@ -151,11 +155,11 @@ class CsvWriter(Writer):
 
     def write(self, window: pa.Table) -> None:
         window = unquoted(window)
-        columns = [self._inert(_series(field, window[field.name], flat=True)) for field in window.schema]
+        columns = [self._escaped(_series(field, window[field.name], flat=True)) for field in window.schema]
         names = pl.Series(window.column_names)
-        frame = pl.DataFrame(
-            dict(zip(names if self._has_header else self._inert(names), columns, strict=True))
-        )
+        if not self._has_header:
+            names = self._escaped(names)
+        frame = pl.DataFrame(dict(zip(names, columns, strict=True)))
         # Quoted, a cell also stays whole in spreadsheets that split on another separator.
         text = frame.write_csv(
             separator=self.separator, include_header=not self._has_header, quote_style="non_numeric"
@@ -175,10 +179,8 @@ class WorkbookWriter(Writer):
         import openpyxl
 
         book = openpyxl.Workbook()
-        sheet, columns = (
-            book.worksheets[0],
-            (_series(field, window[field.name], flat=True) for field in window.schema),
-        )
+        sheet = book.worksheets[0]
+        columns = (_series(field, window[field.name], flat=True) for field in window.schema)
         for place, column in enumerate(columns, 1):
             for row, value in enumerate([column.name, *column], 1):
                 if isinstance(value, float):
@@ -205,5 +207,5 @@ def spreadsheet_bytes(table: pl.DataFrame, kind: str) -> bytes:
     with closing(SPREADSHEET_WRITERS[kind](content, {})) as writer:
         writer.write(table.to_arrow())
     written = content.getvalue()
-    # Without the mark, Excel takes another encoding.
+    # Without a byte-order mark, Excel does not read the file as UTF-8.
     return codecs.BOM_UTF8 + written if kind in ("csv", "tsv") and not written.isascii() else written

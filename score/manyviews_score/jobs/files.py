@@ -1,15 +1,15 @@
-"""Scoring one file. The job's own process and each Ray worker do it alike."""
+"""Scoring one file, in the job's process or on a Ray worker."""
 
 import io
 import json
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
@@ -21,8 +21,8 @@ from manyviews_score.errors import BadFileError, ManyviewsError, listing, log
 from manyviews_score.folders import digest
 from manyviews_score.format.bundle import Bundle
 from manyviews_score.io.places import Place
-from manyviews_score.io.sources import SourceFile, blamed
-from manyviews_score.io.tables import Table
+from manyviews_score.io.sources import SourceFile, wrap_file_errors
+from manyviews_score.io.tables import TableFile
 from manyviews_score.io.writers import WRITERS
 from manyviews_score.jobs.layout import Layout
 from manyviews_score.jobs.recipe import shaping_options
@@ -37,9 +37,11 @@ from manyviews_score.runtime.scorer import DECIDER, NULL_CONTEXT, Scorer
 from manyviews_score.runtime.windows import plan_chunks
 from manyviews_score.threads import ordered_map
 
-Advance = Callable[[int], None]
+T = TypeVar("T")
+R = TypeVar("R")
+Advance = Callable[[int], None]  # reports that this many more rows are done
 _CHECKED_ROWS = 1024
-_SWITCH_SECONDS = 0.0005  # by default, a text reader would keep each batch waiting 5 ms for the interpreter
+_SWITCH_SECONDS = 0.0005  # at Python's default, a text reader holds the GIL for 5 ms while batches wait
 
 
 @dataclass(frozen=True)
@@ -50,22 +52,44 @@ class Task:
     work: Place
     kind: str
     claim: Claim
-    must_match: bool = False  # a result is there, which only one with the same rows may replace
+    must_match: bool = False  # an existing result of unknown origin may be replaced only by equal rows
 
 
 class Outcome(NamedTuple):
     task: Task
     result: Entry | BadFileError
-    rows_scored: int = 0  # now, and not found in a checkpoint
+    rows_scored: int = 0  # in this run, so without those resumed from checkpoints
 
 
 class _Chunk(NamedTuple):
+    """The part of a window that is scored in one call."""
+
     window: pa.Table
-    posts: pl.DataFrame
-    start: int
-    rows: Array
-    saved: pl.DataFrame | None
-    is_last: bool
+    posts: pl.DataFrame  # of the whole window
+    start: int  # the window's first row in the file
+    rows: Array  # to score, counted from the window's start
+    saved: pl.DataFrame | None  # the window's scores from checkpoints
+    is_last: bool  # in its window
+
+
+def check_until_one_fits(
+    files: Iterable[T], check: Callable[[T], R | None], must_fit: bool = True
+) -> R | None:
+    """Checks a job's options on one file after another, and returns the first answer that is not None.
+
+    An error on one file shows only that the file may be bad. If no file fits, the options are taken to be
+    wrong, and under `must_fit` the first error is raised.
+    """
+    errors = []
+    for file in files:
+        try:
+            if (answer := check(file)) is not None:
+                return answer
+        except BadFileError as error:
+            errors.append(error)
+    if errors and must_fit:
+        raise errors[0]
+    return None
 
 
 class FileScorer:
@@ -79,10 +103,10 @@ class FileScorer:
         self._repeats = scorer.repeats()
         self._open: set[Checkpoints] = set()
         self._closed = False
-        self._last_table: tuple[tuple[SourceFile, str], Table] | None = None
+        self._last_table: tuple[tuple[SourceFile, str], TableFile] | None = None
 
-    def _table(self, file: SourceFile, version: str) -> Table:
-        """The last one is remembered, since finding a JSON file's types takes a pass over it."""
+    def _table(self, file: SourceFile, version: str) -> TableFile:
+        """Caches the last table, since inferring a JSON file's types takes a pass over it."""
         last = self._last_table
         if last is None or last[0] != (file, version):
             last = self._last_table = (file, version), self.layout.table(file)
@@ -92,54 +116,60 @@ class FileScorer:
     def _no_scores(self) -> pl.DataFrame:
         return self.scorer.score_window(pl.DataFrame(schema={"text": pl.String}))
 
-    def _try(self, table: Table, window: pa.Table, kind: str) -> None:
-        """Do all but the scoring, so that a wrong option costs no work."""
+    def _dry_run(self, table: TableFile, window: pa.Table, kind: str) -> None:
+        """Reads and writes a few rows with null scores, so that a wrong option fails before any scoring."""
         head = window[:_CHECKED_ROWS]
-        with blamed(table.file), closing(WRITERS[kind](io.BytesIO(), {})) as writer:
+        with wrap_file_errors(table.file), closing(WRITERS[kind](io.BytesIO(), {})) as writer:
             self.layout.posts(table, head)
-            writer.write(
-                self.layout.result(table, head, pl.DataFrame(schema=self.scorer.schema).clear(len(head)))
-            )
+            null_scores = pl.DataFrame(schema=self.scorer.schema).clear(len(head))
+            writer.write(self.layout.result(table, head, null_scores))
 
-    def check_options(self, table: Table, kind: str) -> bool:
-        """Refuses a file that lacks a field that they name. False if it is blank, and so proves nothing."""
-        gaps, windows = self.layout.gaps(table), table.windows(_CHECKED_ROWS)
-        filled = gaps.filled(first := next(windows))
-        while gaps.unseen and (window := next(windows, None)) is not None:
-            gaps.filled(window)
-        self._try(table, first if gaps.unseen else filled, kind)
+    def check_options(self, table: TableFile, kind: str) -> bool:
+        """Raises if the file lacks a field that the options name. False if it is blank, and so no test."""
+        missing = self.layout.missing_fields(table)
+        windows = table.windows(_CHECKED_ROWS)
+        first = next(windows)
+        filled = missing.filled(first)
+        while missing.unseen and (window := next(windows, None)) is not None:
+            missing.filled(window)
+        # If a field occurs nowhere in the file, the unfilled window raises the error that names it.
+        self._dry_run(table, first if missing.unseen else filled, kind)
         return bool(first.num_columns)
 
     def check(self, task: Task) -> int | None:
-        """About how many rows the file has, if it proves the options."""
-        with blamed(task.file):
+        """Checks the options on this file, and returns its estimated row count. None if it is blank."""
+        with wrap_file_errors(task.file):
             version = task.file.place.version()
         table = self._table(task.file, version)
         return table.estimated_rows() if self.check_options(table, task.kind) else None
 
-    def _windows(self, table: Table, start: int, stop: float) -> Iterator[pa.Table]:
-        gaps = self.layout.gaps(table)
-        yield from map(gaps.filled, table.windows(self.scorer.plan.rows, start, stop))
-        if gaps.unseen and not start and stop == float("inf"):
-            absent = f"{table.file}: No row has {listing(gaps.unseen)}"
-            if table.file.is_piped:  # options are checked on any other input first
+    def _windows(self, table: TableFile, start: int, stop: float) -> Iterator[pa.Table]:
+        missing = self.layout.missing_fields(table)
+        yield from map(missing.filled, table.windows(self.scorer.plan.rows, start, stop))
+        read_whole_file = start == 0 and stop == float("inf")
+        if missing.unseen and read_whole_file:
+            absent = f"{table.file}: No row has {listing(missing.unseen)}"
+            if table.file.is_piped:  # a pipe could not be checked beforehand, so this may be a typo
                 raise BadFileError(f"{absent}. Check the option that names it.")
             log.warning("%s, which counts as null", absent)
 
     def _chunks(
-        self, table: Table, kind: str, saved: Checkpoints | None, start: int, stop: float
+        self, table: TableFile, kind: str, saved: Checkpoints | None, start: int, stop: float
     ) -> Iterator[_Chunk]:
+        """Splits the rows that no checkpoint covers into chunks. Every window gives at least one."""
         plan = self.scorer.plan
         for number, window in enumerate(self._windows(table, start, stop)):
             if not number:
-                self._try(table, window, kind)
-            with blamed(table.file):
+                self._dry_run(table, window, kind)
+            with wrap_file_errors(table.file):
                 posts = self.layout.posts(table, window)
             known = saved.between(start, start + len(window)) if saved else None
             rows = np.arange(len(window))
-            rows = rows if known is None else np.setdiff1d(rows, known[ROW].to_numpy() - start)
+            if known is not None:
+                rows = np.setdiff1d(rows, known[ROW].to_numpy() - start)
             chunks = plan_chunks(posts, rows, self.scorer.manifest, plan.chunk_tokens)
-            yield from (_Chunk(window, posts, start, own, known, own is chunks[-1]) for own in chunks)
+            for chunk_rows in chunks:
+                yield _Chunk(window, posts, start, chunk_rows, known, is_last=chunk_rows is chunks[-1])
             start += len(window)
 
     def _scored(
@@ -162,8 +192,11 @@ class FileScorer:
                 parts.append(scores)
                 if chunk.is_last:
                     whole = pl.concat(parts if chunk.saved is None else [*parts, chunk.saved])
-                    advance(len(whole) - (new := sum(map(len, parts))))
-                    yield chunk.window, (whole if whole is scores else whole.sort(ROW)).drop(ROW), new
+                    new = sum(map(len, parts))
+                    advance(len(whole) - new)
+                    if whole is not scores:  # a lone chunk is in row order already
+                        whole = whole.sort(ROW)
+                    yield chunk.window, whole.drop(ROW), new
                     parts = []
 
     def _metadata(self, input_name: str, checkpoints: Checkpoints | None) -> dict[str, str]:
@@ -178,43 +211,48 @@ class FileScorer:
         }
         if self._options.where:
             metadata["manyviews.where"] = self._options.where
-        if baseline and len(scorer.chosen) == len(scorer.manifest.perspectives):  # it is of all together
+        # The baseline was measured with all perspectives, so it does not apply to a subset.
+        if baseline and len(scorer.chosen) == len(scorer.manifest.perspectives):
             metadata["manyviews.base_rates"] = json.dumps(baseline.mean_probability)
         return metadata
 
     def write(
         self,
-        table: Table,
+        table: TableFile,
         sink: IO[bytes],
         kind: str,
         advance: Advance,
         checkpoints: Checkpoints | None = None,
         entry: Entry | None = None,
     ) -> tuple[Counts, int]:
-        """Also how many rows were scored now. Only a stream has no entry."""
+        """Scores a table into `sink`. Returns its counts, and how many rows were not in checkpoints.
+
+        `entry` is None for a stream, which has no ledger.
+        """
         scorer, counts, rows_scored = self.scorer, Counts(), 0
         metadata = self._metadata(entry.input if entry else table.file.relative, checkpoints)
         chunks = self._chunks(table, kind, checkpoints, 0, float("inf"))
         with closing(WRITERS[kind](sink, metadata, self._options.escape_formulas)) as writer:
             for window, scores, new in self._scored(chunks, checkpoints, advance):
-                counts, rows_scored = counts + Counts.of(scores, scorer.manifest.labels), rows_scored + new
-                with blamed(table.file):
-                    writer.write(
-                        result := self.layout.result(table, window, scores.drop(DECIDER, NULL_CONTEXT))
-                    )
+                counts += Counts.of(scores, scorer.manifest.labels)
+                rows_scored += new
+                with wrap_file_errors(table.file):
+                    result = self.layout.result(table, window, scores.drop(DECIDER, NULL_CONTEXT))
+                    writer.write(result)
                 counts += Counts(rows_written=len(result))
                 sink.flush()
             counts += Counts(escaped_cells=writer.escaped_cells)
             if entry:
-                writer.add_metadata(closing_metadata(entry.but(counts=counts)))
+                writer.add_metadata(closing_metadata(entry.updated(counts=counts)))
         return counts, rows_scored
 
     @contextmanager
-    def _opened(self, task: Task) -> Iterator[tuple[Table, Checkpoints, Entry]]:
-        with blamed(task.file):
-            entry = task.entry.but(version=task.file.place.version(), setup=self.setup)
+    def _opened(self, task: Task) -> Iterator[tuple[TableFile, Checkpoints, Entry]]:
+        with wrap_file_errors(task.file):
+            entry = task.entry.updated(version=task.file.place.version(), setup=self.setup)
         folder = task.work / digest(entry.name) / digest([str(task.file), entry.version, entry.job])
-        self._open.add(checkpoints := Checkpoints(folder, self.scorer.precision))
+        checkpoints = Checkpoints(folder, self.scorer.precision)
+        self._open.add(checkpoints)
         try:
             yield self._table(task.file, entry.version), checkpoints, entry
         except BaseException:
@@ -225,7 +263,7 @@ class FileScorer:
             self._open.discard(checkpoints)
 
     def score_part(self, task: Task, part: int, parts: int) -> int:
-        """Leave the scores of a share of the file's rows in checkpoints. Returns how many are new."""
+        """Scores one of `parts` equal ranges of rows into checkpoints. Returns how many rows were new."""
         with self._opened(task) as (table, checkpoints, _):
             rows = table.estimated_rows()
             stop = rows * (part + 1) // parts if part + 1 < parts else float("inf")
@@ -234,13 +272,16 @@ class FileScorer:
             checkpoints.save()
             return rows_scored
 
-    def _check_input(self, task: Task, table: Table, entry: Entry) -> None:
-        with blamed(task.file):
+    def _check_input(self, task: Task, table: TableFile, entry: Entry) -> None:
+        with wrap_file_errors(task.file):
             if task.file.place.version() != entry.version:
                 raise ManyviewsError("It changed while it was being scored. Run the job again.")
-            # Among other results, one without the input's columns would make the folder unreadable.
-            would_erase = entry.replaces and entry.replaces.counts and entry.replaces.counts.rows
-            if not table.reader.columns and (entry.name or (would_erase and not self._options.overwrite)):
+            if table.reader.columns:
+                return
+            # In a folder, a result without the input's columns would stop the folder reading as one table.
+            is_in_folder = bool(entry.name)
+            would_erase_rows = entry.replaces and entry.replaces.counts and entry.replaces.counts.rows
+            if is_in_folder or (would_erase_rows and not self._options.overwrite):
                 raise ManyviewsError("It is empty, without even a header. Any earlier result is kept.")
 
     def _publish(self, task: Task, entry: Entry, finished: Path) -> Entry:
@@ -253,12 +294,12 @@ class FileScorer:
         if self._closed:
             raise CancelledError
         if task.kind == "parquet":
-            entry = entry.but(columns=columns_digest(pq.read_schema(finished)))
+            entry = entry.updated(columns=columns_digest(pq.read_schema(finished)))
         task.claim.check()
         return task.ledger.publish(entry, finished)
 
     def score(self, task: Task, advance: Advance = lambda rows: None) -> Outcome:
-        """The file's own fault is an outcome. Any other error ends the job."""
+        """Scores and publishes one file. A BadFileError is returned as the outcome; others are raised."""
         work = task.work / digest(task.entry.name)
         (work / "writing").delete_folder()  # what a kill left half written
         try:
@@ -266,7 +307,7 @@ class FileScorer:
                 with path.open("wb") as sink:
                     counts, rows_scored = self.write(table, sink, task.kind, advance, checkpoints, entry)
                 self._check_input(task, table, entry)
-                entry = self._publish(task, entry.but(counts=counts), path)
+                entry = self._publish(task, entry.updated(counts=counts), path)
         except BadFileError as error:
             return Outcome(task, error)
         work.delete_folder()

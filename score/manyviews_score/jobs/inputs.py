@@ -1,4 +1,4 @@
-"""Which of the files under an --input a job scores, and which results it answers for."""
+"""Which files under an --input a job scores, and which results it is responsible for."""
 
 import re
 from collections.abc import Sequence
@@ -10,17 +10,18 @@ from manyviews_score.errors import BadFileError, ManyviewsError, listing, log
 from manyviews_score.io.places import Place
 from manyviews_score.io.readers.base import Needs
 from manyviews_score.io.sources import FORMATS, Source, SourceFile, split_name
-from manyviews_score.io.tables import Table
+from manyviews_score.io.tables import TableFile
 from manyviews_score.jobs.destinations import Destination
 from manyviews_score.ledger.stamps import read_stamp
 from manyviews_score.options import JobOptions
 
+# A file in a ledger. The two groups together give the path of the output that the ledger lies beside.
 _LEDGER_FILE = re.compile(r"((?:.*/)?)\.([^/]+)\.manyviews/(?:results/.*|receipt\.json)")
 _MOST_BLANK_BYTES = 256  # room for a byte-order mark, some blank lines, or an empty archive
 
 
 def _is_under(path: str, folders: set[str]) -> bool:
-    """Or is one of them."""
+    """Whether the path is one of these folders, or lies inside one."""
     return not folders.isdisjoint(accumulate(path.split("/"), lambda start, part: f"{start}/{part}"))
 
 
@@ -31,12 +32,13 @@ def without_results(source: Source, destination: Destination) -> Source:
     outputs = {found[1] + found[2] for found in map(_LEDGER_FILE.fullmatch, source.others) if found}
     paths = {file: str(file.place.within(source.root)) for file in source.files}
     earlier = {file for file, path in paths.items() if _is_under(path, outputs)}
-    own_output = destination.top.within(source.root.resolved())
-    inside = [file for file, path in paths.items() if own_output and _is_under(path, {own_output})]
-    own = {file for file in inside if file in earlier or read_stamp(file.place)}
-    # Where there is nothing else, another job's results are what the user asked for.
-    passed_over = earlier | own if len(earlier | own) < len(paths) else own
-    if passed_over - own:
+    this_output = destination.top.within(source.root.resolved())
+    inside = [file for file, path in paths.items() if this_output and _is_under(path, {this_output})]
+    of_this_job = {file for file in inside if file in earlier or read_stamp(file.place)}
+    passed_over = earlier | of_this_job
+    if len(passed_over) == len(paths):  # the input holds only results, so the user means to score those
+        passed_over = of_this_job
+    if passed_over - of_this_job:
         log.info("Passing over earlier results in the input: %s", listing(sorted(outputs), 5))
     files = [file for file in source.files if file not in passed_over]
     if not files:
@@ -49,10 +51,11 @@ def without_results(source: Source, destination: Destination) -> Source:
 
 
 def is_blank(file: SourceFile, options: JobOptions) -> bool:
-    """Whether it lacks even a header."""
+    """Whether the file has no content at all, not even a header."""
     if file.stat.size <= _MOST_BLANK_BYTES:
-        with suppress(BadFileError):  # scoring it will say why
-            return not next(Table(file, options.form, Needs(options.columns.text)).windows(1)).num_columns
+        with suppress(BadFileError):  # the error is reported when the file is scored
+            table = TableFile(file, options.form, Needs(options.columns.text))
+            return not next(table.windows(1)).num_columns
     return False
 
 
@@ -61,12 +64,12 @@ def _includes(source: Source, place: Place) -> bool:
 
 
 def _endings(source: Source) -> set[str]:
-    """The extensions that a file of this source may have. Only a glob or a single file is particular."""
+    """The extensions that a file of this source may have: the known ones, and that of its glob or file."""
     last = source.root.name if source.is_single_file else "".join(source.pattern[-1:])
     return {last.removeprefix(split_name(last)[0]) if last else "", *FORMATS}
 
 
-class Reach:
+class InputScope:
     """The files that a job's --input names, whether they exist or not."""
 
     def __init__(self, sources: Sequence[Source], lakes: Sequence[Place], destination: Destination) -> None:
@@ -80,10 +83,11 @@ class Reach:
         return any(_includes(source, place) for source in self._sources)
 
     def could_give(self, name: str) -> bool:
-        """Whether it would give a result of that name, and no file that a glob leaves out would."""
+        """Whether a file in scope would get a result of this name, and no file that the input skips would."""
         for source, folder, left_out in zip(self._sources, self._folders, self._left_out, strict=True):
             stem = split_name(name.removeprefix(folder))[0]
-            inputs = (source.folder / (stem + ending) for ending in _endings(source))
-            if name.startswith(folder) and stem not in left_out and any(_includes(source, p) for p in inputs):
+            if not name.startswith(folder) or stem in left_out:
+                continue
+            if any(_includes(source, source.folder / (stem + ending)) for ending in _endings(source)):
                 return True
         return False

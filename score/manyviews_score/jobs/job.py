@@ -1,6 +1,6 @@
 """A scoring job. The file is its unit of work: each result appears whole, and is made once.
 
-docs/architecture.md lists what holds of an output whatever happens to a job.
+docs/architecture.md lists the invariants that an output keeps, whatever happens to a job.
 """
 
 import time
@@ -9,11 +9,11 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from manyviews_score.errors import BadFileError, listing, log
+from manyviews_score.errors import listing, log
 from manyviews_score.folders import digest
 from manyviews_score.io.sources import Locations, find_sources
 from manyviews_score.jobs.destinations import plan_destination
-from manyviews_score.jobs.files import Advance, Outcome, Task
+from manyviews_score.jobs.files import Advance, Outcome, Task, check_until_one_fits
 from manyviews_score.jobs.inputs import without_results
 from manyviews_score.jobs.plan import Item, Orphan, Plan, Step
 from manyviews_score.jobs.recipe import Recipe
@@ -22,32 +22,32 @@ from manyviews_score.jobs.workers import start_workers
 from manyviews_score.ledger import marks
 from manyviews_score.ledger.counts import Counts, Setup
 from manyviews_score.ledger.entries import Entry
-from manyviews_score.ledger.locks import Claim, holding
+from manyviews_score.ledger.locks import Claim, hold_lock
 from manyviews_score.ledger.pruning import check_not_most, prune
-from manyviews_score.ledger.schemas import unify_schemas
+from manyviews_score.ledger.schemas import schemas_differ, unify_schemas
 from manyviews_score.ledger.store import Ledger, map_at
-from manyviews_score.ledger.survey import Result, State, restore_entry, survey
+from manyviews_score.ledger.survey import Result, State, entries_of, restore_entry, survey
 from manyviews_score.options import JobOptions
 
 _CLAIM_CHECK_SECONDS = 5
 
 
-def _estimate_rows(check: Callable[[Task], int | None], tasks: Sequence[Task], must_fit: bool) -> int:
-    """From the first file that the options fit. Options that fit none are wrong."""
-    errors, size = [], sum(task.file.stat.size for task in tasks)
-    for task in sorted(tasks, key=lambda task: -task.file.stat.size):
-        try:
-            if (rows := check(task)) is not None:
-                return rows * size // max(1, task.file.stat.size)
-        except BadFileError as error:
-            errors.append(error)
-    if errors and must_fit:
-        raise errors[0]
-    return 0
+def _check_and_estimate_rows(
+    check: Callable[[Task], int | None], tasks: Sequence[Task], must_fit: bool
+) -> int:
+    """Checks the options, and extrapolates the job's row count from the largest file that they fit."""
+    total_bytes = sum(task.file.stat.size for task in tasks)
+
+    def extrapolate(task: Task) -> int | None:
+        rows = check(task)
+        return None if rows is None else rows * total_bytes // max(1, task.file.stat.size)
+
+    largest_first = sorted(tasks, key=lambda task: -task.file.stat.size)
+    return check_until_one_fits(largest_first, extrapolate, must_fit) or 0
 
 
 def _while_held(claim: Claim, advance: Advance) -> Advance:
-    """So that a job that has lost its claim does not first finish a long file."""
+    """Wraps `advance` to check the lock at intervals, so that a job that lost it stops within a file."""
     checked = time.monotonic()
 
     def checking(rows: int) -> None:
@@ -73,7 +73,8 @@ class Job:
         kind, partition = self.destination.kind, self.destination.partition
         is_folder = self.destination.is_folder
         self._ledger = Ledger.of_folder(self._top, kind) if is_folder else Ledger.beside(self._top)
-        # On S3, jobs with different grants may keep different ledgers, and all can write inside the output.
+        # On S3, jobs with different permissions may use different ledgers. Locks go inside the output,
+        # where every job can write, so that all of them see each other's.
         with_locks = Ledger.inside(self._top) if is_folder and self._top.scheme else self._ledger
         self._locks = with_locks.folder / "locks"
         self._work = self._ledger.work_folder(partition)
@@ -84,7 +85,8 @@ class Job:
         self._rows_scored = 0
 
     def run(self, progress: Progress) -> Summary:
-        with holding(self._locks, self._top, self.destination.partition) as claim:
+        """Locks the output, plans, scores, prunes, unifies schemas and marks success, in that order."""
+        with hold_lock(self._locks, self._top, self.destination.partition) as claim:
             attempt = self._ledger.begin_overwrite(self._command) if self.options.overwrite else None
             results = survey(self._ledger, self.destination.is_folder)
             plan = Plan(self.sources, self.destination, results, self.recipe, attempt)
@@ -133,21 +135,25 @@ class Job:
         items = plan.at(Step.MATCH, Step.SCORE)
         shared = self._ledger, self._work, self.destination.kind, claim
         tasks = [Task(item.file, item.entry, *shared, must_match=item.step is Step.MATCH) for item in items]
-        # A job that fails at its start still leaves these undone. The rest wait, so that a wrong option
-        # neither makes a folder nor takes _SUCCESS from a complete one.
-        self._begin(early := [item for item in items if item.is_due and plan.results])
+        # Missing or outdated results of an existing output are noted as unfinished at once, since they are
+        # that even if the job cannot start. The others are noted after the options have been checked, so
+        # that a wrong option neither creates a folder nor removes _SUCCESS from a complete one.
+        early = [item for item in items if item.is_due and plan.results]
+        self._begin(early)
         with closing(start_workers(self.recipe.bundle, self.options)) as workers:
             setup = workers.setup
             log.info("Scoring %d file(s) on %s in %s", len(tasks), setup.device, setup.precision)
-            progress.start(rows := _estimate_rows(workers.check, tasks, must_fit=not plan.has_run_before))
+            rows = _check_and_estimate_rows(workers.check, tasks, must_fit=not plan.has_run_before)
+            progress.start(rows)
 
-            def score(own: list[Task]) -> None:
-                share = rows * len(own) // max(1, len(tasks))
-                with closing(workers.score(own, share, _while_held(claim, progress.advance))) as outcomes:
+            def score(batch: list[Task]) -> None:
+                batch_rows = rows * len(batch) // max(1, len(tasks))
+                advance = _while_held(claim, progress.advance)
+                with closing(workers.score(batch, batch_rows, advance)) as outcomes:
                     for outcome in outcomes:
                         self._note(outcome)
 
-            # Results in doubt come first, so that nothing is added to another job's output.
+            # Results of unknown origin are verified first, so that nothing is added to another job's output.
             score([task for task in tasks if task.must_match])
             settled = {*(item.entry.name for item in early), *(entry.name for entry in self._fresh)}
             self._begin(item for item in items if item.entry.name not in settled)
@@ -158,7 +164,8 @@ class Job:
         if isinstance(outcome.result, Entry):
             self._fresh.append(outcome.result)
             self._rows_scored += outcome.rows_scored
-            before = _total([outcome.task.entry.replaces] if outcome.task.entry.replaces else []).rows
+            replaced = outcome.task.entry.replaces
+            before = _total([replaced]).rows if replaced else 0
             if before and not _total([outcome.result]).rows:
                 log.warning(
                     "%s had %s rows, and now has none. Nor has its result", outcome.task.file, f"{before:,}"
@@ -170,26 +177,26 @@ class Job:
             raise outcome.result
 
     def _entries(self, results: dict[str, Result], *states: State) -> dict[str, Entry]:
-        """With this job's new results in place of those that they replaced."""
-        earlier = {name: each.entry for name, each in results.items() if each.entry and each.state in states}
-        return earlier | {entry.name: entry for entry in self._fresh}
+        """The entries of the results in these states, updated with those that this job has written."""
+        return entries_of(results, *states) | {entry.name: entry for entry in self._fresh}
 
     def _prune(self, plan: Plan, orphans: Sequence[Orphan], claim: Claim) -> list[str]:
         names = [orphan.name for orphan in orphans if orphan.is_of_this_input or self.options.prune_most]
         if not (self.options.prune and names and self._has_succeeded):
             return []
         if not self.options.prune_most:
-            check_not_most(
-                self._top, claim.partition, list(self._entries(plan.results, *State).values()), names
-            )
+            entries = list(self._entries(plan.results, *State).values())
+            check_not_most(self._top, claim.partition, entries, names)
         prune(self._ledger, names, claim)
         return names
 
     def _unify_schemas(self, plan: Plan, claim: Claim) -> list[str]:
+        """Returns the columns that have no common type. It lists the output again only if it must."""
+        if self.destination.kind != "parquet":
+            return []
         entries = self._entries(plan.results, State.INTACT).values()
-        differ = len({entry.columns for entry in entries if entry.job == self._job}) > 1
-        # Jobs on other partitions may have added results since the plan was made.
-        if self.destination.kind == "parquet" and (differ or claim.partition):
+        # A job on one partition always looks, since jobs on others may have added results meanwhile.
+        if claim.partition or schemas_differ(entries, self._job):
             return unify_schemas(self._ledger, plan.results, self._job, claim)
         return []
 
@@ -198,9 +205,10 @@ class Job:
         removed = set(pruned)
 
         def is_finished(name: str) -> bool:
-            return name not in failed and (name in removed or plan.answers_for(name))
+            return name not in failed and (name in removed or plan.is_responsible_for(name))
 
-        made = (entry.name for entry in (*self._fresh, *(item.entry for item in plan.at(Step.KEEP))))
+        kept = [item.entry for item in plan.at(Step.KEEP)]
+        made = [entry.name for entry in (*self._fresh, *kept)]
         left = marks.finish(self._top, self.destination.partition, made, is_finished)
         if others := [marks.note_of(name) for name in left if name not in failed]:
             log.warning(

@@ -1,4 +1,7 @@
-"""An input is known by its path in its lake. This finds each lake, also after it or the output has moved."""
+"""Locates the lakes of an output's entries, also after a lake or the output has moved.
+
+A lake is the root folder of a job's inputs. An entry identifies its input by the lake and a path in it.
+"""
 
 import posixpath
 from collections import defaultdict
@@ -13,20 +16,20 @@ from manyviews_score.ledger.entries import Entry, lake_at
 
 
 def version_of(file: SourceFile) -> str | None:
-    with unless_outage():  # scoring it will say why
+    with unless_outage():  # the error is reported when the file is scored
         return file.place.version()
     return None
 
 
 def usual_lake(source: Source, sources: Sequence[Source], destination: Destination) -> Place:
-    """The folder from which a source's results are named. Several share the deepest that holds them all."""
+    """The lake of a source that the output does not know yet: the deepest folder above all sources."""
 
-    def own(each: Source) -> Place:
+    def root_of(each: Source) -> Place:
         return above_partitions(each.folder) if destination.keeps_partitions else each.folder
 
-    folders = [own(each) for each in sources if each.root.scheme == source.root.scheme]
+    folders = [root_of(each) for each in sources if each.root.scheme == source.root.scheme]
     shared = posixpath.commonpath([folder.path for folder in folders])  # empty for two buckets
-    return Place(source.root.scheme, shared) if shared else own(source)
+    return Place(source.root.scheme, shared) if shared else root_of(source)
 
 
 def _splits(file: Place) -> Iterator[tuple[Place, str]]:
@@ -56,18 +59,20 @@ class Lakes:
             return False
         with unless_outage():
             return not self._places[lake].is_folder() or not any(place.stat() for place in inputs)
-        return False  # this job may not look there, which does not show that it is gone
+        return False  # access was denied, which does not show that the lake is gone
 
     def _find_moves(self, files: Sequence[SourceFile]) -> dict[str, Place]:
-        """A lake that is gone has moved to where one of its inputs is, with the same path and version."""
+        """Maps each vanished lake to a folder that holds one of its inputs, at the same path and version."""
         gone = list(filter(self._is_empty, self._entries))
+        if not gone:
+            return {}
         by_path: dict[str, list[tuple[Place, SourceFile]]] = defaultdict(list)
-        for file in files if gone else ():
+        for file in files:
             for folder, path in _splits(file.place):
                 by_path[path].append((folder, file))
         version, moves = cache(version_of), {}
         for lake in gone:
-            # Files without rows are alike in any lake.
+            # An empty file could match one of any lake, so it is no evidence.
             entries = (entry for entry in self._entries[lake] if entry.counts and entry.counts.rows)
             folders = (
                 folder
@@ -80,7 +85,7 @@ class Lakes:
         return moves
 
     def input_of(self, entry: Entry) -> Place | None:
-        """Where it would be now. None if the entry does not say."""
+        """The current location of the entry's input. None if the entry does not record one."""
         return self._places[entry.lake] / entry.input if entry.input else None
 
     def is_gone(self, entry: Entry) -> bool:
@@ -89,11 +94,12 @@ class Lakes:
 
     @property
     def present(self) -> set[Place]:
+        """The lakes that still hold an input, at their current locations."""
         return {
             place for lake, place in self._places.items() if lake in self.moved or not self._is_empty(lake)
         }
 
     def around(self, root: Place) -> Place | None:
         """The outermost lake that holds this folder."""
-        holding = (lake for lake in self._places.values() if root.within(lake) is not None)
-        return min(holding, key=lambda lake: len(lake.path), default=None)
+        containing = (lake for lake in self._places.values() if root.within(lake) is not None)
+        return min(containing, key=lambda lake: len(lake.path), default=None)

@@ -8,16 +8,16 @@ import pyarrow as pa
 from manyviews_score.format.manifest import Description
 from manyviews_score.io.arrow_types import to_polars
 from manyviews_score.io.columns import check_no_clash, find_column, post_columns, posts_frame, require_column
-from manyviews_score.io.gaps import Gaps
+from manyviews_score.io.gaps import MissingFields
 from manyviews_score.io.readers.base import Needs
 from manyviews_score.io.sources import SourceFile
-from manyviews_score.io.tables import Table
+from manyviews_score.io.tables import TableFile
 from manyviews_score.io.where import column_names, matching_rows, parse
 from manyviews_score.options import JobOptions
 
 
 def _operand(window: pa.Table, name: str) -> pl.Series:
-    """A column without values has no type, whichever its file gives it."""
+    """A column for --where. An all-null one gets the null type, since its declared type is arbitrary."""
     column = to_polars(window.select([name])).to_series()
     is_blank = 0 < len(column) == column.null_count() and not column.dtype.is_nested()
     return pl.repeat(None, len(column), eager=True) if is_blank else column
@@ -27,28 +27,28 @@ class Layout:
     def __init__(self, options: JobOptions, model: Description, scores: Sequence[str]) -> None:
         self._options, self._reads_context = options, model.preprocessing.reads_context
         self._where = None if options.where is None else parse(options.where)
-        self._asked = [] if self._where is None else column_names(self._where)
+        self._where_columns = [] if self._where is None else column_names(self._where)
         columns = options.columns
         context = [columns.context] if self._reads_context and not columns.no_context else []
-        kept = [*options.keep, *self._asked]
+        kept = [*options.keep, *self._where_columns]
         self._needs = Needs(columns.text, context, kept, keeps_all=not options.keep)
         added = [options.prefix + name for name in scores]
-        asked = (name for name in self._asked if not find_column(added, name))
-        self._named = [columns.text, *context, *options.keep, *asked]
+        where_inputs = [name for name in self._where_columns if not find_column(added, name)]
+        self._named = [columns.text, *context, *options.keep, *where_inputs]
 
-    def table(self, file: SourceFile) -> Table:
-        return Table(file, self._options.form, self._needs)
+    def table(self, file: SourceFile) -> TableFile:
+        return TableFile(file, self._options.form, self._needs)
 
-    def gaps(self, table: Table) -> Gaps:
-        return Gaps(table, self._named)
+    def missing_fields(self, table: TableFile) -> MissingFields:
+        return MissingFields(table, self._named)
 
-    def posts(self, table: Table, window: pa.Table) -> pl.DataFrame:
+    def posts(self, table: TableFile, window: pa.Table) -> pl.DataFrame:
         if not window.num_columns:  # an empty file has no header
             return posts_frame([pl.Series(dtype=pl.String)])
         names = post_columns(table.known_columns(window), self._options.columns, self._reads_context)
         return posts_frame(to_polars(window.select([name])).to_series() for name in names)
 
-    def _kept(self, table: Table, window: pa.Table) -> pa.Table:
+    def _kept(self, table: TableFile, window: pa.Table) -> pa.Table:
         keep = self._options.keep
         if not window.num_columns:
             return pa.table(
@@ -56,20 +56,20 @@ class Layout:
             )
         if not keep:
             return window.select([name for name in window.column_names if name in table.reader.columns])
-        return window.select(
-            list(dict.fromkeys(require_column(table.known_columns(window), n, "Check --keep.") for n in keep))
-        )
+        columns = table.known_columns(window)
+        found = [require_column(columns, name, "Check --keep.") for name in keep]
+        return window.select(list(dict.fromkeys(found)))
 
-    def _matches(self, table: Table, window: pa.Table, scores: pl.DataFrame, where: pl.Expr) -> pa.Array:
+    def _matches(self, table: TableFile, window: pa.Table, scores: pl.DataFrame, where: pl.Expr) -> pa.Array:
         columns = [*scores.columns, *table.known_columns(window)]
-        names = {
-            n: find_column(scores.columns, n) or require_column(columns, n, "Check --where.")
-            for n in self._asked
-        }
-        found = {n: scores[own] if own in scores else _operand(window, own) for n, own in names.items()}
-        return matching_rows(where, pl.DataFrame(found or scores)).to_arrow()
+        operands = {}
+        for name in self._where_columns:
+            column = find_column(scores.columns, name) or require_column(columns, name, "Check --where.")
+            operands[name] = scores[column] if column in scores else _operand(window, column)
+        # A condition without columns still needs a frame with the right number of rows.
+        return matching_rows(where, pl.DataFrame(operands or scores)).to_arrow()
 
-    def result(self, table: Table, window: pa.Table, scores: pl.DataFrame) -> pa.Table:
+    def result(self, table: TableFile, window: pa.Table, scores: pl.DataFrame) -> pa.Table:
         """The window's kept columns, then its scores."""
         scores, kept = scores.rename(lambda name: self._options.prefix + name), self._kept(table, window)
         check_no_clash(kept.column_names, scores.columns)

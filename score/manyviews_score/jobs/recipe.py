@@ -1,4 +1,4 @@
-"""What makes two jobs the same job."""
+"""A job's identity: the bundle and options that determine its results."""
 
 import time
 from dataclasses import asdict, replace
@@ -12,14 +12,18 @@ from manyviews_score.ledger.counts import Counts, Setup
 from manyviews_score.options import JobOptions, TableFormat
 
 
+def _without_defaults(values: dict[str, Any], options_class: type) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value != getattr(options_class, name)}
+
+
 def shaping_options(options: JobOptions) -> dict[str, Any]:
-    """Those that shape a result and are not at their defaults, for people to read in its metadata."""
-    scorer, form = replace(options.scorer, device="auto", deduplicate=True), options.form
-    found: dict[str, Any] = {}
-    for part in (scorer, options.columns, form):
-        found |= {name: value for name, value in asdict(part).items() if value != getattr(type(part), name)}
+    """The options that affect a result and differ from their defaults, for the result's metadata."""
+    scorer = replace(options.scorer, device="auto", deduplicate=True)  # these two only affect speed
     layout = {name: getattr(options, name) for name in ("keep", "prefix", "where", "escape_formulas")}
-    return found | {name: value for name, value in layout.items() if value != getattr(JobOptions, name)}
+    found: dict[str, Any] = {}
+    for part in (scorer, options.columns, options.form):
+        found |= _without_defaults(asdict(part), type(part))
+    return found | _without_defaults(layout, JobOptions)
 
 
 class Recipe:
@@ -27,7 +31,7 @@ class Recipe:
 
     def __init__(self, options: JobOptions) -> None:
         self._started, self.options = time.perf_counter(), options
-        # Opened once, so that an export that replaces it during the job cannot pass for it.
+        # Opened once: if an export replaces the bundle during the job, its files fail these checksums.
         self.bundle = Bundle(options.bundle)
         self.manifest = manifest = self.bundle.manifest
         chosen = choose_perspectives(manifest, options.scorer.perspectives)
@@ -36,7 +40,10 @@ class Recipe:
         self.deciding = [self.rule, self.perspectives, options.scorer.threshold, options.scorer.precision]
 
     def digest(self, kind: str) -> str:
-        """A reading option counts only where it is set, so that a later release can add one."""
+        """The job's id in the ledger.
+
+        Reading options at their defaults are left out, so that adding one in a later release changes no id.
+        """
         options = self.options
         layout = [
             asdict(options.columns),
@@ -45,15 +52,20 @@ class Recipe:
             options.where,
             options.escape_formulas,
         ]
-        given = asdict(replace(options.form, multiline=False))  # that one only lets a refused file through
-        form = {name: value for name, value in given.items() if value != getattr(TableFormat, name)}
+        given = asdict(replace(options.form, multiline=False))  # it lifts a refusal and changes no rows
+        form = _without_defaults(given, TableFormat)
         return digest([self.manifest.id, self.deciding, layout, form, kind])
 
     def summary(
         self, output: object, setup: Setup, files: Files, whole: Counts, fresh: Counts, rows_scored: int
     ) -> Summary:
-        """`fresh` counts this run's files. Drift is theirs, since a whole lake would hide one night's."""
-        fresh, seconds = fresh if fresh.rows else whole, time.perf_counter() - self._started
+        """The job's summary. `whole` counts all of its files, and `fresh` those scored in this run.
+
+        Drift is measured on the fresh files if there are any, since the whole lake would dilute a recent
+        change.
+        """
+        fresh = fresh if fresh.rows else whole
+        seconds = time.perf_counter() - self._started
         decided = max(1, sum(fresh.decisions.values()))
         return Summary(
             **dict(setup) | dict(files),

@@ -9,13 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
-from manyviews_score.errors import BadFileError, ManyviewsError
+from manyviews_score.errors import ManyviewsError
 from manyviews_score.io.places import Place, Stat
 from manyviews_score.io.sources import SourceFile, StandardInput, find_files, split_name
-from manyviews_score.io.tables import Table
 from manyviews_score.io.writers import WRITERS
 from manyviews_score.jobs.destinations import output_kind
-from manyviews_score.jobs.files import FileScorer
+from manyviews_score.jobs.files import FileScorer, check_until_one_fits
 from manyviews_score.jobs.recipe import Recipe
 from manyviews_score.jobs.summary import Files, Progress, Summary
 from manyviews_score.ledger.counts import Counts
@@ -26,7 +25,11 @@ from manyviews_score.options import STANDARD_STREAM, JobOptions
 
 @contextmanager
 def _standard_input(kind: str, written_as: str) -> Iterator[SourceFile]:
-    """Copied to disk first where its format needs seeking, or the output needs every row's types at once."""
+    """Standard input as a file.
+
+    It is copied to disk first if its format needs seeking, or if the output format needs the types of all
+    rows before the first is written.
+    """
     if kind in ("csv", "tsv", "arrow") or kind == written_as == "jsonl":
         yield StandardInput(Place("", ""), f"input.{kind}", Stat(0, None))
         return
@@ -46,17 +49,17 @@ def _new_file(place: Place, overwrite: bool) -> Iterator[IO[bytes]]:
         place.receive(path)
 
 
-def _check_options(scorer: FileScorer, tables: Sequence[Table], kind: str) -> None:
-    """They must fit one file. A pipe can be read only once, so it is checked as it is scored."""
-    errors = []
-    for table in tables:
-        try:
-            if table.file.is_piped or scorer.check_options(table, kind):
-                return
-        except BadFileError as error:
-            errors.append(error)
-    if errors:
-        raise errors[0]
+def _choose_formats(output: str | Path | None, options: JobOptions) -> tuple[str, str]:
+    """The format of standard input, and that of the output."""
+    piped, given = output in (None, STANDARD_STREAM), options.form.format or "jsonl"
+    kind = given if piped else output_kind(str(output))
+    if kind == "json":
+        kind = "jsonl"
+    if kind is None or kind not in WRITERS:
+        raise ManyviewsError(
+            f"Cannot write {given if piped else output}. The formats are {', '.join(WRITERS)}."
+        )
+    return given, kind
 
 
 def score_stream(
@@ -72,12 +75,8 @@ def score_stream(
         )
     if STANDARD_STREAM in locations and len(locations) > 1:
         raise ManyviewsError("Standard input cannot be one of several inputs. Score it separately.")
-    piped, given = output in (None, STANDARD_STREAM), options.form.format or "jsonl"
-    kind = ("jsonl" if given == "json" else given) if piped else output_kind(str(output))
-    if kind is None or kind not in WRITERS:
-        raise ManyviewsError(
-            f"Cannot write {given if piped else output}. The formats are {', '.join(WRITERS)}."
-        )
+    piped = output in (None, STANDARD_STREAM)
+    given, kind = _choose_formats(output, options)
     with ExitStack() as stack:
         if STANDARD_STREAM in locations:
             files = [stack.enter_context(_standard_input(given, kind))]
@@ -85,17 +84,20 @@ def score_stream(
             files = find_files(locations)
         if len(files) > 1 and kind != "jsonl":
             raise ManyviewsError("Several files go to standard output only as JSON Lines.")
-        if all(split_name(file.relative)[1] for file in files):  # then --format is about the output
+        if all(
+            split_name(file.relative)[1] for file in files
+        ):  # extensions decide, so --format is the output's
             options = replace(options, form=replace(options.form, format=None))
         sink = pipe if piped else stack.enter_context(_new_file(Place.of(str(output)), options.overwrite))
         recipe, counts = Recipe(options), Counts()
         scorer = stack.enter_context(closing(FileScorer(recipe.bundle, options)))
         tables = [scorer.layout.table(file) for file in files]
-        _check_options(scorer, tables, kind)
+        if not tables[0].file.is_piped:  # a pipe can be read only once, so it is checked as it is scored
+            check_until_one_fits(tables, lambda table: scorer.check_options(table, kind) or None)
         progress.start(0)
         for table in tables:
             counts += scorer.write(table, sink, kind, progress.advance)[0]
-    if options.where and not piped:  # a text file cannot say itself that it was filtered
+    if options.where and not piped:  # text formats have no metadata to record the filter in
         entry = Entry(name="", job=recipe.digest(kind), counts=counts)
         Ledger.beside(Place.of(str(output)).resolved()).record(entry)
     done = Files(files_scored=len(files))

@@ -1,4 +1,4 @@
-"""What a job says as it goes, and at its end."""
+"""A job's progress reports and final summary."""
 
 from manyviews_score.format.manifest import Description
 from manyviews_score.format.naming import choose_perspectives, label_suffixes
@@ -16,7 +16,7 @@ class Progress:
 
 
 class Drift(Record):
-    """A figure of this job beside the same on held-out training posts. Null where there is none."""
+    """One statistic on this job's posts and on held-out training posts. Null where it is unavailable."""
 
     job: float | None
     held_out: float | None
@@ -27,27 +27,27 @@ def _share(part: float, whole: int) -> float | None:
 
 
 def measure_drift(counts: Counts, model: Description, rule: Rule, options: ScorerOptions) -> dict[str, Drift]:
-    drift, usual = {}, model.baseline
-    if usual:
+    drift, baseline = {}, model.baseline
+    if baseline:
         share = _share(counts.status.get("unfamiliar", 0), counts.rows - counts.status.get("empty", 0))
-        drift["unfamiliar_share"] = Drift(job=share, held_out=usual.unfamiliar_share)
+        drift["unfamiliar_share"] = Drift(job=share, held_out=baseline.unfamiliar_share)
     if len(choose_perspectives(model, options.perspectives)) < len(model.perspectives):
-        usual = None  # it is of all perspectives together
+        baseline = None  # it was measured with all perspectives, so it does not apply to a subset
     predicted = sum(counts.predictions.values())
     for index, suffix in label_suffixes(model.labels).items():
         drift[f"flagged_rate{suffix}"] = Drift(
             job=_share(counts.predictions.get(index, 0), predicted),
-            held_out=usual.label_shares[rule][index] if usual and options.threshold is None else None,
+            held_out=baseline.label_shares[rule][index] if baseline and options.threshold is None else None,
         )
         drift[f"mean_probability{suffix}"] = Drift(
             job=_share(counts.probability_sums.get(index, 0), predicted),
-            held_out=usual.mean_probability[index] if usual else None,
+            held_out=baseline.mean_probability[index] if baseline else None,
         )
     return drift
 
 
 class Files(Record):
-    """What became of a job's files."""
+    """The counts and names of a job's files, by outcome."""
 
     files_scored: int = 0
     files_unchanged: int = 0

@@ -1,4 +1,4 @@
-"""Who scores a job's files."""
+"""Starts the workers that score a job's files: threads in this process, or Ray."""
 
 import os
 from collections.abc import Generator, Sequence
@@ -23,7 +23,7 @@ class LocalWorkers:
         self.setup, self.check = self._files.setup, self._files.check
 
     def score(self, tasks: Sequence[Task], rows: int, advance: Advance) -> Generator[Outcome, None, None]:
-        """An outcome for each task. They have about that many rows together."""
+        """Yields an outcome per task. `rows`, their estimated total, is needed only by Ray's workers."""
         return ordered_map(partial(self._files.score, advance=advance), tasks, _FILES_IN_FLIGHT)
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""The scores of an unfinished file. They carry row numbers, so any device or worker can take them up."""
+"""Checkpoints of a file that is being scored. Scores carry row numbers, so any worker can resume them."""
 
 import secrets
 import time
@@ -10,21 +10,27 @@ import polars as pl
 from manyviews_score.io.places import Place
 
 ROW = "row"
-_LOCAL_SECONDS, _REMOTE_SECONDS = 0.25, 2.0
+_LOCAL_SECONDS, _REMOTE_SECONDS = 0.25, 2.0  # between saves
 
 
 class _Saved(NamedTuple):
+    """A checkpoint file, named FIRST-LAST-PRECISION-RANDOM.arrow after the rows that it spans."""
+
     first: int
     last: int
     precision: str
     name: str
 
 
+def _parse_name(name: str) -> _Saved:
+    first, last, precision, *_ = name.split("-")
+    return _Saved(int(first), int(last), precision, name)
+
+
 class Checkpoints:
     def __init__(self, folder: Place, precision: str) -> None:
         self._folder, self._precision = folder, precision
-        names = (name.split("-") for name in folder.files() if name.endswith(".arrow"))
-        self._saved = [_Saved(int(parts[0]), int(parts[1]), parts[2], "-".join(parts)) for parts in names]
+        self._saved = [_parse_name(name) for name in folder.files() if name.endswith(".arrow")]
         self._unsaved: list[pl.DataFrame] = []
         self._saved_at, self._lock = time.monotonic(), Lock()
 
@@ -33,6 +39,7 @@ class Checkpoints:
         return sorted({self._precision, *(each.precision for each in self._saved)})
 
     def between(self, start: int, stop: int) -> pl.DataFrame | None:
+        """The scores that earlier runs saved for rows from `start` up to `stop`, if any."""
         names = [each.name for each in self._saved if each.first < stop and each.last >= start]
         if not names:
             return None
@@ -40,18 +47,19 @@ class Checkpoints:
         return found.filter(pl.col(ROW).is_between(start, stop, closed="left")).unique(ROW)
 
     def add(self, scores: pl.DataFrame) -> None:
-        """Kept for a moment first, so that a small file needs no checkpoint at all."""
+        """Buffers the scores and saves at intervals, so that a small file needs no checkpoint."""
         with self._lock:
             self._unsaved.append(scores)
-        if time.monotonic() - self._saved_at >= (_REMOTE_SECONDS if self._folder.scheme else _LOCAL_SECONDS):
+        interval = _REMOTE_SECONDS if self._folder.scheme else _LOCAL_SECONDS
+        if time.monotonic() - self._saved_at >= interval:
             self.save()
 
     def save(self) -> None:
         with self._lock:
-            unsaved, self._unsaved, self._saved_at = self._unsaved, [], time.monotonic()
+            unsaved, self._unsaved = self._unsaved, []
+            self._saved_at = time.monotonic()
         if unsaved:
             scores = pl.concat(unsaved)
-            name = (
-                f"{scores[ROW].min()!s}-{scores[ROW].max()!s}-{self._precision}-{secrets.token_hex(4)}.arrow"
-            )
+            first, last = scores[ROW].min(), scores[ROW].max()
+            name = f"{first!s}-{last!s}-{self._precision}-{secrets.token_hex(4)}.arrow"
             (self._folder / name).write(scores.write_ipc(None).getvalue())

@@ -1,4 +1,4 @@
-"""What is noted of each scored file."""
+"""The settings and row counts that the ledger records for each scored file."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -37,7 +37,7 @@ class Counts(Record):
             decisions=dict(predicted[DECIDER].value_counts().iter_rows()),
             null_contexts=int(scores[NULL_CONTEXT].sum()),
             predictions={
-                labels.index(said): n for said, n in predicted["prediction"].value_counts().iter_rows()
+                labels.index(label): n for label, n in predicted["prediction"].value_counts().iter_rows()
             },
             probability_sums={
                 index: float(predicted[f"probability{suffix}"].cast(pl.Float64).sum())
@@ -50,10 +50,8 @@ class Counts(Record):
         return sum(self.status.values())
 
     def __add__(self, other: "Counts") -> "Counts":
-        sums: dict[str, Any] = {
-            name: Counter(own) + Counter(getattr(other, name))
-            if isinstance(own, dict)
-            else own + getattr(other, name)
-            for name, own in self
-        }
+        sums: dict[str, Any] = {}
+        for name, left in self:
+            right = getattr(other, name)
+            sums[name] = Counter(left) + Counter(right) if isinstance(left, dict) else left + right
         return Counts(**sums)

@@ -1,4 +1,4 @@
-"""What is known of one result: the input and job that made it, and how to recognise it."""
+"""A ledger entry: the input and job that made one result, and that result's fingerprint."""
 
 import hashlib
 import os
@@ -6,7 +6,7 @@ import posixpath
 from contextlib import suppress
 from typing import Any, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from manyviews_score.format.records import Record
 from manyviews_score.io.places import Place, Stat
@@ -16,7 +16,7 @@ _BLOCK_BYTES = 2**20
 
 
 def path_to(lake: Place, output: Place) -> str:
-    """Relative where both are on this machine, so that they can move together."""
+    """The lake's path from the output. It is relative if both are local, so that they can move together."""
     if not (lake.scheme or output.scheme):
         with suppress(ValueError):  # they are on different drives
             return os.path.relpath(lake.path, output.path).replace(os.sep, "/")
@@ -36,8 +36,8 @@ def _checksum(place: Place) -> str:
     return content.hexdigest()
 
 
-class Seal(Record):
-    """Tells a result from anything else that may be put in its place."""
+class Fingerprint(Record):
+    """A file's size, modification time and SHA-256, which show whether it was changed or replaced."""
 
     size: int
     modified: int | None
@@ -48,16 +48,16 @@ class Seal(Record):
         return cls(size=stat.size, modified=stat.modified, checksum=_checksum(place))
 
     def has_time_of(self, place: Place, stat: Stat) -> bool:
-        tolerance = 10**9 if place.scheme else 1  # S3 lists a finer time than it gives for one object
+        tolerance = 10**9 if place.scheme else 1  # in ns: S3's HEAD is less precise than its listing
         return self.modified is not None and abs((stat.modified or 0) - self.modified) < tolerance
 
     def fits(self, place: Place, stat: Stat) -> bool:
-        """By size and time, or by content where the time differs, as a copy's does."""
+        """Whether this is the same file. The checksum is read only if the time differs, as in a copy."""
         return stat.size == self.size and (self.has_time_of(place, stat) or _checksum(place) == self.checksum)
 
 
 class Entry(Record):
-    """With a name alone, it says only that some job wrote the file."""
+    """What made one result. An entry with only a name records that some job wrote the file."""
 
     name: str  # the result's path in the output
     lake: str = ""  # the path from the output to the input's lake
@@ -68,13 +68,13 @@ class Entry(Record):
     setup: Setup | None = None
     counts: Counts | None = None
     columns: str = ""  # a digest of a Parquet result's column names and types
-    seal: Seal | None = None
-    replaces: "Entry | None" = None  # only while the new result is being put in the old one's place
+    fingerprint: Fingerprint | None = Field(default=None, alias="seal")  # "seal" in stored ledgers
+    replaces: "Entry | None" = None  # the old result's entry, until the new result has replaced it
 
     @model_validator(mode="before")
     @classmethod
     def _from_format_2(cls, fields: Any) -> Any:
-        """It had the absolute paths of the input, and of its folder or else of itself again."""
+        """Format 2 stored absolute paths: `source` for the input, and `root` for its folder or itself."""
         if not isinstance(fields, dict) or "source" not in fields:
             return fields
         source, root = Place.of(fields["source"]), Place.of(fields["root"])
@@ -82,5 +82,6 @@ class Entry(Record):
         kept = {key: value for key, value in fields.items() if key not in ("source", "root")}
         return kept | {"lake": str(lake), "input": source.within(lake)}
 
-    def but(self, **changes: Any) -> Self:
+    def updated(self, **changes: Any) -> Self:
+        """A copy with these fields changed."""
         return self.model_copy(update=changes)

@@ -1,7 +1,8 @@
 """One job at a time on an output and the partitions inside it.
 
-A job makes a claim file and then looks for others' claims. A claim stays alive by a file lock on a disk, and
-on S3 by being renewed, as a lease. Whoever finds a dead one deletes it, and a job without its own stops.
+A job writes a lock file, its claim, and then lists the folder for claims that conflict with it. On a disk, a
+claim is alive while its process holds an OS file lock on it. On S3 it is a lease, which is alive while it is
+being renewed. Any job deletes the dead claims that it finds, and a job whose claim is gone stops.
 """
 
 import os
@@ -31,19 +32,19 @@ class BusyError(ManyviewsError):
 
 
 def is_in_partition(name: str, partition: str) -> bool:
+    """Whether a result lies in this partition. The empty partition is the whole output."""
     return not partition or name.startswith(f"{partition}/")
 
 
 @dataclass(frozen=True)
 class Claim:
-    place: Place
+    """A job's lock on a partition of an output."""
+
+    place: Place  # of the lock file
     partition: str
 
-    def holds(self, name: str) -> bool:
-        return is_in_partition(name, self.partition)
-
     def check(self) -> None:
-        """Called before each change to the output, on whichever machine makes it."""
+        """Raises if the lock is lost. Called before each change to the output, also on Ray's workers."""
         if not self.place.stat():
             raise LeaseLostError(
                 f"This job has lost its lock, {self.place}, so another may be writing the output. "
@@ -52,13 +53,17 @@ class Claim:
 
 
 def _machine() -> str:
-    """Containers may share a host name, but then not their numbering of processes."""
+    """Identifies the host and its PID namespace, since containers may share a host name."""
     numbering = Path("/proc/self/ns/pid")
     return digest([socket.gethostname(), numbering.readlink() if numbering.exists() else None])
 
 
 def _claim_name(partition: str) -> str:
-    """A partition's scope starts with the scope of each folder above it."""
+    """A lock file's name: lockSCOPE-MACHINE-PID-RANDOM.
+
+    SCOPE joins a digest of each folder in the partition's path, so two claims conflict exactly when one scope
+    is a prefix of the other.
+    """
     scope = "".join(digest(part)[:8] for part in partition.split("/") if part)
     return f"lock{scope}-{_machine()}-{os.getpid()}-{secrets.token_hex(4)}"
 
@@ -69,11 +74,12 @@ def _overlap(first: str, second: str) -> bool:
 
 
 def _has_died_here(name: str) -> bool:
+    """Whether the claim was made on this machine, by a process that no longer exists."""
     machine, _, rest = name.partition("-")[2].partition("-")
     if machine != _machine() or os.name != "posix":
         return False
     try:
-        os.kill(int(rest.partition("-")[0]), 0)
+        os.kill(int(rest.partition("-")[0]), 0)  # signal 0 only tests that the process exists
     except OSError as error:
         return isinstance(error, ProcessLookupError)
     return False
@@ -88,6 +94,7 @@ def _is_alive(claim: Place, age: float) -> bool:
 
 
 def _renew(lease: Place, ended: Event) -> None:
+    """Rewrites the lease at intervals until `ended` is set. A lease that has expired is given up."""
     renewed = time.time()  # unlike a monotonic clock, it counts the time that the machine was suspended
     while not ended.wait(_RENEW_SECONDS):
         with suppress(OSError):
@@ -105,7 +112,8 @@ def _kept_alive(claim: Place) -> Iterator[None]:
         stack.callback(_withdraw, claim)
         claim.write(b"")
         if claim.scheme:
-            stack.callback((ended := Event()).set)
+            ended = Event()
+            stack.callback(ended.set)
             Thread(target=_renew, args=(claim, ended), daemon=True).start()
         else:
             stack.enter_context(FileLock(claim.path))
@@ -117,14 +125,16 @@ def _withdraw(claim: Place) -> None:
         claim.delete()
 
 
-def _has_rival(own: Place, besides: Claim | None) -> bool:
-    """Deletes the dead claims that it meets."""
-    times = {name: (stat.modified or 0) / 1e9 for name, stat in own.parent.files().items()}
-    if (now := times.pop(own.name, None)) is None:  # by the server's clock
-        return True  # a rival took it for dead before it was locked
+def _has_conflict(lock_file: Place, besides: Claim | None) -> bool:
+    """Whether another live claim overlaps this one. Deletes the dead claims that it finds."""
+    times = {name: (stat.modified or 0) / 1e9 for name, stat in lock_file.parent.files().items()}
+    now = times.pop(lock_file.name, None)  # the file was just written, so this is the server's time
+    if now is None:
+        return True  # another job deleted it as dead, between its creation and its locking
     for name, renewed in times.items():
-        other = own.parent / name
-        if _overlap(name, own.name) and not (besides and besides.place == other):
+        other = lock_file.parent / name
+        is_ours = besides is not None and besides.place == other
+        if _overlap(name, lock_file.name) and not is_ours:
             if _is_alive(other, now - renewed):
                 return True
             other.delete()
@@ -132,8 +142,8 @@ def _has_rival(own: Place, besides: Claim | None) -> bool:
 
 
 @contextmanager
-def _blaming_a_lost(claim: Claim) -> Iterator[None]:
-    """A job's work files vanish with its claim if the ledger is deleted, and that is the cause to name."""
+def _reporting_lost_lock(claim: Claim) -> Iterator[None]:
+    """Reports a missing file as a lost lock if that is gone too, as when the ledger was deleted."""
     try:
         yield
     except FileNotFoundError:
@@ -142,14 +152,17 @@ def _blaming_a_lost(claim: Claim) -> Iterator[None]:
 
 
 @contextmanager
-def holding(folder: Place, top: Place, partition: str = "", besides: Claim | None = None) -> Iterator[Claim]:
-    """Hold a partition of the output, or all of it. `besides` is a narrower claim of the same job."""
+def hold_lock(
+    folder: Place, top: Place, partition: str = "", besides: Claim | None = None
+) -> Iterator[Claim]:
+    """Lock a partition of the output, or all of it. `besides` is a narrower claim of the same job."""
     for attempt in range(_TRIES):
-        # Two jobs that start together see each other, so each steps back for a different time.
+        # Two jobs that start together see each other, so each backs off for a random time.
         time.sleep(random.uniform(0, _MOST_PAUSE_SECONDS) if attempt else 0)
-        with _kept_alive(own := folder / _claim_name(partition)):
-            if not _has_rival(own, besides):
-                with _blaming_a_lost(claim := Claim(own, partition)):
+        claim = Claim(folder / _claim_name(partition), partition)
+        with _kept_alive(claim.place):
+            if not _has_conflict(claim.place, besides):
+                with _reporting_lost_lock(claim):
                     yield claim
                 return
     advice = f" If it died, its claim ends in {_EXPIRY_SECONDS} s." if folder.scheme else ""

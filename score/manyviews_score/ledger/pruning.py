@@ -21,12 +21,15 @@ def _rows(top: Place, entry: Entry) -> int:
 
 
 def check_not_most(top: Place, partition: str, entries: Sequence[Entry], orphans: Sequence[str]) -> None:
-    """By rows and not by files, so that compacting a whole lake into one file passes."""
+    """Refuses to prune more than half of the partition.
+
+    It counts rows and not files, so that compacting a whole lake into one file passes.
+    """
     rows = {entry.name: _rows(top, entry) for entry in entries if is_in_partition(entry.name, partition)}
-    doomed, total = sum(rows[name] for name in orphans), sum(rows.values())
-    if doomed > total / 2:
+    orphaned, total = sum(rows[name] for name in orphans), sum(rows.values())
+    if orphaned > total / 2:
         raise ManyviewsError(
-            f"--prune would delete {doomed:,} of the {total:,} rows in {top / partition} "
+            f"--prune would delete {orphaned:,} of the {total:,} rows in {top / partition} "
             f"({listing(orphans, 3)}), so it deleted none. Check that the input is mounted and whole. If so, "
             "pass --prune-most."
         )

@@ -1,10 +1,10 @@
 """Giving a job's Parquet results one schema, so that their folder reads as one table.
 
-A file's types follow from its own values. A field that is null or absent one day has none, and whole numbers
-may meet fractions the next. Such results are rewritten in the common types, with the same values.
+Each file's types are inferred from its values, so they can differ between files: a field may be all null in
+one, integers in another and floats in a third. Such results are rewritten in common types, with equal values.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, closing, suppress
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from manyviews_score.io.sources import SourceFile
 from manyviews_score.io.writers import ParquetWriter
 from manyviews_score.ledger.common_types import columns_of, common_types
 from manyviews_score.ledger.entries import Entry
-from manyviews_score.ledger.locks import BusyError, Claim, holding
+from manyviews_score.ledger.locks import BusyError, Claim, hold_lock, is_in_partition
 from manyviews_score.ledger.stamps import (
     ENTRY_KEY,
     closing_metadata,
@@ -27,31 +27,41 @@ from manyviews_score.ledger.stamps import (
     result_table,
 )
 from manyviews_score.ledger.store import Ledger, map_at
-from manyviews_score.ledger.survey import Result, State, survey_again
+from manyviews_score.ledger.survey import Result, State, entries_of, survey_again
 
 _WINDOW_ROWS = 65_536
 
 
-class _Misfit(NamedTuple):
+class _Rewrite(NamedTuple):
+    """A result whose schema is not the common one."""
+
     entry: Entry
-    schema: pa.Schema  # the one that it is to get
+    schema: pa.Schema  # to rewrite it in
 
 
-def _wanted_schema(name: str, own: pa.Schema, common: dict[str, pa.DataType | None]) -> pa.Schema:
-    # A null column would hide the value that a key=value folder gives.
+def schemas_differ(entries: Iterable[Entry], job: str) -> bool:
+    """Whether this job's results have more than one schema, going by their entries."""
+    return len({entry.columns for entry in entries if entry.job == job}) > 1
+
+
+def _wanted_schema(name: str, current: pa.Schema, common: dict[str, pa.DataType | None]) -> pa.Schema:
+    """The common schema for one result. A column that has no common type keeps its current one."""
     partition = SourceFile(Place("", name), name, Stat(0, None)).partition
-    own_types = dict(zip(own.names, own.types, strict=True))
-    kinds = {
-        n: kind or own_types.get(n) for n, kind in common.items() if n in own_types or n not in partition
-    }
-    return pa.schema({n: kind for n, kind in kinds.items() if kind is not None}, own.metadata)
+    current_types = dict(zip(current.names, current.types, strict=True))
+    wanted = {}
+    for column, common_type in common.items():
+        if column in partition and column not in current_types:
+            continue  # a null column would hide the value that its key=value folder gives
+        kind = common_type or current_types.get(column)
+        if kind is not None:
+            wanted[column] = kind
+    return pa.schema(wanted, current.metadata)
 
 
-def _find_misfits(top: Place, results: Mapping[str, Result], job: str) -> tuple[list[_Misfit], list[str]]:
-    """Also the columns whose types cannot be made one."""
-    entries = [each.entry for each in results.values() if each.entry and each.state is State.INTACT]
-    entries = [entry for entry in entries if entry.job == job]
-    if len({entry.columns for entry in entries}) < 2:
+def _plan_rewrites(top: Place, results: Mapping[str, Result], job: str) -> tuple[list[_Rewrite], list[str]]:
+    """The job's results that need rewriting, and the columns that have no common type."""
+    entries = [entry for entry in entries_of(results, State.INTACT).values() if entry.job == job]
+    if not schemas_differ(entries, job):
         return [], []
 
     def read(entry: Entry) -> tuple[Entry, pq.FileMetaData, pa.Schema] | None:
@@ -61,17 +71,17 @@ def _find_misfits(top: Place, results: Mapping[str, Result], job: str) -> tuple[
 
     files = list(filter(None, map_at(top, read, entries)))
     common = common_types([columns_of(footer, schema) for _, footer, schema in files])
-    misfits = []
+    rewrites = []
     for entry, _, schema in files:
         wanted = _wanted_schema(entry.name, schema, common)
         if columns_digest(wanted) != columns_digest(schema):
-            misfits.append(_Misfit(entry, wanted))
-    return misfits, [name for name, kind in common.items() if kind is None]
+            rewrites.append(_Rewrite(entry, wanted))
+    return rewrites, [name for name, kind in common.items() if kind is None]
 
 
-def _rewrite(ledger: Ledger, misfit: _Misfit, work: Place, claim: Claim) -> None:
-    """Leaves the result as it is if a value would change."""
-    entry, schema = misfit
+def _rewrite(ledger: Ledger, rewrite: _Rewrite, work: Place, claim: Claim) -> None:
+    """Rewrites one result in its new schema, unless that would change a value."""
+    entry, schema = rewrite
     metadata = {key.decode(): value.decode() for key, value in schema.metadata.items()}
     metadata.pop(ENTRY_KEY, None)
     with work.scratch() as path:
@@ -84,31 +94,37 @@ def _rewrite(ledger: Ledger, misfit: _Misfit, work: Place, claim: Claim) -> None
             log.warning("%s cannot take the other results' types: %s", listing([entry.name]), error)
             return
         claim.check()
-        ledger.publish(entry.but(columns=columns_digest(pq.read_schema(path)), replaces=entry), path)
+        ledger.publish(entry.updated(columns=columns_digest(pq.read_schema(path)), replaces=entry), path)
 
 
 def unify_schemas(ledger: Ledger, earlier: Mapping[str, Result], job: str, claim: Claim) -> list[str]:
-    """Returns the columns that have no common type. `earlier` is the survey from the job's start."""
-    work, results = ledger.work_folder(claim.partition) / "rewriting", survey_again(ledger, earlier)
-    misfits, clashes = _find_misfits(ledger.top, results, job)
+    """Rewrites the job's results in one schema, and returns the columns that have no common type.
+
+    `earlier` is the survey from the job's start. Rewriting other partitions needs a lock on the whole output;
+    if that is busy, only this job's partition is rewritten.
+    """
+    work = ledger.work_folder(claim.partition) / "rewriting"
+    results = survey_again(ledger, earlier)
+    rewrites, conflicts = _plan_rewrites(ledger.top, results, job)
     with ExitStack() as stack:
-        if any(not claim.holds(misfit.entry.name) for misfit in misfits):
+        if any(not is_in_partition(rewrite.entry.name, claim.partition) for rewrite in rewrites):
             try:
-                claim = stack.enter_context(holding(claim.place.parent, ledger.top, besides=claim))
-                misfits, clashes = _find_misfits(ledger.top, survey_again(ledger, results), job)
+                claim = stack.enter_context(hold_lock(claim.place.parent, ledger.top, besides=claim))
+                rewrites, conflicts = _plan_rewrites(ledger.top, survey_again(ledger, results), job)
             except BusyError:
                 log.warning(
                     "Results in other partitions need this one's columns and types, and another job is at "
                     "work there. The output may not read as one table until the last job has ended"
                 )
-        if own := [misfit for misfit in misfits if claim.holds(misfit.entry.name)]:
-            log.info("Rewriting %d result(s) in the columns and types of the others", len(own))
-        for misfit in own:
-            _rewrite(ledger, misfit, work, claim)
-    if clashes:
+        locked = [rewrite for rewrite in rewrites if is_in_partition(rewrite.entry.name, claim.partition)]
+        if locked:
+            log.info("Rewriting %d result(s) in the columns and types of the others", len(locked))
+        for rewrite in locked:
+            _rewrite(ledger, rewrite, work, claim)
+    if conflicts:
         log.warning(
             "No one type holds %s in all files, so the output does not read as one table. Mend the input, or "
             "leave that out with --keep",
-            listing(clashes),
+            listing(conflicts),
         )
-    return clashes
+    return conflicts

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from manyviews_score.folders import checksum, digest, work_name
 from manyviews_score.io.places import Place
 from manyviews_score.io.storage.faults import unless_outage
-from manyviews_score.ledger.entries import Entry, Seal
+from manyviews_score.ledger.entries import Entry, Fingerprint
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -23,7 +23,7 @@ _REQUESTS_AT_ONCE = 32
 
 
 def map_at(place: Place, work: Callable[[T], U], items: Iterable[T]) -> list[U]:
-    """Many small requests: in parallel where each waits for a network."""
+    """map() for work that makes small requests to `place`. It runs on threads if the place is remote."""
     if not place.scheme:
         return list(map(work, items))
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
@@ -31,10 +31,14 @@ def map_at(place: Place, work: Callable[[T], U], items: Iterable[T]) -> list[U]:
 
 
 def remove_empty_folders(file: Place, top: Place) -> None:
-    """Those between a deleted file and the top. S3 has none."""
-    with suppress(OSError):  # at the first that is not empty
-        while not file.scheme and (file := file.parent).within(top):
-            Path(file.path).rmdir()
+    """Removes the empty folders between a deleted file and `top`. S3 has no folders to remove."""
+    if file.scheme:
+        return
+    folder = file.parent
+    with suppress(OSError):  # stops at the first folder that is not empty
+        while folder.within(top):
+            Path(folder.path).rmdir()
+            folder = folder.parent
 
 
 def _load(place: Place) -> Entry | None:
@@ -52,7 +56,10 @@ def _can_write(folder: Place) -> bool:
 
 @dataclass(frozen=True)
 class Ledger:
-    """It lies beside the output, because Polars cannot read a folder that holds anything but tables."""
+    """The folder that holds an output's entries, locks and unfinished work.
+
+    It normally lies beside the output, because Polars cannot read a folder that holds anything but tables.
+    """
 
     top: Place  # the output, above its partitions
     folder: Place
@@ -64,12 +71,12 @@ class Ledger:
 
     @classmethod
     def inside(cls, top: Place, kind: str | None = None) -> Self:
-        """Parquet results describe themselves, so there the folder stays free of entries."""
+        """A ledger inside the output. It stores no entries for Parquet results, whose footers hold them."""
         return cls(top, top / INSIDE, keeps_entries=kind != "parquet")
 
     @classmethod
     def of_folder(cls, top: Place, kind: str) -> Self:
-        """Inside only where a job cannot write beside the output."""
+        """The ledger beside the output folder, or inside it if the job cannot write beside it."""
         if top.is_root or not _can_write(cls.beside(top).folder):
             return cls.inside(top, kind)
         return cls.beside(top)
@@ -88,17 +95,22 @@ class Ledger:
 
     def record(self, entry: Entry) -> None:
         if self.keeps_entries:
-            self._place_of(entry.name).write(entry.model_dump_json().encode())
+            self._place_of(entry.name).write(entry.model_dump_json(by_alias=True).encode())
 
     def publish(self, entry: Entry, finished: Path) -> Entry:
-        """After a kill between any two steps, the ledger vouches for whichever file is there."""
+        """Moves a finished file into the output, and returns its entry.
+
+        The entry is written first with both the new and the old fingerprint, and again afterwards with only
+        the new one. After a kill at any point, the ledger therefore matches whichever file is in place.
+        """
         result = self.top / entry.name
-        seal = Seal(size=finished.stat().st_size, modified=None, checksum=checksum(finished))
-        self.record(entry.but(seal=seal))
+        fingerprint = Fingerprint(size=finished.stat().st_size, modified=None, checksum=checksum(finished))
+        self.record(entry.updated(fingerprint=fingerprint))
         result.receive(finished)
         if stat := result.stat():
-            seal = seal.model_copy(update={"modified": stat.modified})
-        self.record(entry := entry.but(seal=seal, replaces=None))
+            fingerprint = fingerprint.model_copy(update={"modified": stat.modified})
+        entry = entry.updated(fingerprint=fingerprint, replaces=None)
+        self.record(entry)
         return entry
 
     def remove(self, name: str) -> None:
@@ -118,7 +130,7 @@ class Ledger:
             folder.delete_folder()
 
     def begin_overwrite(self, command: str) -> str:
-        """The attempt that this command continues, or a new one."""
+        """The attempt id of an --overwrite: that of an unfinished run of this command, or a new one."""
         folder = self.folder / "overwrites" / command
         attempt = min(folder.files(), default=secrets.token_hex(8))
         (folder / attempt).write(b"")

@@ -1,4 +1,4 @@
-"""What each table in an output is, by the ledger or else by its own word."""
+"""Classifies each table in an output, from the ledger or else from the file's own metadata."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from manyviews_score.io.places import Place, Stat
 from manyviews_score.io.sources import is_passed_over, split_name
-from manyviews_score.ledger.entries import Entry, Seal
+from manyviews_score.ledger.entries import Entry, Fingerprint
 from manyviews_score.ledger.stamps import columns_digest, read_footer, read_stamp
 from manyviews_score.ledger.store import Ledger, map_at
 
@@ -22,40 +22,54 @@ class State(Enum):
 class Result(NamedTuple):
     state: State
     stat: Stat
-    entry: Entry | None = None  # None where it may be someone's copy of a result, which is never pruned
-    bundle_id: str | None = None  # where there is no entry to tell its job
+    entry: Entry | None = None  # None for what may be a user's copy of a result, which is never pruned
+    bundle_id: str | None = None  # from the file's metadata, for a result whose job is unknown
     is_recorded: bool = False  # whether the ledger has the entry as it is here
 
 
-def _brought_up_to_date(entry: Entry, seal: Seal, place: Place, stat: Stat) -> Entry:
-    """So that the next job need not open the file, as it must after a kill, a copy or an upgrade."""
-    if not seal.has_time_of(place, stat):
-        entry = entry.but(seal=seal.model_copy(update={"modified": stat.modified}))
+def entries_of(results: Mapping[str, Result], *states: State) -> dict[str, Entry]:
+    """The entries of the results that are in one of these states, by name."""
+    return {name: each.entry for name, each in results.items() if each.entry and each.state in states}
+
+
+def _refreshed(entry: Entry, fingerprint: Fingerprint, place: Place, stat: Stat) -> Entry:
+    """Refreshes an entry after a kill, a copy or an upgrade, so that the next job need not open the file."""
+    if not fingerprint.has_time_of(place, stat):
+        entry = entry.updated(fingerprint=fingerprint.model_copy(update={"modified": stat.modified}))
     if not entry.columns and split_name(place.name)[1] == "parquet":
-        entry = entry.but(columns=columns_digest(read_footer(place)[1]))
-    return entry.but(replaces=None) if entry.replaces else entry
+        entry = entry.updated(columns=columns_digest(read_footer(place)[1]))
+    return entry.updated(replaces=None) if entry.replaces else entry
 
 
 def _examine(ledger: Ledger, name: str, stat: Stat, recorded: Entry | None, has_entries: bool) -> Result:
+    """The state of one file. `recorded` is its ledger entry, and `has_entries` whether the ledger has any."""
     place = ledger.top / name
-    if recorded and recorded.input and not recorded.counts:  # format 2's claim on a file being published
-        return Result(State.INTACT, stat, recorded.but(version=""), is_recorded=True)
-    sealed = [entry for entry in (recorded, recorded and recorded.replaces) if entry and entry.seal]
-    for entry in sealed:
-        if entry.seal and entry.seal.fits(place, stat):
-            current = _brought_up_to_date(entry, entry.seal, place, stat)
+    if recorded and recorded.input and not recorded.counts:
+        # Format 2 wrote such an entry just before publishing. Without a version, the input is scored again.
+        return Result(State.INTACT, stat, recorded.updated(version=""), is_recorded=True)
+
+    # After a kill during publishing, the file may be the new result or the one that it was to replace.
+    new_and_old = (recorded, recorded.replaces) if recorded else ()
+    fingerprinted = [entry for entry in new_and_old if entry and entry.fingerprint]
+    for entry in fingerprinted:
+        if entry.fingerprint and entry.fingerprint.fits(place, stat):
+            current = _refreshed(entry, entry.fingerprint, place, stat)
             return Result(State.INTACT, stat, current, is_recorded=current == recorded)
+
     stamp = read_stamp(place)
-    if stamp and (own := stamp.entry):
-        # A file with the very entry that the ledger has, and other content, is damaged.
-        is_damaged = any(own.but(seal=entry.seal) == entry.but(replaces=None) for entry in sealed)
-        if own.name == name and not is_damaged:
-            return Result(State.INTACT, stat, own)
-    if sealed or (stamp and (stamp.entry or stamp.is_rewritten)):
+    if stamp and stamp.entry:
+        # No fingerprint matched, so a file whose footer equals the ledger's entry has been damaged.
+        is_damaged = any(
+            stamp.entry.updated(fingerprint=entry.fingerprint) == entry.updated(replaces=None)
+            for entry in fingerprinted
+        )
+        if stamp.entry.name == name and not is_damaged:
+            return Result(State.INTACT, stat, stamp.entry)
+    if fingerprinted or (stamp and (stamp.entry or stamp.is_rewritten)):
         return Result(State.EDITED, stat, recorded, is_recorded=True)
     if stamp is None:
         return Result(State.FOREIGN, stat)
-    # While the ledger has other entries, a job would have made one for this file too.
+    # A ledger that has entries, but none for this file, suggests that a user copied it here.
     known = Entry(name=name) if recorded or not has_entries else None
     return Result(State.UNPROVEN, stat, known, stamp.bundle_id, is_recorded=recorded is not None)
 
@@ -82,7 +96,7 @@ def _examine_all(
 
 
 def survey(ledger: Ledger, is_folder: bool) -> dict[str, Result]:
-    """By name. The one result of an output that is a file has an empty name."""
+    """The state of each table in the output, by name. A single-file output has the empty name."""
     recorded = ledger.entries()
     tables = _tables_in(ledger.top) if is_folder else {}
     if not is_folder and (stat := ledger.top.stat()):
@@ -91,11 +105,12 @@ def survey(ledger: Ledger, is_folder: bool) -> dict[str, Result]:
 
 
 def survey_again(ledger: Ledger, earlier: Mapping[str, Result]) -> dict[str, Result]:
-    """Of a folder. It looks only at the files that have changed since."""
+    """Surveys an output folder again, examining only the files that have changed since `earlier`."""
     tables = _tables_in(ledger.top)
     same = {name: result for name, result in earlier.items() if tables.get(name) == result.stat}
     changed = {name: stat for name, stat in tables.items() if name not in same}
-    return dict(sorted((same | _examine_all(ledger, changed, ledger.entry, has_entries=True)).items()))
+    results = same | _examine_all(ledger, changed, ledger.entry, has_entries=True)
+    return dict(sorted(results.items()))
 
 
 def restore_entry(ledger: Ledger, result: Result) -> None:
@@ -103,6 +118,6 @@ def restore_entry(ledger: Ledger, result: Result) -> None:
     if result.entry is None or not ledger.keeps_entries:
         return
     entry = result.entry
-    if result.state is State.INTACT and entry.seal is None:
-        entry = entry.but(seal=Seal.of(ledger.top / entry.name, result.stat))
+    if result.state is State.INTACT and entry.fingerprint is None:
+        entry = entry.updated(fingerprint=Fingerprint.of(ledger.top / entry.name, result.stat))
     ledger.record(entry)

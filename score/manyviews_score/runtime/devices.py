@@ -58,9 +58,8 @@ def _capability(index: int) -> tuple[int, ...]:
 def free_gpu_bytes(index: int) -> int:
     runtime = ctypes.CDLL(_LIBRARIES["CUDA"][0])
     free, total = ctypes.c_size_t(0), ctypes.c_size_t(0)
-    if code := runtime.cudaSetDevice(index) or runtime.cudaMemGetInfo(
-        ctypes.byref(free), ctypes.byref(total)
-    ):
+    code = runtime.cudaSetDevice(index) or runtime.cudaMemGetInfo(ctypes.byref(free), ctypes.byref(total))
+    if code:
         raise ManyviewsError(
             f"cuda:{index} did not report its free memory (CUDA error {code}). It may be full or in use."
         )
@@ -68,6 +67,7 @@ def free_gpu_bytes(index: int) -> int:
 
 
 def _nvidia_card_on_bus() -> bool:
+    """Whether the PCI bus has a display controller (class 0x03) from NVIDIA (vendor 0x10de)."""
     return any(
         (device / "vendor").read_text().strip() == "0x10de" and (device / "class").read_text()[:4] == "0x03"
         for device in Path("/sys/bus/pci/devices").glob("*")

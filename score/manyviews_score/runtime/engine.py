@@ -26,8 +26,8 @@ _MOST_THREADS_PER_BATCH = 8
 _MOST_BYTES_LOADED_TWICE = 2**30
 _OUT_OF_MEMORY = re.compile(r"out of memory|failed to allocate|alloc_failed|bad_alloc", re.IGNORECASE)
 _LOG_ERRORS, _LOG_FATAL_ONLY = 3, 4
-# Flash, memory-efficient and unfused. cuDNN's builds a plan per shape and thread, which costs far more
-# than it saves, and keeps them all.
+# The attention kernels to allow: flash, memory-efficient and unfused. cuDNN's is left out, because it builds
+# and keeps a plan per shape and thread, which costs far more than it saves.
 _SDPA_KERNELS = str(1 | 2 | 16)
 
 
@@ -58,7 +58,7 @@ def open_session(graph: Path, device: str, threads: int = 1) -> onnxruntime.Infe
 
 
 def cpu_token_budget(flops_per_token: int) -> int:
-    """A transformer's batch should stay in the core's cache. A tiny model's must outweigh the call itself."""
+    """Tokens per batch: few enough to stay in the core's cache, but enough to outweigh a call's overhead."""
     return min(max(CPU_TOKEN_BUDGET, _LEAST_FLOPS_PER_CALL // flops_per_token), _MOST_CPU_TOKENS)
 
 
@@ -96,11 +96,8 @@ class Engine:
     def spread_lone_batches(self, graph: Path) -> None:
         """Let a batch that finds the CPU's lanes idle use several cores, through a second session."""
         size = sum(file.stat().st_size for file in graph.parent.iterdir())
-        if (
-            self._lane_count > 1
-            and self.token_budget <= CPU_TOKEN_BUDGET
-            and size <= _MOST_BYTES_LOADED_TWICE
-        ):
+        is_heavy_model = self.token_budget <= CPU_TOKEN_BUDGET  # only a light one gets a larger budget
+        if self._lane_count > 1 and is_heavy_model and size <= _MOST_BYTES_LOADED_TWICE:
             self._spread = open_session(graph, CPU, min(self._lane_count, _MOST_THREADS_PER_BATCH))
 
     def probabilities(self, sequences: Sequences) -> Array:
@@ -129,6 +126,7 @@ class Engine:
     def _infer(
         self, session: onnxruntime.InferenceSession, ids: Array, mask: Array, outputs: list[str]
     ) -> list[Array]:
+        """Runs a batch. If it is over the budget or runs out of memory, its halves are run instead."""
         if ids.size <= self.token_budget or len(ids) == 1:
             feed = {"input_ids": ids, "attention_mask": mask} if self._masked else {"input_ids": ids}
             try:

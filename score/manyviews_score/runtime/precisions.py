@@ -40,7 +40,8 @@ def replay(bundle: Bundle, tokenizer: PostTokenizer, engine: Engine, precision: 
     return float(errors.max())
 
 
-def candidates(bundle: Bundle, device: str, choice: PrecisionChoice) -> list[Precision]:
+def precisions_to_try(bundle: Bundle, device: str, choice: PrecisionChoice) -> list[Precision]:
+    """The bundle's precisions that run on this device, fastest first, or just the one that was chosen."""
     manifest = bundle.manifest
     if choice == "auto":
         return [precision for precision in fastest_first(device) if precision in manifest.precisions]
@@ -59,7 +60,7 @@ def start_engine(
     choice: PrecisionChoice,
     cores: int | None,
 ) -> tuple[Precision, Engine]:
-    fitting = candidates(bundle, devices[0], choice)
+    fitting = precisions_to_try(bundle, devices[0], choice)
     cpu_tokens = cpu_token_budget(bundle.manifest.provenance.flops_per_token)
     for precision in fitting:
         engine = Engine(bundle.graph(precision), devices, tokenizer.preprocessing.pad_id, cores, cpu_tokens)

@@ -11,7 +11,7 @@ from manyviews_score.arrays import Array
 from manyviews_score.io.columns import distinct_rows
 
 _TABLE_BYTES = 32 * 2**20
-_SLOTS_PER_POST = 16  # enough that posts seldom meet in a slot
+_SLOTS_PER_POST = 16  # enough to make collisions rare
 
 
 class Repeats:
@@ -23,7 +23,7 @@ class Repeats:
         if most_posts is not None:
             slots = min(slots, _SLOTS_PER_POST * most_posts)
         self._table = np.zeros(slots + 1, entry)
-        # Random, so that nobody can write a post that borrows another's scores.
+        # Random seeds, so that nobody can craft a post whose hash collides with another's.
         self._seeds = [secrets.randbits(64) for _ in range(2)]
         self._lock = Lock()
 

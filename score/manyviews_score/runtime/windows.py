@@ -38,11 +38,9 @@ def plan_chunks(posts: pl.DataFrame, rows: Array, model: Description, most_token
     if len(rows) * spec.max_tokens <= most_tokens:
         return [rows]
     sizes = (column.str.len_bytes().fill_null(0).to_numpy()[rows] / _BYTES_PER_TOKEN for column in posts)
-    parts = (
-        np.minimum(size, most)
-        for size, most in zip(sizes, [spec.max_tokens, spec.context_tokens], strict=False)
-    )
-    tokens = 2 + np.sum(list(parts), axis=0)
+    limits = spec.max_tokens, spec.context_tokens  # of the text, and of the context if there is one
+    parts = [np.minimum(size, limit) for size, limit in zip(sizes, limits, strict=False)]
+    tokens = 2 + np.sum(parts, axis=0)  # estimated, with a start and an end marker
     order = np.argsort(tokens, kind="stable")
     cuts = np.flatnonzero(np.diff(np.cumsum(tokens[order]) // most_tokens)) + 1
     return np.split(rows[order], cuts) if len(cuts) else [rows]

@@ -1,4 +1,4 @@
-"""What a reader of one format is given."""
+"""The base class of readers, and the description of the columns that they are to read."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -24,8 +24,8 @@ _SAMPLE_BYTES = 4 * 2**20
 class Needs(NamedTuple):
     """Columns as users name them. Each may be a dotted path."""
 
-    key: str  # one that must exist; it tells a header from a title
-    read: Sequence[str] = ()  # others in which R's bare NA means that there is no value
+    key: str  # a column that must exist. The header is found as the row that names it
+    read: Sequence[str] = ()  # other columns in which an unquoted NA, as R writes it, is null
     kept: Sequence[str] = ()  # the rest that are wanted by name
     keeps_all: bool = True
 
@@ -45,9 +45,10 @@ def batched(rows: Iterable[Row], most_rows: int, chars: Callable[[Row], int]) ->
     size = 0
     for row in rows:
         batch.append(row)
-        size += (own := chars(row))
+        row_size = chars(row)
+        size += row_size
         if len(batch) == most_rows or size > min(PIECE_BYTES, MAX_RECORD_CHARS):
-            check_size(own)
+            check_size(row_size)
             yield batch
             batch, size = [], 0
     yield batch
@@ -62,6 +63,7 @@ class Reader(ABC):
 
     @cached_property
     def _roots(self) -> set[str]:
+        """The name keys of the needed columns and of their dotted prefixes: a.b gives a and a.b."""
         starts = (
             accumulate(name.split("."), lambda start, part: f"{start}.{part}") for name in self.needs.names
         )
@@ -71,7 +73,7 @@ class Reader(ABC):
         return self.needs.keeps_all or name_key(column) in self._roots
 
     def choose(self, columns: Iterable[str]) -> list[str]:
-        """Of the file's columns, those to read. No other can stop a job."""
+        """Records the file's columns, and returns those to read. A fault in any other is ignored."""
         self.columns = list(columns)
         chosen = list(filter(self.wants, self.columns))
         if repeated := [name for name, count in Counter(chosen).items() if count > 1]:
@@ -83,13 +85,17 @@ class Reader(ABC):
         """About this many rows at a time, or fewer if they are large. An empty table gives an empty piece."""
 
     def pieces_from(self, row: int, rows: int) -> tuple[int, Iterator[pa.Table]]:
-        """Pieces that start at that row or before it, and where."""
+        """The row at which the pieces start, which is `row` or an earlier one, and the pieces."""
         return 0, self.pieces(rows)
 
     def estimated_rows(self) -> int:
         """From the line breaks in a sample."""
         file = self.file
         with file.place.open() as raw:
-            sample = (stream := file.decompressed(raw)).read(_SAMPLE_BYTES) if file.stat.size else b""
-            share = raw.tell() / file.stat.size if len(sample) == _SAMPLE_BYTES and stream.read(1) else 1
+            if not file.stat.size:
+                return 0
+            stream = file.decompressed(raw)
+            sample = stream.read(_SAMPLE_BYTES)
+            has_more = len(sample) == _SAMPLE_BYTES and stream.read(1)
+            share = raw.tell() / file.stat.size if has_more else 1
         return round(sample.count(b"\n") / share)

@@ -19,10 +19,12 @@ _MOST_MICROSECONDS = 2**63 // 1000  # that nanoseconds can hold
 
 
 def _fitting_rows(piece: pa.RecordBatch, most: int) -> int:
+    """How many rows like these fit in PIECE_BYTES, between 1 and `most`."""
     return max(1, min(most, PIECE_BYTES * len(piece) // max(1, piece.nbytes)))
 
 
 def _ticks(batch: pa.RecordBatch) -> np.ndarray:
+    """All of the batch's timestamps as integers, in their stored unit."""
     stamps = (leaf for column in batch for leaf in leaves(column) if pa.types.is_timestamp(leaf.type))
     return np.concatenate([np.zeros(0, np.int64), *(leaf.drop_null().cast(pa.int64()) for leaf in stamps)])
 
@@ -61,25 +63,31 @@ class ParquetReader(Reader):
             yield _open(ahead, unit, parquet.metadata)
 
     def _int96_unit(self, file: pa.NativeFile, parquet: pq.ParquetFile) -> str:
-        """Spark's timestamps can hold both the year 9999 and nanoseconds. Arrow's hold one or the other."""
+        """The unit in which to read Spark's INT96 timestamps without loss.
+
+        INT96 holds both nanoseconds and dates up to the year 9999. Arrow's "ns" holds only the first and "us"
+        only the second, so the columns are read in both units and compared.
+        """
         names = [
             c.path for c in parquet.schema if c.physical_type == "INT96" and self.wants(c.path.split(".")[0])
         ]
-        far = fine = False
+        needs_range = needs_nanos = False
         if names:
             groups = range(parquet.num_row_groups)
             reopened = partial(self._reopened, file, parquet, names=names, groups=groups)
             with reopened("us") as in_micro, reopened("ns") as in_nano:
                 both = (each.iter_batches(columns=names, use_threads=False) for each in (in_micro, in_nano))
                 for micro, nano in zip(*(map(_ticks, batches) for batches in both), strict=True):
-                    far = far or bool((np.abs(micro) >= _MOST_MICROSECONDS).any())
-                    fine = fine or bool((nano != micro * 1000).any())  # far ones wrap alike on both sides
-        if far and fine:
+                    needs_range = needs_range or bool((np.abs(micro) >= _MOST_MICROSECONDS).any())
+                    needs_nanos = needs_nanos or bool(
+                        (nano != micro * 1000).any()
+                    )  # both sides overflow alike
+        if needs_range and needs_nanos:
             raise ManyviewsError(
                 f"{listing(names)} hold both nanoseconds and dates outside 1677 to 2262, which no Arrow type "
                 "can. Leave them out with --keep."
             )
-        return "ns" if fine else "us"
+        return "ns" if needs_nanos else "us"
 
     def pieces(self, rows: int, first_group: int = 0) -> Iterator[pa.Table]:
         with self.file.open_seekable(stages=()) as file:
@@ -101,9 +109,8 @@ class ParquetReader(Reader):
         if not row:
             return 0, self.pieces(rows)
         found = self._footer()
-        starts = list(
-            accumulate((found.row_group(n).num_rows for n in range(found.num_row_groups)), initial=0)
-        )
+        group_rows = [found.row_group(number).num_rows for number in range(found.num_row_groups)]
+        starts = list(accumulate(group_rows, initial=0))
         group = sum(start <= row for start in starts) - 1
         return starts[group], self.pieces(rows, group)
 
@@ -114,11 +121,8 @@ class ParquetReader(Reader):
 class ArrowReader(Reader):
     def pieces(self, rows: int) -> Iterator[pa.Table]:
         with self.file.open_stream() if self.file.is_piped else self.file.open_seekable() as file:
-            start = (
-                file.peek(len(_ARROW_FILE_MAGIC))
-                if self.file.is_piped
-                else file.read_at(len(_ARROW_FILE_MAGIC), 0)
-            )
+            magic_bytes = len(_ARROW_FILE_MAGIC)
+            start = file.peek(magic_bytes) if self.file.is_piped else file.read_at(magic_bytes, 0)
             if start.startswith(_ARROW_FILE_MAGIC):
                 reader = pa.ipc.open_file(file.read() if self.file.is_piped else file)
                 batches = map(reader.get_batch, range(reader.num_record_batches))

@@ -27,20 +27,23 @@ class _Records:
         self, lines: Iterable[str], first_line: int, dialect: dict[str, Any], read: set[str]
     ) -> None:
         self._dialect, self._first_line, self._raw = dialect, first_line, list[str]()
-        # This passes on every line, and keeps it, without the cost of a generator.
+        # `append` returns None, so this passes on every line while keeping a copy, faster than a generator.
         self._reader = csv.reader(filterfalse(self._raw.append, lines), **dialect)
         self.header = next(self._reader)
         self._read = [at for at, name in enumerate(self.header) if name_key(name) in read]
         self.delimiter: str = dialect["delimiter"]
         self.blank = 0
-        self.doubt: tuple[int, int] | None = None  # the lines of a cell that may be several rows
+        self.doubt: tuple[int, int] | None = None  # first and last line of a quoted cell that may be rows
 
     @property
     def _line(self) -> int:
         return self._first_line + self._reader.line_num - len(self._raw)
 
     def _could_be_rows(self) -> bool:
-        """In prose, a comma has a space after it."""
+        """Whether each line of the current multi-line record has as many delimiters as a row would.
+
+        A comma or semicolon that is followed by a space is taken as prose, and is not counted.
+        """
         delimiter = self.delimiter
         prose = f"{delimiter} " if delimiter in ",;" else "\x00"
         counts = {line.count(delimiter) - line.count(prose) for line in self._raw if line.strip()}
@@ -68,6 +71,7 @@ class _Records:
         raw.clear()
         try:
             for cells in self._reader:
+                # The fast path: a full row on one line, which is neither blank nor the header again.
                 if (
                     len(cells) == width
                     and len(raw) == 1
@@ -103,6 +107,7 @@ class CsvReader(base.Reader):
                 yield line
 
     def _find_header(self, head: list[str]) -> tuple[int, str]:
+        """The header's index among the first lines, and the delimiter."""
         given = "\t" if self.form.delimiter in ("tab", r"\t") else self.form.delimiter
         if any(option is not None and len(option) != 1 for option in (given, self.form.escape)):
             raise ManyviewsError("--delimiter takes one character or `tab`, and --escape one character.")
@@ -113,17 +118,20 @@ class CsvReader(base.Reader):
             rows = [next(csv.reader([line], delimiter=delimiter), []) for line in head]
             if (number := find_header(rows, self.needs.key)) is not None:
                 found.append((number, delimiter))
-        naming = (
-            at
-            for at, line in enumerate(head)
-            if name_key(self.needs.key) in map(name_key, re.split(f'["{re.escape(delimiters)}]', line))
-        )
-        if not found and (later := next(naming, 0)):
-            log.warning(
-                "If line %d is the header, pass --skip-rows %d",
-                *(self.form.skip_rows + later + n for n in (1, 0)),
-            )
-        return min(found, key=lambda pair: pair[0], default=(first, max(delimiters, key=head[first].count)))
+        if found:
+            return min(found, key=lambda pair: pair[0])
+        self._suggest_skip_rows(head, delimiters)
+        return first, max(delimiters, key=head[first].count)
+
+    def _suggest_skip_rows(self, head: list[str], delimiters: str) -> None:
+        """Warns if the key column is first named on a later line, which may then be the header."""
+        for number, line in enumerate(head):
+            cells = re.split(f'["{re.escape(delimiters)}]', line)
+            if name_key(self.needs.key) in map(name_key, cells):
+                if number:
+                    above = self.form.skip_rows + number
+                    log.warning("If line %d is the header, pass --skip-rows %d", above + 1, above)
+                return
 
     def _records(self, head: list[str], rest: Iterator[str]) -> _Records:
         if "\x00" in head[0]:
@@ -132,7 +140,9 @@ class CsvReader(base.Reader):
         if skipped:
             log.warning("%s: passed over %d line(s) above the header", self.file, skipped)
         lines: Iterable[str] = chain(head[skipped:], rest)
-        if escape := self.form.escape:  # before anything but these, it stands for itself
+        if escape := self.form.escape:
+            # It escapes only a line break, a quote, the delimiter or itself. Elsewhere it is doubled, so
+            # that the csv module keeps it as an ordinary character.
             lone = re.compile(f'{re.escape(escape)}([\r\n"{re.escape(escape + delimiter)}])?')
             lines = (lone.sub(lambda match: match[0] if match[1] else 2 * match[0], line) for line in lines)
         quoting = csv.QUOTE_MINIMAL if self.form.quoting else csv.QUOTE_NONE
@@ -140,8 +150,11 @@ class CsvReader(base.Reader):
         read = set(map(name_key, [self.needs.key, *self.needs.read]))
         return _Records(lines, self.form.skip_rows + skipped + 1, dialect, read)
 
-    def _settle(self, records: _Records, batch: list[list[str]]) -> bool:
-        """Whether the file's quotes are proven to be CSV's. Unproven, they must not swallow rows."""
+    def _check_quoting(self, records: _Records, batch: list[list[str]]) -> bool:
+        """Whether the file's quotes need no more checking. Raises if a stray quote may have merged rows.
+
+        A one-line cell that contains the delimiter was quoted, which shows that the file uses CSV quoting.
+        """
         lone = (cell for cells in batch for cell in cells if "\n" not in cell and "\r" not in cell)
         if any(records.delimiter in cell for cell in lone):
             return True
@@ -156,10 +169,12 @@ class CsvReader(base.Reader):
     def pieces(self, rows: int) -> Iterator[pa.Table]:
         csv.field_size_limit(base.MAX_RECORD_CHARS)
         lines = self._lines()
-        if not "".join(head := list(islice(lines, HEADER_SEARCH_ROWS))).strip():
+        head = list(islice(lines, HEADER_SEARCH_ROWS))
+        if not "".join(head).strip():
             yield pa.table({})
             return
-        records, trusted = self._records(head, lines), self.form.multiline or not self.form.quoting
+        records = self._records(head, lines)
+        trusted = self.form.multiline or not self.form.quoting
         names = self.choose(column_names(records.header))
         places, remaining = [self.columns.index(name) for name in names], iter(records)
         start = list(islice(remaining, 2))
@@ -167,7 +182,7 @@ class CsvReader(base.Reader):
             log.warning("%s: passed over Qualtrics' two extra header rows", self.file)
             start = []
         for batch in base.batched(chain(start, remaining), _MOST_ROWS, lambda cells: len("".join(cells))):
-            trusted = trusted or self._settle(records, batch)
+            trusted = trusted or self._check_quoting(records, batch)
             yield pa.table(
                 [pa.array([cells[at] or None for cells in batch], pa.string()) for at in places], names
             )

@@ -30,6 +30,7 @@ def _without_lone_surrogates(text: str) -> str:
 
 
 def _parse_lines(lines: list[str], first: int) -> Records:
+    """Parses JSON Lines. `first` is the first line's number in the file, for error messages."""
     filled = list(filter(str.strip, lines))
     with suppress(ValueError, RecursionError):  # one call for all of them is twice as fast
         records = json.loads("[" + _without_lone_surrogates(",\n".join(filled)) + "]")
@@ -89,6 +90,7 @@ class JsonReader(JsonLinesReader):
     """Lines, an array of objects, or an object of objects whose keys are their ids."""
 
     def _is_lines(self) -> bool:
+        """Whether the file is JSON Lines: its first line is a whole object, and another follows."""
         start = ""
         for text in self._texts():
             start = (start + text).lstrip()
@@ -104,7 +106,7 @@ class JsonReader(JsonLinesReader):
         nested = [value for value in document.values() if isinstance(value, dict | list)]
         key = root_column(list(document), self.needs.key)
         if len(nested) < len(document) or (key and key != self.needs.key):
-            return [document]
+            return [document]  # it has plain values, or the root of the key's path, so it is a single row
         if key or not all(isinstance(value, dict) for value in nested):
             raise ManyviewsError(
                 "It is one JSON object, and not a row per post. Save an array of objects, or JSON Lines: "
@@ -123,7 +125,8 @@ class JsonReader(JsonLinesReader):
         parts, size = [], 0
         for text in self._texts():
             parts.append(text)
-            if (size := size + len(text)) > MAX_DOCUMENT_CHARS:
+            size += len(text)
+            if size > MAX_DOCUMENT_CHARS:
                 raise ManyviewsError(
                     "A JSON document is read whole, and this one is past the limit of "
                     f"{MAX_DOCUMENT_CHARS:,} characters. Save it as JSON Lines."

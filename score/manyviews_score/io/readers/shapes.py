@@ -1,4 +1,4 @@
-"""Arrow types for records that declare none. Values that share no type are kept as JSON, and so exactly."""
+"""Infers Arrow types for JSON-like records. Values that share no type are kept exactly, as JSON text."""
 
 import json
 from collections import defaultdict
@@ -15,7 +15,7 @@ from manyviews_score.io.arrow_types import HOLDS_JSON
 Records = Sequence[dict[str, Any]]
 
 MAX_COLUMNS = 20_000
-_MOST_FIELDS, _MOST_DEPTH = 200, 20  # past that many fields, an object's keys are data
+_MOST_FIELDS, _MOST_DEPTH = 200, 20  # a wider or deeper object is kept as JSON text
 _SCALARS = {str: pa.large_string(), bool: pa.bool_(), float: pa.float64(), datetime: pa.timestamp("us")}
 
 
@@ -24,7 +24,7 @@ def _keys(records: Records) -> Iterable[str]:
 
 
 class _Shape:
-    """All that has been seen at one place in the records."""
+    """The types and integer range of all values seen at one path in the records."""
 
     def __init__(self) -> None:
         self._kinds: set[type] = set()
@@ -42,7 +42,7 @@ class _Shape:
         present = list(filter(None, values))
         keys = list(_keys(present)) if self._kinds == {dict} else []
         if depth == _MOST_DEPTH or len(self._inner.keys() | keys) > _MOST_FIELDS:
-            self._kinds.add(object)
+            self._kinds.add(object)  # a second kind, so that it has no Arrow type
         elif self._kinds == {list}:
             self._inner[None].see(list(chain.from_iterable(present)), depth + 1)
         else:
@@ -57,6 +57,7 @@ class _Shape:
         return pa.uint64() if self._low == 0 and self._high < 2**64 else None
 
     def arrow_type(self) -> pa.DataType | None:
+        """The one type that holds all values exactly, or None."""
         if self._kinds in ({int}, {int, float}):
             return self._number()
         if len(self._kinds) != 1:
@@ -89,10 +90,11 @@ class Shapes:
         fields, arrays = [], []
         for name in names:
             shape, values = self.columns[name], [record.get(name) for record in records]
-            if (kind := shape and shape.arrow_type()) is None:
+            kind = shape.arrow_type() if shape else None
+            if kind is None:
                 values = [v if v is None else json.dumps(v, ensure_ascii=False, default=str) for v in values]
-            fields.append(
-                pa.field(name, _SCALARS[str], metadata=HOLDS_JSON) if kind is None else pa.field(name, kind)
-            )
+                fields.append(pa.field(name, _SCALARS[str], metadata=HOLDS_JSON))
+            else:
+                fields.append(pa.field(name, kind))
             arrays.append(pa.array(values, fields[-1].type))
         return pa.table(arrays, schema=pa.schema(fields))

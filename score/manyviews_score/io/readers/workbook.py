@@ -37,13 +37,10 @@ class WorkbookReader(RecordReader):
         headers = {name: find_header(_as_text(head), self.needs.key) for name, head in heads.items()}
         filled = [name for name, head in heads.items() if not all(map(_is_blank, head))] or list(sheets)[:1]
         fitting = [name for name in filled if headers[name] is not None] or filled
-        name = (
-            find_column(list(sheets), self.form.sheet)
-            if self.form.sheet
-            else fitting[0]
-            if len(fitting) == 1
-            else None
-        )
+        if self.form.sheet:
+            name = find_column(list(sheets), self.form.sheet)
+        else:
+            name = fitting[0] if len(fitting) == 1 else None
         if name is None:
             raise ManyviewsError(f"Name one of its sheets with --sheet: {listing(sheets)}.")
         if len(filled) > 1:
@@ -70,7 +67,9 @@ class WorkbookReader(RecordReader):
         width = max(
             (at + 1 for row in (header, *rows) for at, cell in enumerate(row) if cell is not None), default=0
         )
-        self.choose(names := column_names(_as_text([(header + [None] * width)[:width]])[0]))
+        full_header = (header + [None] * width)[:width]
+        names = column_names(_as_text([full_header])[0])
+        self.choose(names)
         while rows and _is_blank(rows[-1]):
             rows.pop()
         # With one column, an empty row is a missing text.

@@ -24,7 +24,7 @@ class Storage(ABC):
 
     @abstractmethod
     def version(self, path: str) -> str:
-        """Ledgers store it, so its form must not change."""
+        """A string that changes whenever the file does. Ledgers store it, so its form must not change."""
 
     def is_root(self, path: str) -> bool:
         return "/" not in path
@@ -58,7 +58,7 @@ class Storage(ABC):
         return None
 
     def receive(self, path: str, finished: Path) -> None:
-        # One native call, which no exception of ours can cut short into a partial object.
+        # One native call, so that a Python exception cannot interrupt it and leave a partial object.
         fs.copy_files(str(finished), path, fs.LocalFileSystem(), self.filesystem(path))
 
     def delete(self, path: str) -> None:

@@ -23,7 +23,10 @@ def _stat(path: str) -> Stat | None:
 
 
 def _walk(folder: str, above: frozenset[str]) -> Iterator[tuple[str, Stat]]:
-    """Follows links. A broken one is listed, so that it can be named."""
+    """Lists files recursively, following links. `above` holds the ancestors' real paths, to stop at cycles.
+
+    A broken link is listed with size 0, so that the job can report it.
+    """
     if (real := os.path.realpath(folder)) in above:
         return
     with suppress(FileNotFoundError), os.scandir(folder) as entries:
@@ -41,7 +44,7 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 
 def _move_across_devices(finished: Path, target: Path, staging: Path) -> None:
-    # With a name of its own, the copy cannot be mistaken for another process's unfinished one.
+    # A random name keeps this copy apart from another process's unfinished one.
     copy = staging / secrets.token_hex(4)
     staging.mkdir(exist_ok=True)
     try:
@@ -93,7 +96,7 @@ class Disk(Storage):
         try:
             finished.replace(target)
         except OSError as error:
-            if error.errno != errno.EXDEV:  # only trying reveals a bind mount
+            if error.errno != errno.EXDEV:  # a bind mount cannot be detected before the rename fails
                 raise
             _move_across_devices(finished, target, staging)
 

@@ -1,4 +1,4 @@
-"""Whose fault an error is: the machine's, a grant's or a file's."""
+"""Classifies errors as outages of the machine or network, denied permissions, or faults of a file."""
 
 import errno
 import re

@@ -18,7 +18,7 @@ MOST_HELD_BYTES = 128 * 2**20
 _FIRST_BYTES, _LEAST_BYTES, _MOST_BYTES = 2 * 2**20, 2**16, 8 * 2**20  # of a request
 _GAP_BYTES = 2**15  # unwanted bytes that are fetched to save a request
 _REQUESTS = 16  # at a time
-_GROWTH = 6  # bytes that may be fetched for each that is read, so that a reader who stops early costs little
+_GROWTH = 6  # bytes prefetched per byte read, so that a reader that stops early wastes little
 
 
 @dataclass
@@ -28,7 +28,7 @@ class _Block:
     start: int
     stop: int
     turn: tuple[int, float]  # the stage, and the share of it that is read before this is needed
-    limit: int  # of its size
+    limit: int  # the largest size that it may be merged to
     unread: int
     content: Future[bytes] | None = None
 
@@ -55,10 +55,12 @@ def _request_bytes(parts: Sequence[range]) -> int:
 
 
 def _cut(stages: Stages) -> Iterator[_Block]:
+    """Splits the stages' ranges into blocks. The first blocks are small, so that reading starts sooner."""
     for stage, parts in enumerate(stages):
         size = _request_bytes(parts)
         for part in parts:
-            start, limit = part.start, size if stage else min(size, _FIRST_BYTES)
+            start = part.start
+            limit = size if stage else min(size, _FIRST_BYTES)
             while start < part.stop:
                 stop = min(part.stop, start + limit)
                 yield _Block(start, stop, (stage, (start - part.start) / len(part)), limit, stop - start)
@@ -89,14 +91,15 @@ class ReadAhead(io.RawIOBase):
         self._pool = ThreadPoolExecutor(_REQUESTS, thread_name_prefix="fetch")
         self._get, self._size, self._position = get, size, 0
         whole = range(self._size)
-        # A damaged footer may name any range.
-        inside = (
-            [whole[part.start : part.stop] for part in parts]
-            for parts in ([[whole]] if stages is None else stages)
-        )
+        if stages is None:
+            stages = [[whole]]
+        # Clip the ranges to the file, since a damaged footer may name any range.
+        inside = ([whole[part.start : part.stop] for part in parts] for parts in stages)
         self._blocks = _joined(_cut(inside))
         self._waiting = deque(sorted(self._blocks, key=lambda block: block.turn))
-        self._held, self._allowance = 0, sum(block.size for block in self._blocks if block.is_first)
+        self._held = 0  # bytes in memory or being fetched
+        # The bytes that may still be prefetched. It grows as the file is read.
+        self._allowance = sum(block.size for block in self._blocks if block.is_first)
 
     def readable(self) -> bool:
         return True
@@ -112,7 +115,7 @@ class ReadAhead(io.RawIOBase):
         return self._position
 
     def _fetch(self, block: _Block) -> bool:
-        """False if there is no room for it."""
+        """Starts fetching the block if it is still needed. False if memory has no room for it."""
         if block.content is None and block.unread > 0:
             if self._held + block.size > MOST_HELD_BYTES:
                 return False

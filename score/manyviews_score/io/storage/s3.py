@@ -25,11 +25,11 @@ _ERROR_BYTES = 2**14  # room for any error that S3 answers with
 
 @cache
 def _connect(
-    bucket: str, own_endpoint: str, endpoint: str, region: str, usual: str, attempts: str
+    bucket: str, s3_endpoint: str, endpoint: str, region: str, default_region: str, attempts: str
 ) -> fs.FileSystem:
-    endpoint, region = own_endpoint or endpoint, region or usual
+    endpoint, region = s3_endpoint or endpoint, region or default_region
     if not endpoint:
-        with suppress(OSError):  # pyarrow follows no redirect, so the bucket's own region comes first
+        with suppress(OSError):  # pyarrow follows no redirect, so look up the bucket's region
             region = fs.resolve_s3_region(bucket)
     return fs.S3FileSystem(
         endpoint_override=endpoint or None,
@@ -54,7 +54,7 @@ class S3(Storage):
             return file.metadata()["ETag"].decode()
 
     def _listed_info(self, path: str) -> fs.FileInfo:
-        """Raises if the path lies outside the grant."""
+        """Finds what is at the path by listing, without a HEAD. Raises if the path lies outside the grant."""
         with suppress(FileNotFoundError):
             self.filesystem(path).get_file_info(fs.FileSelector(path))
             return fs.FileInfo(path, fs.FileType.Directory)

@@ -1,10 +1,13 @@
-"""Whether a machine reaches a task's input and output. The driver and a worker try alike, and compare."""
+"""Tests whether a machine can reach a task's input and output.
+
+The driver and a worker run the same test. If only the worker fails it, the fault is that node's.
+"""
 
 import secrets
 
 from manyviews_score.errors import BadFileError
 from manyviews_score.io.places import Place
-from manyviews_score.io.sources import blamed
+from manyviews_score.io.sources import wrap_file_errors
 from manyviews_score.io.storage.faults import is_outage
 from manyviews_score.jobs.cluster.calls import Obstacle
 from manyviews_score.jobs.files import Task
@@ -24,8 +27,11 @@ def require_token(task: Task, job_id: str) -> None:
 
 
 def require_listed_input(task: Task) -> None:
-    """If the driver still sees the size that it listed, the fault turns out to be this node's stale copy."""
-    with blamed(task.file):
+    """Raises if the input's size differs from the driver's listing.
+
+    If the driver still sees the listed size, the dispatcher concludes that this node has a stale copy.
+    """
+    with wrap_file_errors(task.file):
         stat = task.file.place.stat()
     if stat and stat.size != task.file.stat.size:
         raise BadFileError(f"{task.file}: It changed after the job began. Run the job again.")
@@ -38,8 +44,9 @@ def find_obstacle(task: Task, job_id: str) -> Obstacle | None:
     except OSError as error:
         return Obstacle(str(error), is_outage(error))
     try:
-        (trial := task.work / f"{job_id}-{secrets.token_hex(4)}").write(b"trial")
-        trial.delete()
+        probe = task.work / f"{job_id}-{secrets.token_hex(4)}"
+        probe.write(b"trial")
+        probe.delete()
     except OSError as error:
         return Obstacle(f"It cannot write in {task.work}: {error}", is_outage(error))
     try:

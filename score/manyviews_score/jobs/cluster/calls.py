@@ -1,4 +1,4 @@
-"""What the driver and a worker tell each other."""
+"""The messages between the driver and its workers."""
 
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 from manyviews_score.jobs.files import Task
 from manyviews_score.options import JobOptions
 
-Shipment = dict[str, list[Any]]  # the bundle's files, as references to pieces in Ray's object store
+BundleRefs = dict[str, list[Any]]  # the bundle's files, as references to pieces in Ray's object store
 
 
 class UnfitNodeError(OSError):
@@ -22,7 +22,7 @@ class Node(NamedTuple):
     address: str
 
 
-class Brief(NamedTuple):
+class JobSpec(NamedTuple):
     """What a worker needs to know of the job."""
 
     id: str
@@ -31,7 +31,7 @@ class Brief(NamedTuple):
 
 
 class Call(NamedTuple):
-    """Of a worker's FileScorer."""
+    """A call of a method of the worker's FileScorer."""
 
     method: Literal["setup", "check", "score_part", "score"]
     task: Task | None = None
@@ -39,14 +39,14 @@ class Call(NamedTuple):
 
 
 class Obstacle(NamedTuple):
-    """What a machine cannot do with a task's storage."""
+    """Why a machine cannot read a task's input or write its output."""
 
     reason: str
-    may_pass: bool = False
+    is_transient: bool = False
 
 
 class Reply(NamedTuple):
     value: Any = None
     error: Exception | None = None
-    obstacle: Obstacle | None = None  # looked for after an error
+    obstacle: Obstacle | None = None  # the worker tests its storage only after an error
     warnings: Sequence[str] = ()

@@ -1,4 +1,4 @@
-"""All that the driver asks of Ray. A task takes one core or one GPU, so nodes of any size fill up."""
+"""The driver's calls to Ray. A task takes one core or one GPU, so nodes of any size fill up."""
 
 import logging
 import os
@@ -15,11 +15,11 @@ from manyviews_score.format.bundle import Bundle
 from manyviews_score.format.manifest import MANIFEST_FILE, REFERENCE_FILE, TOKENIZER_FILE
 from manyviews_score.io.storage.s3 import S3_SETTINGS
 from manyviews_score.jobs.cluster.calls import (
-    Brief,
+    BundleRefs,
     Call,
+    JobSpec,
     Node,
     Reply,
-    Shipment,
     UnfitNodeError,
     WorkerLostError,
 )
@@ -27,7 +27,7 @@ from manyviews_score.jobs.cluster.entry import remote_function
 from manyviews_score.jobs.cluster.worker import on_device
 from manyviews_score.options import JobOptions
 from manyviews_score.runtime.devices import CPU
-from manyviews_score.runtime.precisions import candidates
+from manyviews_score.runtime.precisions import precisions_to_try
 from manyviews_score.threads import usable_cores
 
 _PIECE_BYTES = 256 * 2**20
@@ -47,7 +47,7 @@ _NEEDS: dict[str, dict[str, Any]] = {
 def _start_ray(address: str | None) -> None:
     quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
     if address is None:
-        # Even with usage reports off, this server would ask cloud metadata services where it runs.
+        # Even with usage reports off, Ray's API server would ask cloud metadata services where it runs.
         with mock.patch("ray._private.node.Node.start_api_server"):
             ray.init("local", include_dashboard=False, num_cpus=usable_cores(), **quiet)
         return
@@ -57,19 +57,21 @@ def _start_ray(address: str | None) -> None:
         raise ManyviewsError(f"Cannot reach Ray at {address}: {error}") from error
 
 
-def _ship(bundle: Bundle, options: JobOptions) -> Shipment:
+def _put_bundle(bundle: Bundle, options: JobOptions) -> BundleRefs:
+    """Puts the bundle files that workers need into Ray's object store, in pieces."""
     names = [MANIFEST_FILE, TOKENIZER_FILE, REFERENCE_FILE]
-    for precision in candidates(bundle, options.scorer.device, options.scorer.precision):
+    for precision in precisions_to_try(bundle, options.scorer.device, options.scorer.precision):
         variant = bundle.manifest.precisions[precision]
         names += [variant.graph, *variant.weights]
-    shipment = {}
+    bundle_refs = {}
     for name in names:
         with bundle.file(name).open("rb") as file:
-            shipment[name] = [ray.put(piece) for piece in iter(partial(file.read, _PIECE_BYTES), b"")]
-    return shipment
+            bundle_refs[name] = [ray.put(piece) for piece in iter(partial(file.read, _PIECE_BYTES), b"")]
+    return bundle_refs
 
 
 def _all_but(nodes: Collection[Node]) -> dict[str, str]:
+    """A Ray label selector that excludes these nodes."""
     ids = ",".join(sorted(node.id for node in nodes))
     return {"ray.io/node-id": f"!in({ids})"} if nodes else {}
 
@@ -91,16 +93,16 @@ class Connection:
             if not self.slots and not address:
                 raise ManyviewsError("Ray finds no GPU. To score on CPUs, pass --device cpu.")
             options = on_device(options, "cuda" if on_gpu else CPU)
-            self._shipment = ray.put(_ship(bundle, options))
+            self._bundle_refs = ray.put(_put_bundle(bundle, options))
         except BaseException:
             self.close()
             raise
         s3_settings = {name: os.environ[name] for name in S3_SETTINGS if name in os.environ}
-        self.brief = Brief(secrets.token_hex(8), options, s3_settings)
+        self.job_spec = JobSpec(secrets.token_hex(8), options, s3_settings)
         self._remote = remote_function(**_NEEDS[self.unit], max_calls=0, max_retries=0)
 
     def nodes(self) -> set[Node]:
-        """Those that could take a task now."""
+        """The live nodes that have the resource which tasks need."""
         return {
             Node(node["NodeID"], node["NodeManagerAddress"])
             for node in ray.nodes()
@@ -108,13 +110,17 @@ class Connection:
         }
 
     def submit(self, call: Call, barred: set[Node], avoided: set[Node]) -> Any:
-        """A ticket. The call goes to an avoided node only where there is no other."""
+        """Submits a call, and returns the ticket by which `wait` identifies it.
+
+        The call never runs on a barred node, and runs on an avoided one only if there is no other.
+        """
         placement: dict[str, Any] = {"label_selector": _all_but(barred | avoided)}
         if avoided:
             placement["fallback_strategy"] = [{"label_selector": _all_but(barred)}]
-        request = ray.cloudpickle.dumps((self.brief, call))
-        stream = self._remote.options(**placement).remote(self._shipment, request)
-        self._streams[ticket := stream.completed()] = stream
+        request = ray.cloudpickle.dumps((self.job_spec, call))
+        stream = self._remote.options(**placement).remote(self._bundle_refs, request)
+        ticket = stream.completed()
+        self._streams[ticket] = stream
         return ticket
 
     def wait(self) -> tuple[Any, Node | None, Reply] | None:
@@ -136,7 +142,7 @@ class Connection:
     def cancel(self) -> None:
         """Ends the unfinished calls, and waits for that, so that none writes after the job."""
         streams, self._streams = self._streams, {}
-        for stream in reversed(streams.values()):  # the last first, lest they start in the freed slots
+        for stream in reversed(streams.values()):  # newest first, or queued calls would start in freed slots
             ray.cancel(stream, force=True)
         if streams:
             ray.wait(list(streams), num_returns=len(streams), timeout=_CANCEL_SECONDS)

@@ -1,4 +1,4 @@
-"""Getting each call answered, and deciding whose fault a failure is: the node's, the file's or the job's."""
+"""Runs calls with retries, and attributes each failure to the node, the file or the job."""
 
 from collections import deque
 from collections.abc import Callable, Generator
@@ -17,19 +17,19 @@ _MOST_SUBMITTED = 2000  # an autoscaler sizes the cluster by these
 
 @dataclass
 class Step:
-    """A call, and how it has fared."""
+    """A call and the history of its attempts."""
 
     call: Call
     number: int = 0  # of its task
     failures: int = 0
     failed_on: dict[Node, str] = field(default_factory=dict)
-    called_bad_by: set[Node] = field(default_factory=set)
+    reported_bad_by: set[Node] = field(default_factory=set)
 
 
 class Dispatcher:
-    def __init__(self, connection: Connection, own_refusal: Callable[[], str | None]) -> None:
-        """`own_refusal` gives what the driver's machine says against the options, if anything."""
-        self._connection, self._own_refusal = connection, own_refusal
+    def __init__(self, connection: Connection, check_on_driver: Callable[[], str | None]) -> None:
+        """`check_on_driver` returns the error that the options give on the driver's machine, if any."""
+        self._connection, self._check_on_driver = connection, check_on_driver
         self._nodes = Nodes(connection)
         self._warned: set[str] = set()
 
@@ -58,8 +58,8 @@ class Dispatcher:
 
     def _submit(self, step: Step) -> Any:
         barred = set(self._nodes.barred)
-        if step.called_bad_by and self._nodes.usable() - step.called_bad_by:
-            barred |= step.called_bad_by  # no node may agree with itself
+        if step.reported_bad_by and self._nodes.usable() - step.reported_bad_by:
+            barred |= step.reported_bad_by  # the confirmation must come from another node
         return self._connection.submit(step.call, barred, set(step.failed_on))
 
     def _relay_warnings(self, reply: Reply) -> None:
@@ -78,38 +78,46 @@ class Dispatcher:
         if isinstance(error, LeaseLostError | ManyviewsError) and not isinstance(error, BadFileError):
             raise error
         if node:
-            if self._blame_node(step, node, reply):
+            if self._is_node_fault(step, node, reply):
                 return False
             step.failed_on[node] = str(error)
         if isinstance(error, BadFileError):
             return self._is_confirmed_bad(step, node)
         return not self._try_again(step, error)
 
-    def _blame_node(self, step: Step, node: Node, reply: Reply) -> bool:
-        """Whether the fault is the node's, and so costs the step no attempt. The driver must not share it."""
-        if node in self._nodes.barred:  # it still takes calls that were queued before
+    def _is_node_fault(self, step: Step, node: Node, reply: Reply) -> bool:
+        """Whether the node is at fault, in which case the failure does not count against the step.
+
+        A fault that the driver can reproduce is not the node's. A node at fault is barred, but it gets a
+        second try if its obstacle may be transient.
+        """
+        if node in self._nodes.barred:  # it still runs calls that were queued before it was barred
             return True
         if isinstance(reply.error, UnfitNodeError):
-            if step.call.method == "setup" and str(reply.error) == self._own_refusal():
+            if step.call.method == "setup" and str(reply.error) == self._check_on_driver():
                 raise ManyviewsError(str(reply.error))
             self._nodes.bar(node, str(reply.error))
             return True
         task, obstacle = step.call.task, reply.obstacle
-        if task is None or obstacle is None or find_obstacle(task, self._connection.brief.id):
+        if task is None or obstacle is None or find_obstacle(task, self._connection.job_spec.id):
             return False
-        if obstacle.may_pass and node not in step.failed_on:  # it may have ended before the driver tried
+        if obstacle.is_transient and node not in step.failed_on:  # an outage may have just ended
             step.failed_on[node] = obstacle.reason
         else:
             self._nodes.bar(node, obstacle.reason)
         return True
 
     def _is_confirmed_bad(self, step: Step, node: Node | None) -> bool:
-        """By a second node, since a node's fault can pass for a file's, as with an old library."""
+        """Whether a second node has found the file bad, or there is no other node to ask.
+
+        One report is not enough, since a node's fault, such as an old library, can look like a file's.
+        """
         assert node is not None
-        step.called_bad_by.add(node)
-        return len(step.called_bad_by) > 1 or not self._nodes.usable() - step.called_bad_by
+        step.reported_bad_by.add(node)
+        return len(step.reported_bad_by) > 1 or not self._nodes.usable() - step.reported_bad_by
 
     def _try_again(self, step: Step, error: Exception) -> bool:
+        """Counts a failure. After the last attempt it raises, unless a file's worker was lost."""
         step.failures += 1
         subject = step.call.task.file if step.call.task else "Loading the model"
         message = str(error) if str(error).startswith(f"{subject}: ") else f"{subject}: {error}"

@@ -23,8 +23,8 @@ from manyviews_score.runtime.devices import CPU
 _PARTS_PER_SLOT, _FEWEST_SLOTS, _FEWEST_PART_ROWS = 2, 8, 2048
 
 
-def _refusal(bundle: Bundle, options: JobOptions) -> str | None:
-    """Why the options do not fit the bundle, whatever the device. It loads the model if they do."""
+def _options_error(bundle: Bundle, options: JobOptions) -> str | None:
+    """The error that these options give with this bundle on the driver's CPU, or None if the model loads."""
     anywhere = replace(options, scorer=replace(options.scorer, device=CPU, precision="auto"))
     try:
         with held_warnings():
@@ -39,7 +39,7 @@ class RayWorkers:
         self._format = options.form.format
         self._tokens: set[Place] = set()
         self._connection = connection = Connection(bundle, options)
-        self._dispatcher = Dispatcher(connection, cache(partial(_refusal, bundle, options)))
+        self._dispatcher = Dispatcher(connection, cache(partial(_options_error, bundle, options)))
         try:
             setup = self._ask(Call("setup")).value
         except BaseException:
@@ -52,12 +52,12 @@ class RayWorkers:
         return reply
 
     def _leave_tokens(self, tasks: Sequence[Task]) -> None:
-        for place in {token(task, self._connection.brief.id) for task in tasks}:
+        for place in {token(task, self._connection.job_spec.id) for task in tasks}:
             self._tokens.add(place)
             place.write(b"")
 
     def check(self, task: Task) -> int | None:
-        """A file on which workers are lost proves nothing, and must not keep the others from their turn."""
+        """As FileScorer.check. A file that crashes its workers gives None, so that the next is tried."""
         self._leave_tokens([task])
         reply = self._ask(Call("check", task))
         if isinstance(reply.error, BadFileError):
@@ -65,7 +65,11 @@ class RayWorkers:
         return reply.value
 
     def _first_calls(self, task: Task, share: float, rows: int) -> list[Call]:
-        """Only Parquet lets a part pass over the rows before it. Each part of another file reads them."""
+        """One call for the whole file, or one per part. `share` is its share of the job's `rows`.
+
+        Parquet is split more finely, since a part can seek to its rows. In other formats each part reads all
+        the rows before its own.
+        """
         kind, slots = self._format or split_name(task.file.relative)[1], self._connection.slots
         if kind and READERS[kind].can_seek:
             slots = _PARTS_PER_SLOT * max(slots, _FEWEST_SLOTS)
@@ -75,7 +79,10 @@ class RayWorkers:
         return [Call("score_part", task, (part, parts)) for part in range(parts)]
 
     def score(self, tasks: Sequence[Task], rows: int, advance: Advance) -> Generator[Outcome, None, None]:
-        """A large file is scored in parts. A last step takes up their checkpoints, and writes the result."""
+        """Yields an outcome per task.
+
+        A large file is scored in parts, which write checkpoints. A final call joins those into the result.
+        """
         self._leave_tokens(tasks)
         size = max(1, sum(task.file.stat.size for task in tasks))
         waiting = deque(
@@ -89,7 +96,7 @@ class RayWorkers:
             for step, reply in answers:
                 number, task = step.number, tasks[step.number]
                 if step.call.method == "score_part":
-                    new = 0 if reply.error else reply.value  # the last step will meet what a part did
+                    new = 0 if reply.error else reply.value  # the final call retries a failed part's rows
                     advance(new)
                     rows_in_parts[number] += new
                     parts_left[number] -= 1

@@ -29,7 +29,7 @@ class Nodes:
             self.require_one()
 
     def note_success(self, node: Node, failed_on: Mapping[Node, str]) -> None:
-        """A call that works here shows that the other nodes on which it failed were at fault."""
+        """Records a successful call, and counts a strike against each other node on which it had failed."""
         self._empty_since = None
         self._strikes[node] = 0
         for other in failed_on.keys() - {node}:
@@ -38,7 +38,7 @@ class Nodes:
                 self.bar(other, f"It failed {_STRIKES} tasks in a row that others did. {failed_on[other]}")
 
     def require_one(self) -> None:
-        """Ray itself would keep a task waiting for ever."""
+        """Raises if all nodes are barred, or none has appeared in time. Ray itself would wait for ever."""
         unit = self._connection.unit
         if self.usable():
             self._empty_since = None

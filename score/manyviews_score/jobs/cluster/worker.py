@@ -1,4 +1,4 @@
-"""The worker's side: it answers a call, and says what it knows of why one failed."""
+"""The worker's side: it runs a call, and reports the result or the cause of its failure."""
 
 import logging
 import os
@@ -14,7 +14,7 @@ import ray
 from manyviews_score.errors import LeaseLostError, ManyviewsError, log
 from manyviews_score.format.bundle import Bundle
 from manyviews_score.jobs.cluster.access import find_obstacle, require_listed_input, require_token
-from manyviews_score.jobs.cluster.calls import Brief, Call, Reply, Shipment, UnfitNodeError
+from manyviews_score.jobs.cluster.calls import BundleRefs, Call, JobSpec, Reply, UnfitNodeError
 from manyviews_score.jobs.files import FileScorer, Outcome
 from manyviews_score.options import JobOptions
 from manyviews_score.runtime.devices import CPU
@@ -44,33 +44,37 @@ def on_device(options: JobOptions, device: str) -> JobOptions:
 
 
 def _assigned_gpu() -> str:
-    """Ray names it as the node's CUDA_VISIBLE_DEVICES does, and CUDA by its position in that list."""
+    """The CUDA device of Ray's GPU. Ray gives its id in CUDA_VISIBLE_DEVICES; CUDA wants its position."""
     (assigned,) = map(str, ray.get_gpu_ids())
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     return f"cuda:{visible.split(',').index(assigned) if visible else assigned}"
 
 
-def _load(shipment: Shipment, brief: Brief, device: str) -> FileScorer:
-    for name, value in (brief.s3_settings | ({"POLARS_MAX_THREADS": "1"} if device == CPU else {})).items():
+def _load(bundle_refs: BundleRefs, job_spec: JobSpec, device: str) -> FileScorer:
+    environment = dict(job_spec.s3_settings)
+    if device == CPU:
+        environment["POLARS_MAX_THREADS"] = "1"
+    for name, value in environment.items():
         os.environ.setdefault(name, value)
     with tempfile.TemporaryDirectory(prefix="manyviews-", ignore_cleanup_errors=True) as folder:
-        for name, pieces in shipment.items():
-            (path := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)
+        for name, pieces in bundle_refs.items():
+            path = Path(folder, name)
+            path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("wb") as file:
                 file.writelines(map(ray.get, pieces))
-        return FileScorer(Bundle(folder), on_device(brief.options, device), 1 if device == CPU else None)
+        return FileScorer(Bundle(folder), on_device(job_spec.options, device), 1 if device == CPU else None)
 
 
-def _file_scorer(shipment: Shipment, brief: Brief) -> FileScorer:
+def _file_scorer(bundle_refs: BundleRefs, job_spec: JobSpec) -> FileScorer:
     try:
-        device = CPU if brief.options.scorer.device == CPU else _assigned_gpu()
-        if (brief.id, device) not in _HELD:
+        device = CPU if job_spec.options.scorer.device == CPU else _assigned_gpu()
+        if (job_spec.id, device) not in _HELD:
             while _HELD:
                 _HELD.popitem()[1].close()
-            _HELD[brief.id, device] = _load(shipment, brief, device)
+            _HELD[job_spec.id, device] = _load(bundle_refs, job_spec, device)
     except Exception as error:
         raise UnfitNodeError(str(error) or repr(error)) from error
-    return _HELD[brief.id, device]
+    return _HELD[job_spec.id, device]
 
 
 def _answer(files: FileScorer, call: Call, job_id: str) -> Any:
@@ -85,7 +89,7 @@ def _answer(files: FileScorer, call: Call, job_id: str) -> Any:
 
 
 def _for_driver(error: Exception) -> Exception:
-    """Causes do not survive pickling, and a library's own exception may not either."""
+    """An error that can be sent to the driver: pickling drops causes, and fails on some libraries' errors."""
     cause: BaseException | None = error
     while cause and not isinstance(cause, ImportError):
         cause = cause.__cause__
@@ -96,12 +100,12 @@ def _for_driver(error: Exception) -> Exception:
     return OSError(str(error) if isinstance(error, OSError) else repr(error))
 
 
-def serve(shipment: Shipment, brief: Brief, call: Call) -> Reply:
+def serve(bundle_refs: BundleRefs, job_spec: JobSpec, call: Call) -> Reply:
     with held_warnings() as warnings:
         try:
-            return Reply(_answer(_file_scorer(shipment, brief), call, brief.id), warnings=warnings)
+            return Reply(_answer(_file_scorer(bundle_refs, job_spec), call, job_spec.id), warnings=warnings)
         except Exception as raised:
             error = _for_driver(raised)
     if call.task is None or isinstance(error, LeaseLostError | UnfitNodeError):
         return Reply(error=error, warnings=warnings)
-    return Reply(error=error, obstacle=find_obstacle(call.task, brief.id), warnings=warnings)
+    return Reply(error=error, obstacle=find_obstacle(call.task, job_spec.id), warnings=warnings)
