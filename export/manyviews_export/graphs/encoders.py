@@ -73,7 +73,7 @@ def _bert(module: Any, tokens: Tokens, kernels: Portable, spec: Preprocessing) -
     place = tokens.position
     if has_segments:
         place = graph.op("Add", place, graph.op("Mul", tokens.in_second_segment, float(len(positions))))
-    # One table has_marker every sum of a segment's and a position's embedding.
+    # One table holds every sum of a segment's and a position's embedding.
     sums = (segments[:, None] + positions).reshape(-1, config.hidden_size)
     placed = kernels.lookup(sums, graph.cast(place, np.int64))
     states = graph.op("Add", kernels.lookup(weights.table("embeddings.word_embeddings"), tokens.ids), placed)

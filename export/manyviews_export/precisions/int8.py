@@ -61,7 +61,7 @@ class Int8(Portable):
         op, seen = self.graph.op, self.activations[layers[0].name]
         low, high = seen.range
         centre, half_range = (high + low) / 2, np.maximum(HEADROOM * (high - low) / 2, 1e-6)
-        # Steps are folded into the weights. A floor on them keeps a narrow channel's from rounding to zero.
+        # Steps are folded into the weights. Without a floor, a narrow channel's weights would round to 0.
         step = np.maximum(half_range, np.quantile(half_range, SMOOTHING)) / 127
         scaled = op("Mul", op("Sub", states, centre), (1 / step).astype(np.float32))
         quantised = op("QuantizeLinear", scaled, 1.0, np.array(128, np.uint8))
@@ -87,9 +87,8 @@ class Int8(Portable):
         halves = [Linear(name, weights[:, at], expansion.bias[at]) for at in (outliers, regular)]
         outlier_states, regular_states = map(self.gelu, self.project(states, halves))
         product, bias = self._per_token(regular_states, contraction, regular)
-        exact = super().project(
-            outlier_states, [Linear(contraction.name, contraction.weights[outliers], bias)]
-        )[0]
+        outlier_layer = Linear(contraction.name, contraction.weights[outliers], bias)
+        exact = super().project(outlier_states, [outlier_layer])[0]
         return self.norm(op("Add", op("Add", product, exact), states), norm)
 
     def _per_token(self, states: Value, layer: Linear, channels: Array) -> tuple[Value, Array]:

@@ -71,7 +71,7 @@ class Plan:
             for file in source.files:
                 lake_of_file.setdefault(file, lake)  # the first source that includes a file wins
         wanted = self._wanted(files, lake_of_file)
-        # A remote root if existing is one, so that `map_at` makes its requests in parallel.
+        # A remote root if there is one, so that `map_at` makes its requests in parallel.
         slowest_root = max((source.root for source in sources), key=lambda root: root.scheme)
         self.items = map_at(slowest_root, lambda pair: self._item(*pair), wanted)
         names = [item.entry.name for item in self.items if item.step is not Step.SKIP]

@@ -84,9 +84,8 @@ def score_stream(
             files = find_files(locations)
         if len(files) > 1 and kind != "jsonl":
             raise ManyviewsError("Several files go to standard output only as JSON Lines.")
-        if all(
-            split_name(file.relative)[1] for file in files
-        ):  # extensions decide, so --format is the output's
+        # If every input's extension gives its format, --format applies only to the output.
+        if all(split_name(file.relative)[1] for file in files):
             options = replace(options, form=replace(options.form, format=None))
         sink = pipe if piped else stack.enter_context(_new_file(Place.of(str(output)), options.overwrite))
         recipe, counts = Recipe(options), Counts()

@@ -79,9 +79,8 @@ class ParquetReader(Reader):
                 both = (each.iter_batches(columns=names, use_threads=False) for each in (in_micro, in_nano))
                 for micro, nano in zip(*(map(_ticks, batches) for batches in both), strict=True):
                     needs_range = needs_range or bool((np.abs(micro) >= _MOST_MICROSECONDS).any())
-                    needs_nanos = needs_nanos or bool(
-                        (nano != micro * 1000).any()
-                    )  # both sides overflow alike
+                    # A date out of range overflows alike on both sides, so it does not count here.
+                    needs_nanos = needs_nanos or bool((nano != micro * 1000).any())
         if needs_range and needs_nanos:
             raise ManyviewsError(
                 f"{listing(names)} hold both nanoseconds and dates outside 1677 to 2262, which no Arrow type "
