@@ -33,12 +33,12 @@ import json, sys, time
 sys.path.insert(0, sys.argv[1])
 from manyviews_score.io.readers.base import Needs
 from manyviews_score.io.sources import find_source
-from manyviews_score.io.tables import Table
+from manyviews_score.io.tables import TableFile
 from manyviews_score.options import TableFormat
 
 (file,) = find_source(sys.argv[2]).files
 started = time.perf_counter()
-rows = sum(map(len, Table(file, TableFormat(), Needs("text")).windows(8192)))
+rows = sum(map(len, TableFile(file, TableFormat(), Needs("text")).windows(8192)))
 seconds = time.perf_counter() - started
 peak = next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith("VmHWM"))
 print(json.dumps({"rows": rows, "seconds": seconds, "peak_mb": peak / 1024}))

@@ -13,8 +13,8 @@ from manyviews_score.format.manifest import Label
 from manyviews_score.io.columns import as_text, find_column, require_column
 from manyviews_score.io.nested import as_frame, frame_with_nested
 from manyviews_score.io.readers.base import Needs
-from manyviews_score.io.sources import SourceFile, blamed
-from manyviews_score.io.tables import Table, read_whole
+from manyviews_score.io.sources import SourceFile, wrap_file_errors
+from manyviews_score.io.tables import TableFile, read_whole
 from manyviews_score.options import TableFormat, is_location
 
 Positive = Label | list[Label] | None
@@ -60,7 +60,7 @@ class Scored:
         if not self.files:
             return as_frame(self._given.head(0) if hasattr(self._given, "head") else self._given).columns
         for file in self.files:
-            table = Table(file, self._form, Needs(f"{self.prefix}status", keeps_all=False))
+            table = TableFile(file, self._form, Needs(f"{self.prefix}status", keeps_all=False))
             if (window := next(table.windows(1))).num_columns:
                 return table.known_columns(window)
         return []
@@ -96,7 +96,7 @@ class Scored:
         return named.iter_slices(_WINDOW_ROWS)
 
     def _slices_of_file(self, file: SourceFile, names: list[str], advice: str) -> Iterator[pl.DataFrame]:
-        table = Table(file, self._form, Needs(f"{self.prefix}status", kept=names, keeps_all=False))
+        table = TableFile(file, self._form, Needs(f"{self.prefix}status", kept=names, keeps_all=False))
         rows = 0
         metadata: dict[bytes, bytes] = {}
         for window in table.windows(_WINDOW_ROWS):
@@ -125,7 +125,7 @@ class Scored:
         sources = [self._slices_of_file(file, names, advice) for file in self.files]
         for file, frames in enumerate(sources or [self._slices_of_frame(names, advice)]):
             for frame in frames:
-                with blamed("The scores are not numbers"):
+                with wrap_file_errors("The scores are not numbers"):
                     texts = (name for name in numbers if not frame[name].dtype.is_float())
                     typed = frame.cast(dict.fromkeys(texts, pl.Float64))
                 yield Window(typed, as_text(frame[status]), file, start)

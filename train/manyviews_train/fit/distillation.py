@@ -10,7 +10,7 @@ from manyviews_score.format.cleaning import clean
 from manyviews_score.io.columns import as_text, find_column
 from manyviews_score.io.readers.base import Needs
 from manyviews_score.io.sources import find_source
-from manyviews_score.io.tables import Table
+from manyviews_score.io.tables import TableFile
 from manyviews_train.config import Config
 from manyviews_train.data.dataset import Dataset
 from manyviews_train.data.splits import FOLDS, among, assign_folds
@@ -25,7 +25,7 @@ _WINDOW_ROWS = 65_536
 _MOST_ECHOES = 3
 
 
-def _posts_in(table: Table, window: pa.Table) -> pl.DataFrame:
+def _posts_in(table: TableFile, window: pa.Table) -> pl.DataFrame:
     present = [name for name in table.needs.read if find_column(window.column_names, name)]
     text, *context = map(as_text, table.frame(window, [table.needs.key, *present], "Check --text-column."))
     nothing = pl.lit(None, pl.String)
@@ -46,7 +46,7 @@ def sample_unlabelled(config: Config, labelled: pl.Series) -> pl.DataFrame:
         config.text_column, [] if config.no_context else [config.context_column or "context"], keeps_all=False
     )
     for file in find_source(config.unlabelled).files:
-        table = Table(file, config.form.for_second_table(), needs)
+        table = TableFile(file, config.form.for_second_table(), needs)
         for window in (window for window in table.windows(_WINDOW_ROWS) if len(window)):
             posts = _posts_in(table, window).drop_nulls("text")
             if len(kept) == most:

@@ -6,16 +6,16 @@ from typing import Any, NamedTuple, Self
 from manyviews_score.errors import listing
 from manyviews_score.folders import digest
 from manyviews_score.format.labels import label_key
-from manyviews_score.format.manifest import Description, Question
+from manyviews_score.format.manifest import Description, QuestionIdentity
 from manyviews_score.names import name_key, tidy
 from manyviews_train.data.labels import Labels
 
 
-def _question(layout: str, name: str, columns: Sequence[str]) -> Question:
-    return Question(name=tidy(name), id=digest([layout, sorted(set(map(name_key, columns)))]))
+def _question(layout: str, name: str, columns: Sequence[str]) -> QuestionIdentity:
+    return QuestionIdentity(name=tidy(name), id=digest([layout, sorted(set(map(name_key, columns)))]))
 
 
-def question_of(config: Mapping[str, Any], export_question: str | None = None) -> Question:
+def question_of(config: Mapping[str, Any], export_question: str | None = None) -> QuestionIdentity:
     """An export's own, or else from a config as a run stores it. An older run's lacks some keys."""
     if export_question:
         return _question("label_column", export_question, [export_question])
@@ -35,7 +35,7 @@ _DEFAULT = question_of({"label_column": "label"})
 class Subject(NamedTuple):
     """A question and its classes."""
 
-    question: Question | None
+    question: QuestionIdentity | None
     labels: Labels
     from_export: bool
 
@@ -44,7 +44,7 @@ class Subject(NamedTuple):
         from_export = getattr(model, "question_from_export", False)  # only a run records it
         return cls(model.question, Labels(model.labels, model.merged_labels), from_export)
 
-    def _question_beside(self, other: Self) -> Question | None:
+    def _question_beside(self, other: Self) -> QuestionIdentity | None:
         """Beside an export's question, the default "label" is unknown.
 
         Runs of 0.3.0 say it of an export's sole question, and so does a plain table that an export joins.

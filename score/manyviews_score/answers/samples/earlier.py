@@ -12,7 +12,7 @@ from manyviews_score.io.arrow_types import to_polars
 from manyviews_score.io.places import Place
 from manyviews_score.io.readers.base import Needs
 from manyviews_score.io.sources import SourceFile, is_passed_over, split_name
-from manyviews_score.io.tables import Table
+from manyviews_score.io.tables import TableFile
 from manyviews_score.options import TableFormat
 
 _LARGEST_BYTES = 32 * 2**20  # of a neighbour that is looked into
@@ -22,7 +22,7 @@ _ANY_ENCODING = TableFormat(encoding="latin-1")
 
 
 def _keys_in(file: SourceFile) -> pl.DataFrame:
-    table, parts = Table(file, _ANY_ENCODING, _KEYS_ONLY), [pl.DataFrame(schema=KEY_SCHEMA)]
+    table, parts = TableFile(file, _ANY_ENCODING, _KEYS_ONLY), [pl.DataFrame(schema=KEY_SCHEMA)]
     with suppress(ManyviewsError):  # most neighbours are no samples, and some are no tables
         for window in table.windows(2**16):
             if SAMPLE_KEY not in window.column_names:
