@@ -8,14 +8,14 @@ from manyviews_score.format.cleaning import clean
 from manyviews_score.io.columns import as_text, find_column
 from manyviews_score.io.readers.base import Needs
 from manyviews_score.io.sources import find_source
-from manyviews_score.io.tables import Table
+from manyviews_score.io.tables import TableFile
 from manyviews_train.config import Config
 from manyviews_train.data.splits import has_duplicate_in
 
 _WINDOW_ROWS = 65_536
 
 
-def _posts_in(table: Table, window: pa.Table) -> pl.DataFrame:
+def _posts_in(table: TableFile, window: pa.TableFile) -> pl.DataFrame:
     present = [name for name in table.needs.read if find_column(window.column_names, name)]
     text, *context = map(as_text, table.frame(window, [table.needs.key, *present], "Check --text-column."))
     nothing = pl.lit(None, pl.String)
@@ -32,7 +32,7 @@ def sample_unlabelled(config: Config, labelled: pl.Series) -> pl.DataFrame:
     context = [] if config.no_context else [config.context_column or "context"]
     needs = Needs(config.text_column, context, keeps_all=False)
     for file in find_source(config.unlabelled).files:
-        table = Table(file, config.form.for_second_table(), needs)
+        table = TableFile(file, config.form.for_second_table(), needs)
         for window in filter(len, table.windows(_WINDOW_ROWS)):
             posts = _posts_in(table, window).drop_nulls("text")
             if len(kept) == most:  # cleaning is slow, so first drop the posts that cannot enter
