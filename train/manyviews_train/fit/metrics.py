@@ -1,11 +1,14 @@
 """Quality of labels and probabilities against reference labels.
 
-`weights` says how many posts each one stands for, as scikit-learn's `sample_weight` does.
+Throughout, `truth` and `predicted` are (posts,) class numbers, and `probability` is (posts, classes).
+`weights`, (posts,), says how many posts each one stands for, as scikit-learn's `sample_weight` does.
 """
 
 from typing import NamedTuple
 
 import numpy as np
+from scipy.stats import mannwhitneyu
+from sklearn.metrics import brier_score_loss, mean_absolute_error, roc_auc_score
 
 from manyviews_score.arrays import Array
 from manyviews_score.format.aggregation import Verdicts
@@ -13,22 +16,32 @@ from manyviews_score.format.manifest import Quality
 
 CALIBRATION_BINS = 10
 _RESAMPLES = 1000
-_STANDARD_ERRORS_PAST_LUCK = 2.5
+_CELLS_AT_ONCE = 30_000  # a batch of resamples stays in the CPU's cache
+# Above the usual 1.96, since the settings were chosen on the same held-out posts.
+_CRITICAL_Z = 2.5
 
 
-def f1_of_confusion(counts: Array) -> Array:
-    """Macro-F1 of (..., true, predicted) counts, over the classes that occur on either side."""
-    totals = counts.sum(axis=-1) + counts.sum(axis=-2)
-    scores = 2 * np.einsum("...kk->...k", counts) / np.maximum(totals, 1e-12)
-    return scores.sum(axis=-1) / np.maximum((totals > 0).sum(axis=-1), 1)
-
-
-def _or_equal(weights: Array | None, posts: int) -> Array:
+def _weights_or_ones(weights: Array | None, posts: int) -> Array:
     return np.ones(posts) if weights is None else weights
 
 
 def confusion(truth: Array, predicted: Array, classes: int, weights: Array | None = None) -> Array:
-    return np.bincount(truth * classes + predicted, weights, classes**2).reshape(classes, classes)
+    """(true classes, predicted classes) counts."""
+    cells = truth * classes + predicted
+    return np.bincount(cells, weights, classes**2).reshape(classes, classes)
+
+
+def f1_of_confusion(counts: Array) -> Array:
+    """Macro-F1 of (..., true, predicted) counts, over the classes that occur on either side.
+
+    It equals scikit-learn's `f1_score(average="macro")`, which takes a millisecond or more for each set of
+    labels. The threshold search and the bootstrap score thousands of confusion matrices at once.
+    """
+    true_positives = np.einsum("...kk->...k", counts)
+    true_plus_predicted = counts.sum(axis=-1) + counts.sum(axis=-2)
+    f1_per_class = 2 * true_positives / np.maximum(true_plus_predicted, 1e-12)
+    classes_present = (true_plus_predicted > 0).sum(axis=-1)
+    return f1_per_class.sum(axis=-1) / np.maximum(classes_present, 1)
 
 
 def macro_f1(truth: Array, predicted: Array, weights: Array | None = None) -> float:
@@ -37,67 +50,96 @@ def macro_f1(truth: Array, predicted: Array, weights: Array | None = None) -> fl
 
 
 def guessing_f1(truth: Array) -> float:
-    """Of labels drawn at random as often as they occur, which always giving the commonest does not beat."""
+    """The macro-F1 of guessing each label as often as it occurs. Always giving the commonest scores less."""
     return 1 / len(np.unique(truth))
 
 
 def bootstrap_f1(truth: Array, predicted: Array, weights: Array | None = None) -> Array:
-    """Macro-F1 over resampled posts, averaged over the rows of `predicted` if it has several.
+    """(resamples,): macro-F1 over resampled posts. Given (runs, posts) labels, it is the mean over the runs.
 
     Posts are resampled with equal chances and keep their weights. Every call draws the same resamples, so
-    results can be paired.
+    subtracting two results gives a paired bootstrap.
     """
     predicted = np.atleast_2d(predicted)
+    runs, posts = predicted.shape
     classes = int(max(truth.max(), predicted.max())) + 1
-    cells = (np.arange(len(predicted))[:, None] * classes + truth) * classes + predicted
+    # (runs, posts): each label's index in the flattened (runs, true, predicted) confusion matrices.
+    cells = (np.arange(runs)[:, None] * classes + truth) * classes + predicted
+    cells_per_resample = runs * classes**2
+    batch_size = max(1, _CELLS_AT_ONCE // max(cells.size, cells_per_resample))
     random, scores = np.random.default_rng(0), []
-    for _ in range(_RESAMPLES):
-        drawn = random.integers(len(truth), size=len(truth))
-        drawn_weights = None if weights is None else np.tile(weights[drawn], len(predicted))
-        counts = np.bincount(cells[:, drawn].ravel(), drawn_weights, len(predicted) * classes**2)
-        confusions = counts.reshape(-1, classes, classes)
-        scores.append(f1_of_confusion(confusions).mean())
-    return np.array(scores)
+    for start in range(0, _RESAMPLES, batch_size):
+        batch = min(batch_size, _RESAMPLES - start)
+        drawn = random.integers(posts, size=(batch, posts))
+        offsets = cells_per_resample * np.arange(batch)[:, None]
+        drawn_cells = cells.take(drawn, axis=1) + offsets  # (runs, batch, posts)
+        drawn_weights = None if weights is None else np.tile(weights[drawn].ravel(), runs)
+        counts = np.bincount(drawn_cells.ravel(), drawn_weights, batch * cells_per_resample)
+        scores.append(f1_of_confusion(counts.reshape(batch, runs, classes, classes)).mean(axis=1))
+    return np.concatenate(scores)
 
 
 def interval(samples: Array) -> tuple[float, float]:
+    """The 95% percentile interval of bootstrap samples."""
     low, high = np.quantile(samples, [0.025, 0.975])
     return float(low), float(high)
 
 
-def _binary_auc(is_positive: Array, scores: Array, weights: Array) -> float:
-    """The chance that a positive post outscores a negative one, with half for a tie."""
-    _, rank = np.unique(scores, return_inverse=True)
-    positives, negatives = (np.bincount(rank, weights * side) for side in (is_positive, ~is_positive))
-    negatives_below = negatives.cumsum() - negatives / 2
-    return float(positives @ negatives_below / (positives.sum() * negatives.sum()))
+def _classes_with_an_auc(truth: Array, classes: int) -> list[int]:
+    """scikit-learn's multi-class AUC needs every class to occur, which a small fold does not promise."""
+    labels = [1] if classes == 2 else range(classes)
+    return [label for label in labels if 0 < np.count_nonzero(truth == label) < len(truth)]
 
 
 def auc(truth: Array, probability: Array, weights: Array | None = None) -> float | None:
-    """One class against the rest, averaged. None when the posts have a single class."""
-    labels = [1] if probability.shape[1] == 2 else range(probability.shape[1])
+    """The mean one-against-the-rest ROC AUC of the classes that occur. None if only one does."""
     areas = [
-        _binary_auc(truth == label, probability[:, label], _or_equal(weights, len(truth)))
-        for label in labels
-        if 0 < (truth == label).sum() < len(truth)
+        roc_auc_score(truth == label, probability[:, label], sample_weight=weights)
+        for label in _classes_with_an_auc(truth, probability.shape[1])
     ]
     return float(np.mean(areas)) if areas else None
 
 
+def auc_by_perspective(truth: Array, probabilities: Array, weights: Array) -> list[float | None]:
+    """`auc` of each perspective in (posts, perspectives, classes) probabilities.
+
+    scikit-learn takes 3 ms for each perspective and class, and a model may have thousands of perspectives.
+    SciPy's Mann-Whitney U gives all their areas at once, but only where the posts weigh the same.
+    """
+    _, perspectives, classes = probabilities.shape
+    labels = _classes_with_an_auc(truth, classes)
+    if not labels or np.ptp(weights) > 0:
+        return [auc(truth, probabilities[:, index], weights) for index in range(perspectives)]
+    areas = []
+    for label in labels:
+        scores = probabilities[:, :, label].astype(np.float64)  # sums of ranks are not exact in float32
+        positives, negatives = scores[truth == label], scores[truth != label]
+        wins = mannwhitneyu(positives, negatives, method="asymptotic").statistic  # a tie counts as half
+        areas.append(wins / (len(positives) * len(negatives)))
+    return np.mean(areas, axis=0).tolist()
+
+
 def beats_chance(truth: Array, probability: Array, families: Array) -> bool:
-    """Whether the AUC is further above a half than luck, helped by the choice of settings, would put it."""
+    """Whether the AUC is significantly above 0.5, by the normal approximation to the Mann-Whitney test.
+
+    Posts with negative `truth` are left out. `families`, (posts,), gives copies of one text the same number.
+    """
     known = truth >= 0
-    area, counts = auc(truth[known], probability[known]), np.bincount(truth[known])
+    area = auc(truth[known], probability[known])
     if area is None:
         return False
-    posts, counts = known.sum(), counts[counts > 0]
-    copies = np.square(np.bincount(families[known])).sum() / posts  # a repeated text is no new evidence
-    standard_error = np.sqrt(copies * (posts + 1) / (12 * counts * (posts - counts))).mean()
-    return bool(area - 0.5 > _STANDARD_ERRORS_PAST_LUCK * standard_error)
+    posts = known.sum()
+    class_sizes = np.bincount(truth[known])
+    class_sizes = class_sizes[class_sizes > 0]
+    null_variances = (posts + 1) / (12 * class_sizes * (posts - class_sizes))
+    # Copies are not independent, so the variance grows by the mean size of a post's family (Kish, 1965).
+    design_effect = np.square(np.bincount(families[known])).sum() / posts
+    standard_error = np.sqrt(design_effect * null_variances).mean()
+    return bool(area - 0.5 > _CRITICAL_Z * standard_error)
 
 
 class Reliability(NamedTuple):
-    """Per bin of probability that has any posts."""
+    """A reliability curve. Each array has an entry per bin of probability that has any posts."""
 
     weight: Array
     effective_posts: Array  # Kish's: as many equally weighted posts would give the same variance
@@ -106,21 +148,40 @@ class Reliability(NamedTuple):
 
 
 def reliability(truth: Array, probability: Array, weights: Array | None = None) -> Reliability:
-    """For the positive class, or else the likeliest."""
-    weights = _or_equal(weights, len(truth))
-    label = np.ones(len(truth), np.int64) if probability.shape[1] == 2 else probability.argmax(axis=1)
-    claimed = probability[np.arange(len(truth)), label]
-    bins = np.minimum((claimed * CALIBRATION_BINS).astype(np.int64), CALIBRATION_BINS - 1)
-    used = np.bincount(bins, weights) > 0
-    total, squares, stated, observed = (
-        np.bincount(bins, weights * each)[used] for each in (1, weights, claimed, truth == label)
+    """For the positive one of two classes, or else each post's likeliest class.
+
+    scikit-learn's `calibration_curve` takes no weights, and does not return the bins' sizes.
+    """
+    posts, classes = probability.shape
+    weights = _weights_or_ones(weights, posts)
+    label = np.ones(posts, np.int64) if classes == 2 else probability.argmax(axis=1)
+    stated = probability[np.arange(posts), label]
+    bins = np.minimum((stated * CALIBRATION_BINS).astype(np.int64), CALIBRATION_BINS - 1)
+    bin_weights = np.bincount(bins, weights)
+    used = bin_weights > 0
+
+    def bin_means(values: Array) -> Array:
+        return np.bincount(bins, weights * values)[used] / bin_weights[used]
+
+    return Reliability(
+        weight=bin_weights[used],
+        effective_posts=bin_weights[used] / bin_means(weights),
+        stated=bin_means(stated),
+        observed=bin_means(truth == label),
     )
-    return Reliability(total, total**2 / squares, stated / total, observed / total)
 
 
 def calibration_error(truth: Array, probability: Array, weights: Array | None = None) -> float:
+    """The expected calibration error (ECE), over bins of equal width."""
     bins = reliability(truth, probability, weights)
     return float(np.average(np.abs(bins.stated - bins.observed), weights=bins.weight))
+
+
+def _brier_score(truth: Array, probability: Array, weights: Array) -> float:
+    # scikit-learn refuses a probability that rounding took past 1, and warns of rows that do not sum to 1.
+    normalised = probability / probability.sum(axis=1, keepdims=True, dtype=np.float64)
+    classes = np.arange(probability.shape[1])
+    return float(brier_score_loss(truth, normalised, sample_weight=weights, labels=classes))
 
 
 def quality(
@@ -130,33 +191,40 @@ def quality(
     ratings: Array | None = None,
     weights: Array | None = None,
 ) -> Quality:
-    """Posts without a majority (negative truth) are left out."""
+    """Posts without a majority (negative truth) are left out. `ratings` has each class's ordinal value."""
     known = truth >= 0
-    weights = _or_equal(weights, len(truth))[known]
+    weights = _weights_or_ones(weights, len(truth))[known]
     truth, predicted, probability = truth[known], predicted[known], probability[known]
-    squared_errors = np.square(probability - np.eye(probability.shape[1])[truth]).sum(axis=1)
     absolute_error = None
     if ratings is not None:
-        absolute_error = float(np.average(np.abs(ratings[truth] - ratings[predicted]), weights=weights))
+        absolute_error = float(mean_absolute_error(ratings[truth], ratings[predicted], sample_weight=weights))
     return Quality(
         posts=len(truth),
         macro_f1=macro_f1(truth, predicted, weights),
         auc=auc(truth, probability, weights),
-        brier=float(np.average(squared_errors, weights=weights)) / (2 if probability.shape[1] == 2 else 1),
+        brier=_brier_score(truth, probability, weights),
         calibration_error=calibration_error(truth, probability, weights),
         absolute_error=absolute_error,
     )
 
 
 def decision_shares(verdicts: Verdicts, weights: Array | None = None) -> list[float]:
-    """How often each perspective is the most confident."""
-    decided = np.bincount(verdicts.decider, weights, verdicts.shifted.shape[1])
+    """For each perspective, the share of the posts on which it is the most confident."""
+    perspectives = verdicts.shifted.shape[1]
+    decided = np.bincount(verdicts.decider, weights, perspectives)
     return (decided / decided.sum()).tolist()
 
 
 def closeness(student: Array, teacher: Array) -> tuple[float, float]:
-    """The correlation and mean gap of two models' probabilities, each averaged over its perspectives."""
-    said, taught = (side.mean(axis=1) for side in (student, teacher))
-    first, second = (side - side.mean(axis=0) for side in (said, taught))
-    spread = max(float(np.linalg.norm(first) * np.linalg.norm(second)), 1e-12)
-    return float((first * second).sum() / spread), float(np.abs(said - taught).sum(axis=1).mean() / 2)
+    """Pearson's correlation and the mean total variation distance between two models' probabilities.
+
+    Each is (posts, perspectives, classes), and is first averaged over its perspectives. The correlation is
+    pooled over the classes, and is 0 if either model is constant.
+    """
+    student, teacher = student.mean(axis=1), teacher.mean(axis=1)
+    student_centred = student - student.mean(axis=0)
+    teacher_centred = teacher - teacher.mean(axis=0)
+    norms = float(np.linalg.norm(student_centred) * np.linalg.norm(teacher_centred))
+    correlation = (student_centred * teacher_centred).sum() / max(norms, 1e-12)
+    total_variation = np.abs(student - teacher).sum(axis=1) / 2
+    return float(correlation), float(total_variation.mean())
