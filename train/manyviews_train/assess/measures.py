@@ -1,11 +1,16 @@
-"""One bundle's figures on labelled posts."""
+"""One bundle's figures on labelled posts.
 
-from collections.abc import Iterator
+`truth`, (posts,), is each post's majority label, or NO_LABEL. A cell is a post and a perspective whose group
+judged it.
+"""
+
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
+from sklearn.metrics import precision_recall_fscore_support
 
 from manyviews_score.arrays import Array, last_argmax
 from manyviews_score.errors import ManyviewsError
@@ -20,7 +25,7 @@ from manyviews_train.data.perspectives import memberships_of, trait_columns
 from manyviews_train.data.splits import among
 from manyviews_train.data.votes import NO_GROUP, NO_LABEL, Cells, consensus, count_cells, tally
 from manyviews_train.fit.metrics import (
-    auc,
+    auc_by_perspective,
     bootstrap_f1,
     calibration_error,
     confusion,
@@ -32,83 +37,115 @@ from manyviews_train.fit.metrics import (
 )
 from manyviews_train.runs.run_record import RunFolder
 
+T = TypeVar("T")
+
 MAX_SLICES = 1000
 
 
 @dataclass(frozen=True)
-class Measured:
+class EvaluatedBundle:
     scorer: Scorer
     result: Evaluation
-    said: Predictions
+    predictions: Predictions
 
     @property
     def predicted(self) -> Array:
-        return self.said.labels[self.scorer.rule]
+        """(posts,): the labels under the scorer's rule."""
+        return self.predictions.labels[self.scorer.rule]
 
 
 def _soft_distance(probabilities: Array, counts: Array, weights: Array) -> float:
-    """Mean total variation between predicted and observed label shares."""
+    """The mean total variation distance between predicted and observed label shares, both (rows, classes)."""
     shares = counts / counts.sum(axis=1, keepdims=True)
-    return float(np.average(np.abs(probabilities - shares).sum(axis=1) / 2, weights=weights))
+    distances = np.abs(probabilities - shares).sum(axis=1) / 2
+    return float(np.average(distances, weights=weights))
 
 
-def _memberships(chosen: list[Perspective], annotations: Annotations, pseudonyms: dict[str, str]) -> Array:
-    """(judgements, traits): the place of each judgement's group among the scorer's perspectives."""
+def _memberships(
+    perspectives: list[Perspective], annotations: Annotations, pseudonyms: dict[str, str]
+) -> Array:
+    """(judgements, traits): the index in `perspectives` of each judgement's group, or NO_GROUP."""
     traits = trait_columns(annotations)
-    places: dict[tuple[str, str], int] = {}
+    indices: dict[tuple[str, str], int] = {}
     for trait in traits:
-        known = {
-            pseudonyms.get(each.name, each.value): place
-            for place, each in enumerate(chosen)
-            if each.trait == trait.name
+        index_of_value = {
+            pseudonyms.get(perspective.name, perspective.value): index
+            for index, perspective in enumerate(perspectives)
+            if perspective.trait == trait.name
         }
-        matches = match_ids(trait.drop_nulls().unique(), known)
-        places |= {(trait.name, value): known[spelled] for value, spelled in matches.items()}
-    return memberships_of(traits, lambda trait, value: places.get((trait, value), NO_GROUP))
+        for value, as_in_training in match_ids(trait.drop_nulls().unique(), index_of_value).items():
+            indices[trait.name, value] = index_of_value[as_in_training]
+    return memberships_of(traits, lambda trait, value: indices.get((trait, value), NO_GROUP))
 
 
-def _against_own_votes(
-    counts: Array, probabilities: Array, votes: Array, weights: Array, ordinal: bool
+def _against_group_labels(
+    counts: Array, probabilities: Array, predicted: Array, weights: Array, ordinal: bool
 ) -> dict[str, Any]:
-    labels = consensus(counts, ordinal)
-    decided, (cell, label) = labels != NO_LABEL, np.nonzero(counts)
+    """The `own_*` fields of a perspective's result, which compare it with its own group's labels.
+
+    `counts` and `probabilities` are (cells, classes). `predicted` and `weights` are (cells,).
+    """
+    group_majority = consensus(counts, ordinal)
+    known = group_majority != NO_LABEL
+    f1 = macro_f1(group_majority[known], predicted[known], weights[known]) if known.any() else None
+    # Log loss and calibration are over single judgements: a row per cell and label, weighted by its votes.
+    cell, label = np.nonzero(counts)
     vote_weights = counts[cell, label] * weights[cell]
+    # With a perspective per annotator, the input checks of scikit-learn's `log_loss` would take seconds.
+    losses = -np.log(probabilities[cell, label] + TINY)
     return {
-        "own_posts": int(decided.sum()),
-        "own_macro_f1": macro_f1(labels[decided], votes[decided], weights[decided])
-        if decided.any()
-        else None,
+        "own_posts": int(known.sum()),
+        "own_macro_f1": f1,
         "own_soft_distance": _soft_distance(probabilities, counts, weights),
-        "own_log_loss": -float(np.average(np.log(probabilities[cell, label] + TINY), weights=vote_weights)),
+        "own_log_loss": float(np.average(losses, weights=vote_weights)),
         "own_calibration_error": calibration_error(label, probabilities[cell], vote_weights),
     }
 
 
 def _per_perspective(
-    said: Predictions, truth: Array, cells: Cells, weights: Array
+    predictions: Predictions, truth: Array, cells: Cells, weights: Array
 ) -> Iterator[PerspectiveResult]:
-    verdicts, known = said.calibrated, truth[said.sample] != NO_LABEL
-    posts = said.sample[known]
-    for place, own in enumerate(cells.by_perspective(verdicts.votes.shape[1])):
-        votes = cells.counts[own], said.own_probabilities[own], said.own_votes[own], weights[cells.post[own]]
+    verdicts = predictions.calibrated  # of the sampled posts
+    known = truth[predictions.sample] != NO_LABEL
+    posts = predictions.sample[known]
+    aucs = auc_by_perspective(truth[posts], verdicts.probabilities[known], weights[posts])
+    for perspective, group_cells in enumerate(cells.by_perspective(len(aucs))):
+        against_group = {}
+        if len(group_cells):
+            against_group = _against_group_labels(
+                counts=cells.counts[group_cells],
+                probabilities=predictions.own_probabilities[group_cells],
+                predicted=predictions.own_votes[group_cells],
+                weights=weights[cells.post[group_cells]],
+                ordinal=verdicts.decision.ordinal,
+            )
         yield PerspectiveResult(
-            macro_f1=macro_f1(truth[posts], verdicts.votes[known, place], weights[posts]),
-            auc=auc(truth[posts], verdicts.probabilities[known, place], weights[posts]),
-            **(_against_own_votes(*votes, verdicts.decision.ordinal) if len(own) else {}),
+            macro_f1=macro_f1(truth[posts], verdicts.votes[known, perspective], weights[posts]),
+            auc=aucs[perspective],
+            **against_group,
         )
 
 
 def _annotator_error(
-    said: Predictions, cells: Cells, annotations: Annotations, person: Array, ratings: Array | None
+    predictions: Predictions,
+    cells: Cells,
+    annotations: Annotations,
+    perspective: Array,
+    ratings: Array | None,
 ) -> float:
-    """The mean over posts of the mean error in its annotators' labels. A newcomer is taken as the average."""
+    """The error in each annotator's label, averaged over a post's judgements and then over the posts.
+
+    `perspective`, (judgements,), is the annotator's. One who is new to the model has NO_GROUP, and is
+    predicted by the mean of all perspectives.
+    """
     post, label, weight = (annotations.judgements[name].to_numpy() for name in ("post", "label", "weight"))
-    probabilities, known = said.mean_probabilities[post], person != NO_GROUP
-    probabilities[known] = said.own_probabilities[cells.find(post[known], person[known])]
+    probabilities = predictions.mean_probabilities[post]  # (judgements, classes)
+    known = perspective != NO_GROUP
+    probabilities[known] = predictions.own_probabilities[cells.find(post[known], perspective[known])]
     if ratings is None:
         errors = last_argmax(probabilities) != label
     else:
-        span = np.ptp(ratings) + np.diff(ratings).min()  # a scale from 1 to 6 has six steps
+        span = np.ptp(ratings) + np.diff(ratings).min()  # 6 for a scale from 1 to 6, as in LeWiDi-2025
         errors = np.abs(ratings[median(probabilities)] - ratings[label]) / span
     post_errors = np.bincount(post, weight * errors) / np.bincount(post, weight)
     return float(np.average(post_errors, weights=annotations.post_weights()))
@@ -116,78 +153,101 @@ def _annotator_error(
 
 def _per_label(labels: list[Label], truth: Array, predicted: Array, weights: Array) -> dict[str, LabelResult]:
     posts = np.bincount(truth, minlength=len(labels))
-    outcomes = confusion(truth, predicted, len(labels), weights)
-    sides = zip(labels, posts, outcomes.diagonal(), outcomes.sum(axis=0), outcomes.sum(axis=1), strict=True)
+    precisions, recalls, *_ = precision_recall_fscore_support(
+        truth, predicted, labels=np.arange(len(labels)), sample_weight=weights, zero_division=np.nan
+    )
     return {
         str(label): LabelResult(
-            posts=count, precision=hits / said if said else None, recall=hits / true if true else None
+            posts=count,
+            precision=None if np.isnan(precision) else precision,
+            recall=None if np.isnan(recall) else recall,
         )
-        for label, count, hits, said, true in sides
+        for label, count, precision, recall in zip(labels, posts, precisions, recalls, strict=True)
     }
 
 
+def _majority_labels(judgements: pl.DataFrame, classes: int, ordinal: bool) -> tuple[Array, Array]:
+    """The posts on which these judgements have a majority, and its label on each."""
+    posts, post_index = np.unique(judgements["post"].to_numpy(), return_inverse=True)
+    label, weight = judgements["label"].to_numpy(), judgements["weight"].to_numpy()
+    truth = consensus(tally(post_index, label, weight, len(posts), classes), ordinal)
+    known = truth != NO_LABEL
+    return posts[known], truth[known]
+
+
 def _slices(
-    annotations: Annotations, column: pl.Series, scorer: Scorer, said: Predictions, old: Array | None
+    annotations: Annotations,
+    column: pl.Series,
+    scorer: Scorer,
+    predictions: Predictions,
+    old_labels: Array | None,
 ) -> Iterator[tuple[str, Slice]]:
-    """A slice's labels come from its own judgements, so the column may be about posts or annotators."""
+    """A slice's truth comes from its judgements alone, so the column may be about posts or annotators."""
     if column.n_unique() > MAX_SLICES:
         raise ManyviewsError(f"--by {column.name} gives more slices than the limit of {MAX_SLICES:,}.")
-    manifest, ordinal, judgements = (
-        scorer.manifest,
-        scorer.decision.ordinal,
-        annotations.judgements.with_columns(value=column),
-    )
+    manifest, ordinal = scorer.manifest, scorer.decision.ordinal
+    ratings = manifest.ratings if ordinal else None
     post_weights = annotations.post_weights()
-    for (value,), own in judgements.sort(
-        pl.col("value").cast(pl.Float64, strict=False), "value", nulls_last=True
-    ).group_by("value", maintain_order=True):
-        posts, place = np.unique(own["post"].to_numpy(), return_inverse=True)
-        truth = consensus(
-            tally(place, own["label"].to_numpy(), own["weight"].to_numpy(), len(posts), len(manifest.labels)),
-            ordinal,
-        )
-        if not len(posts := posts[truth != NO_LABEL]):
+    as_number = pl.col("value").cast(pl.Float64, strict=False)  # so that 9 comes before 10
+    judgements = annotations.judgements.with_columns(value=column).sort(as_number, "value", nulls_last=True)
+    for (value,), in_slice in judgements.group_by("value", maintain_order=True):
+        posts, truth = _majority_labels(in_slice, len(manifest.labels), ordinal)
+        if not len(posts):
             continue
-        truth, labels = truth[truth != NO_LABEL], said.labels[scorer.rule][posts]
-        weights, ratings = post_weights[posts], manifest.ratings if ordinal else None
-        figures = quality(truth, labels, said.probability[posts], ratings, weights)
-        resampled = bootstrap_f1(truth, labels, weights)
-        gains: dict[str, Any] = {}
-        if old is not None:
-            gains = {
-                "gain": figures.macro_f1 - macro_f1(truth, old[posts], weights),
-                "gain_interval": interval(resampled - bootstrap_f1(truth, old[posts], weights)),
-            }
-        yield (
-            "(missing)" if value is None else str(value),
-            Slice(**dict(figures), **gains, macro_f1_interval=interval(resampled)),
+        predicted, weights = predictions.labels[scorer.rule][posts], post_weights[posts]
+        figures = quality(truth, predicted, predictions.probability[posts], ratings, weights)
+        resampled = bootstrap_f1(truth, predicted, weights)
+        gain = gain_interval = None
+        if old_labels is not None:
+            gain = figures.macro_f1 - macro_f1(truth, old_labels[posts], weights)
+            gain_interval = interval(resampled - bootstrap_f1(truth, old_labels[posts], weights))
+        result = Slice(
+            **dict(figures), macro_f1_interval=interval(resampled), gain=gain, gain_interval=gain_interval
         )
+        yield "(missing)" if value is None else str(value), result
 
 
-def measure(
-    scorer: Scorer, annotations: Annotations, truth: Array, run: RunFolder | None, old: Array | None = None
-) -> Measured:
-    """`old` holds another bundle's labels, against which each slice gets its gain."""
-    manifest, names, pseudonyms = scorer.manifest, scorer.perspectives, run.record.pseudonyms if run else {}
-    chosen = [manifest.perspectives[index] for index in scorer.chosen]
-    memberships = _memberships(chosen, annotations, pseudonyms)
-    counts, known = annotations.label_counts(), truth != NO_LABEL
-    cells = count_cells(annotations.judgements, memberships, len(manifest.labels))
-    said = predict(scorer, annotations.posts, cells)
+def _annotator_trait(
+    perspectives: list[Perspective], annotations: Annotations, pseudonyms: dict[str, str]
+) -> int | None:
+    """The index of the first trait whose groups are single annotators, if the model has one."""
+    personal = {perspective.trait for perspective in perspectives if perspective.name in pseudonyms}
+    return next((index for index, name in enumerate(annotations.traits.columns) if name in personal), None)
+
+
+def evaluate_bundle(
+    scorer: Scorer,
+    annotations: Annotations,
+    truth: Array,
+    run: RunFolder | None,
+    old_labels: Array | None = None,
+) -> EvaluatedBundle:
+    """`old_labels`, (posts,), are another bundle's, against which each slice gets its gain."""
+    manifest = scorer.manifest
     ratings = manifest.ratings if scorer.decision.ordinal else None
-    personal, annotator_error = {each.trait for each in chosen if each.name in pseudonyms}, None
-    if people := [place for place, trait in enumerate(annotations.traits.columns) if trait in personal]:
-        person = memberships[:, people[0]]
-        annotator_error = _annotator_error(said, cells, annotations, person, ratings)
-    seen = among(annotations.posts["text"], run.posts()["text"]) if run else None
-    predicted, weights = said.labels[scorer.rule], annotations.post_weights()
-    has_several_votes = counts.sum() > len(counts)
-    shares, uncalibrated_shares = (
-        dict(zip(names, decision_shares(verdicts, weights[said.sample]), strict=True))
-        for verdicts in (said.calibrated, said.uncalibrated)
-    )
+    pseudonyms = run.record.pseudonyms if run else {}
+    perspectives = [manifest.perspectives[index] for index in scorer.chosen]
+    memberships = _memberships(perspectives, annotations, pseudonyms)
+    cells = count_cells(annotations.judgements, memberships, len(manifest.labels))
+    predictions = predict(scorer, annotations.posts, cells)
+    predicted, weights = predictions.labels[scorer.rule], annotations.post_weights()
+    known = truth != NO_LABEL
+
+    annotator_error = soft_distance = seen_in_training = None
+    if (trait := _annotator_trait(perspectives, annotations, pseudonyms)) is not None:
+        annotator_error = _annotator_error(predictions, cells, annotations, memberships[:, trait], ratings)
+    counts = annotations.label_counts()
+    if counts.sum() > len(counts):  # with one vote a post, there are no shares to compare with
+        soft_distance = _soft_distance(predictions.mean_probabilities, counts, weights)
+    if run:
+        seen_in_training = int(among(annotations.posts["text"], run.posts()["text"])[known].sum())
+
+    def by_name(values: Iterable[T]) -> dict[str, T]:
+        return dict(zip(scorer.perspectives, values, strict=True))
+
+    sampled_weights = weights[predictions.sample]
     result = Evaluation(
-        **quality(truth, predicted, said.probability, ratings, weights).model_dump(),
+        **quality(truth, predicted, predictions.probability, ratings, weights).model_dump(),
         macro_f1_interval=interval(bootstrap_f1(truth[known], predicted[known], weights[known])),
         weighted=annotations.sample_weights is not None,
         bundle=str(scorer.bundle.folder),
@@ -196,21 +256,24 @@ def measure(
         labels=_per_label(manifest.labels, truth[known], predicted[known], weights[known]),
         confusion=confusion(truth[known], predicted[known], len(manifest.labels)).tolist(),
         empty_rows=annotations.empty_rows,
-        slices={own.name: dict(_slices(annotations, own, scorer, said, old)) for own in annotations.slices},
+        slices={
+            column.name: dict(_slices(annotations, column, scorer, predictions, old_labels))
+            for column in annotations.slices
+        },
         aggregation=scorer.rule,
         precision=scorer.precision,
         threshold=scorer.threshold,
-        unfamiliar_posts=int(said.unfamiliar[known].sum()),
+        unfamiliar_posts=int(predictions.unfamiliar[known].sum()),
         tied_posts=int((~known).sum()),
-        seen_in_training=None if seen is None else int(seen[known].sum()),
-        soft_distance=_soft_distance(said.mean_probabilities, counts, weights) if has_several_votes else None,
+        seen_in_training=seen_in_training,
+        soft_distance=soft_distance,
         annotator_error=annotator_error,
         rules={
             rule: macro_f1(truth[known], labels[known], weights[known])
-            for rule, labels in said.labels.items()
+            for rule, labels in predictions.labels.items()
         },
-        perspectives=dict(zip(names, _per_perspective(said, truth, cells, weights), strict=True)),
-        decision_share=shares,
-        decision_share_uncalibrated=uncalibrated_shares,
+        perspectives=by_name(_per_perspective(predictions, truth, cells, weights)),
+        decision_share=by_name(decision_shares(predictions.calibrated, sampled_weights)),
+        decision_share_uncalibrated=by_name(decision_shares(predictions.uncalibrated, sampled_weights)),
     )
-    return Measured(scorer, result, said)
+    return EvaluatedBundle(scorer, result, predictions)

@@ -9,29 +9,32 @@ from manyviews_score.format.text_tables import MOST_ROWS
 from manyviews_train.assess.results import Against, Evaluation
 from manyviews_train.people.results import TraitStudy
 
-_SHOWN_FLIPS, _SHOWN_CHARS = 10, 70
+_SHOWN_FLIPS = 10
+_SHOWN_CHARS = 70
 
 
 class Grid(NamedTuple):
+    """A table of text, ready to print."""
+
     header: list[str]
     rows: list[list[str]]
 
 
-def _shown(value: float | None, form: str = ".3f") -> str:
+def _cell(value: float | None, form: str = ".3f") -> str:
     return "" if value is None else format(value, form)
 
 
 def verdict(result: Evaluation) -> str:
-    (low, high), baseline = result.macro_f1_interval, result.baseline_macro_f1
+    low, high = result.macro_f1_interval
+    baseline = result.baseline_macro_f1
     if baseline == 1:
         return "These posts all have one label, so they cannot show whether the model tells labels apart."
-    finding = (
-        "beats guessing"
-        if low > baseline
-        else "is worse than guessing"
-        if high < baseline
-        else "cannot be told from guessing"
-    )
+    if low > baseline:
+        finding = "beats guessing"
+    elif high < baseline:
+        finding = "is worse than guessing"
+    else:
+        finding = "cannot be told from guessing"
     posts = "sampled posts, weighted to stand for those they were drawn from" if result.weighted else "posts"
     return (
         f"On {result.posts:,} {posts}, this model {finding}: its macro-F1 is {result.macro_f1:.3f} "
@@ -52,11 +55,8 @@ def against_verdict(old: Against) -> str:
 def cautions(result: Evaluation) -> Iterator[str]:
     """What could make the figures look better than they are."""
     bundles = [("this model's", result.seen_in_training, "Name its run with --run")]
-    bundles += (
-        [("the old model's", result.against.seen_in_training, "Its run is not beside it")]
-        if result.against
-        else []
-    )
+    if result.against:
+        bundles.append(("the old model's", result.against.seen_in_training, "Its run is not beside it"))
     for whose, seen, advice in bundles:
         if seen is None:
             yield f"Could not check for overlap with {whose} training posts. {advice}."
@@ -64,101 +64,111 @@ def cautions(result: Evaluation) -> Iterator[str]:
             yield f"Seen in {whose} training: {seen:,} of {result.posts:,} posts, which may flatter it."
 
 
-def evaluation_notes(result: Evaluation) -> list[str]:
-    notes = {
-        "Figures use the sample's weights; counts of posts do not": result.weighted,
-        "Threshold: {:.3f}": result.threshold,
-        f"The table shows {MOST_ROWS} of {{:,}} perspectives; --json has all": len(result.perspectives)
-        * (len(result.perspectives) > MOST_ROWS),
-        "Left out for having no majority: {:,} posts": result.tied_posts,
-        "Left out for having no text: {:,} rows": result.empty_rows,
-        "Unfamiliar to the model, and counted all the same: {:,} posts": result.unfamiliar_posts,
-        "Seen in training: none of these posts": result.seen_in_training == 0,
-        "Mean gap to the share of annotators who gave each label: {:.3f}": result.soft_distance,
-        "Error in each annotator's own label: {:.3f}": result.annotator_error,
-    }
-    return [words.format(value) for words, value in notes.items() if value]
+def evaluation_notes(result: Evaluation) -> Iterator[str]:
+    if result.weighted:
+        yield "Figures use the sample's weights; counts of posts do not"
+    if result.threshold:
+        yield f"Threshold: {result.threshold:.3f}"
+    if len(result.perspectives) > MOST_ROWS:
+        yield f"The table shows {MOST_ROWS} of {len(result.perspectives):,} perspectives; --json has all"
+    if result.tied_posts:
+        yield f"Left out for having no majority: {result.tied_posts:,} posts"
+    if result.empty_rows:
+        yield f"Left out for having no text: {result.empty_rows:,} rows"
+    if result.unfamiliar_posts:
+        yield f"Unfamiliar to the model, and counted all the same: {result.unfamiliar_posts:,} posts"
+    if result.seen_in_training == 0:
+        yield "Seen in training: none of these posts"
+    if result.soft_distance:
+        yield f"Mean gap to the share of annotators who gave each label: {result.soft_distance:.3f}"
+    if result.annotator_error:
+        yield f"Error in each annotator's own label: {result.annotator_error:.3f}"
 
 
 def label_table(result: Evaluation) -> Grid:
     rows = [
-        [name, f"{own.posts:,}", _shown(own.precision), _shown(own.recall)]
-        for name, own in result.labels.items()
+        [name, f"{label.posts:,}", _cell(label.precision), _cell(label.recall)]
+        for name, label in result.labels.items()
     ]
     return Grid(["label", "posts", "precision", "recall"], rows)
 
 
 def confusion_table(result: Evaluation) -> Grid:
     rows = [
-        [name, *(f"{n:,}" for n in counts)]
+        [name, *(f"{count:,}" for count in counts)]
         for name, counts in zip(result.labels, result.confusion, strict=True)
     ]
     return Grid(["annotators said", *(f"model: {name}" for name in result.labels)], rows)
 
 
 def slice_tables(result: Evaluation) -> Iterator[Grid]:
-    header = ["posts", "macro-F1", "low", "high", "AUC", *(["gain", "low", "high"] if result.against else [])]
+    header = ["posts", "macro-F1", "low", "high", "AUC"]
+    if result.against:
+        header += ["gain", "low", "high"]
     for column, slices in result.slices.items():
         rows = []
-        for value, own in slices.items():
-            gains = (
-                _shown(each, "+.3f") for each in (own.gain, *(own.gain_interval or ())) if each is not None
-            )
-            rows.append(
-                [
-                    value,
-                    f"{own.posts:,}",
-                    *map(_shown, (own.macro_f1, *own.macro_f1_interval, own.auc)),
-                    *gains,
-                ]
-            )
+        for value, figures in slices.items():
+            row = [value, f"{figures.posts:,}"]
+            row += map(_cell, (figures.macro_f1, *figures.macro_f1_interval, figures.auc))
+            if figures.gain_interval is not None:
+                row += (_cell(gain, "+.3f") for gain in (figures.gain, *figures.gain_interval))
+            rows.append(row)
         yield Grid([column, *header], rows)
 
 
 def against_tables(old: Against) -> Iterator[Grid]:
-    changes = islice(old.perspectives.items(), MOST_ROWS)
-    rows = [[name, *(_shown(value, "+.3f") for _, value in own)] for name, own in changes]
-    if rows:
-        yield Grid(["change for", "macro-F1", "log loss", "mean probability"], rows)
+    changes = []
+    for name, change in islice(old.perspectives.items(), MOST_ROWS):
+        figures = change.macro_f1, change.log_loss, change.mean_probability
+        changes.append([name, *(_cell(figure, "+.3f") for figure in figures)])
+    if changes:
+        yield Grid(["change for", "macro-F1", "log loss", "mean probability"], changes)
     flips = [
-        [each.text[:_SHOWN_CHARS], *map(str, (each.old, each.new, each.truth))]
-        for each in old.flips[:_SHOWN_FLIPS]
+        [flip.text[:_SHOWN_CHARS], str(flip.old), str(flip.new), str(flip.truth)]
+        for flip in old.flips[:_SHOWN_FLIPS]
     ]
     if flips:
         yield Grid(["flipped post", "old", "new", "annotators"], flips)
 
 
 def group_table(trait: str, study: TraitStudy, narrow: bool = False) -> Grid:
-    """A group that could not be compared with others has no adjusted figure."""
+    """A group that could not be compared with others has no adjusted figure, and comes last."""
     names = sorted(study.groups, key=lambda name: study.set_of(name) or math.inf)
+    has_several_sets = any(study.set_of(name) == 2 for name in names)
+    if narrow:
+        header = ["group", "annotators", "adjusted", "low", "high"]
+    else:
+        header = [trait, "annotators", "judgements", study.measure, "low", "high", "unadjusted"]
+    if has_several_sets:
+        header.append("set")
     rows = []
     for name in names[:MOST_ROWS]:
-        own = study.groups[name]
-        adjusted = map(_shown, (None if own.low is None else own.rate, own.low, own.high))
+        group = study.groups[name]
+        adjusted = _cell(group.adjusted), _cell(group.low), _cell(group.high)
         if narrow:
-            rows.append([name, f"{own.annotators:,}", *adjusted])
+            row = [name, f"{group.annotators:,}", *adjusted]
         else:
-            rows.append(
-                [name, f"{own.annotators:,}", f"{own.judgements:,}", *adjusted, _shown(own.unadjusted)]
-            )
-    header = [trait, "annotators", "judgements", study.measure, "low", "high", "unadjusted"]
-    header = ["group", "annotators", "adjusted", "low", "high"] if narrow else header
-    if any(study.set_of(name) == 2 for name in names):
-        return Grid([*header, "set"], [[*row, _shown(study.set_of(row[0]), "d")] for row in rows])
+            row = [name, f"{group.annotators:,}", f"{group.judgements:,}", *adjusted, _cell(group.unadjusted)]
+        if has_several_sets:
+            row.append(_cell(study.set_of(name), "d"))
+        rows.append(row)
     return Grid(header, rows)
 
 
 def rule_table(result: Evaluation) -> Grid:
-    return Grid(["rule", "macro-F1"], [[str(rule), _shown(f1)] for rule, f1 in result.rules.items()])
+    return Grid(["rule", "macro-F1"], [[str(rule), _cell(f1)] for rule, f1 in result.rules.items()])
 
 
 def perspective_table(result: Evaluation) -> Grid:
     header = ["perspective", "macro-F1", "AUC", "decides", "uncalibrated"]
-    if any(each.own_posts for each in result.perspectives.values()):
+    has_group_labels = any(figures.own_posts for figures in result.perspectives.values())
+    if has_group_labels:
         header += ["own posts", "own F1", "own distance"]
     rows = []
-    for name, each in islice(result.perspectives.items(), MOST_ROWS):
-        shares = f"{result.decision_share[name]:.1%}", f"{result.decision_share_uncalibrated[name]:.1%}"
-        own = f"{each.own_posts:,}", _shown(each.own_macro_f1), _shown(each.own_soft_distance)
-        rows.append([name, _shown(each.macro_f1), _shown(each.auc), *shares, *own][: len(header)])
+    for name, figures in islice(result.perspectives.items(), MOST_ROWS):
+        row = [name, _cell(figures.macro_f1), _cell(figures.auc)]
+        row += [f"{result.decision_share[name]:.1%}", f"{result.decision_share_uncalibrated[name]:.1%}"]
+        if has_group_labels:
+            row += [f"{figures.own_posts:,}", _cell(figures.own_macro_f1), _cell(figures.own_soft_distance)]
+        rows.append(row)
     return Grid(header, rows)

@@ -12,7 +12,7 @@ from manyviews_score.errors import ManyviewsError
 from manyviews_score.folders import whole_file
 from manyviews_score.format.text_tables import describe_network
 from manyviews_train.assess import charts, presentation
-from manyviews_train.assess.measures import Measured
+from manyviews_train.assess.measures import EvaluatedBundle
 from manyviews_train.assess.results import Evaluation
 from manyviews_train.data.annotations import Annotations
 from manyviews_train.data.votes import NO_LABEL
@@ -23,7 +23,8 @@ from manyviews_train.runs.run_record import RunFolder
 
 _TEMPLATE = Path(__file__).with_name("report.html.jinja")
 _TITLE = b"<title>manyviews evaluation</title>"
-_MOST_PERSPECTIVES, _SHOWN_POSTS = 40, 8
+_MOST_PERSPECTIVES = 40
+_SHOWN_POSTS = 8
 _FALSE_DISCOVERY_RATE = 0.1
 
 
@@ -34,86 +35,87 @@ def check_report_path(path: Path, overwrite: bool) -> None:
         raise ManyviewsError(f"{path} exists and is not a manyviews report. Pass --overwrite to replace it.")
 
 
+def _judgement_count(traits: Mapping[str, TraitStudy]) -> int:
+    return sum(group.judgements for trait in traits.values() for group in trait.groups.values())
+
+
 def _findings(study: Study, run: RunFolder | None) -> tuple[Mapping[str, TraitStudy], str]:
-    """From whichever annotations say more, and what to call those."""
-    options: list[tuple[Mapping[str, TraitStudy], str]] = [(study.traits, "these annotations")]
-    options += [(run.record.groups, "the training annotations")] if run else []
-    return max(
-        options,
-        key=lambda pair: sum(own.judgements for trait in pair[0].values() for own in trait.groups.values()),
-    )
+    """The tests of groups on these annotations or training's, whichever has more, and the name of those."""
+    if run and _judgement_count(run.record.groups) > _judgement_count(study.traits):
+        return run.record.groups, "the training annotations"
+    return study.traits, "these annotations"
 
 
 def _disputed(study: Study) -> list[dict[str, Any]]:
-    """The posts whose own votes part the groups, over the traits that differ in these annotations."""
-    found = [
+    """The posts on which groups' votes differ most significantly, over the traits that differ overall."""
+    discoveries = [
         (trait, test)
-        for trait, own in study.traits.items()
-        if own.differs
+        for trait, findings in study.traits.items()
+        if findings.differs
         for test in study.posts(trait)
         if test.false_discovery_rate <= _FALSE_DISCOVERY_RATE
     ]
+    discoveries.sort(key=lambda discovery: discovery[1].p_value)
+    shown = []
+    for trait, test in discoveries[:_SHOWN_POSTS]:
+        post = study.annotations.posts.row(test.post, named=True)
+        votes = describe_votes(test, study.analyses[trait].trait.names, study.scale.labels)
+        shown.append(post | {"trait": trait, "votes": votes, "rate": test.false_discovery_rate})
+    return shown
+
+
+def _mistakes(bundle: EvaluatedBundle, annotations: Annotations, truth: Array) -> list[dict[str, Any]]:
+    """The wrongly labelled posts whose true label got the lowest probability."""
+    labels, probability = bundle.scorer.manifest.labels, bundle.predictions.probability
+    wrong = np.flatnonzero((truth != NO_LABEL) & (truth != bundle.predicted))
+    worst_first = wrong[np.argsort(probability[wrong, truth[wrong]], kind="stable")]
+    shown = []
+    for row in worst_first[:_SHOWN_POSTS].tolist():
+        post = annotations.posts.row(row, named=True)
+        shown.append(post | {"label": labels[truth[row]], "probability": probability[row, truth[row]]})
+    return shown
+
+
+def _perspective_charts(result: Evaluation, bundle: EvaluatedBundle) -> list[str]:
+    """Heat maps of confidence and the shares of decisions, for the perspectives that decide most often."""
+    names, predictions = list(result.perspectives), bundle.predictions
+    shares = np.array(list(result.decision_share.values()))
+    shown = np.sort(np.argsort(-shares, kind="stable")[:_MOST_PERSPECTIVES])
+    post_order = np.argsort(predictions.calibrated.probability[:, -1])
     return [
-        study.annotations.posts.row(test.post, named=True)
-        | {
-            "trait": trait,
-            "votes": describe_votes(test, study.analyses[trait].trait.names, study.scale.labels),
-            "rate": test.false_discovery_rate,
-        }
-        for trait, test in sorted(found, key=lambda pair: pair[1].p_value)[:_SHOWN_POSTS]
+        charts.heat_map(names, shown, predictions.uncalibrated, post_order, "Before calibration"),
+        charts.heat_map(names, shown, predictions.calibrated, post_order, "After calibration"),
+        charts.decision_bars(result, [names[index] for index in shown]),
     ]
-
-
-def _mistakes(new: Measured, annotations: Annotations, truth: Array) -> list[dict[str, Any]]:
-    wrong, labels = np.flatnonzero((truth != NO_LABEL) & (truth != new.predicted)), new.scorer.manifest.labels
-    chances = new.said.probability[wrong, truth[wrong]]
-    return [
-        annotations.posts.row(int(wrong[at]), named=True)
-        | {"label": labels[truth[wrong[at]]], "chance": chances[at]}
-        for at in np.argsort(chances, kind="stable")[:_SHOWN_POSTS]
-    ]
-
-
-def _equity_charts(result: Evaluation, new: Measured) -> list[str]:
-    names, said = list(result.perspectives), new.said
-    shown = np.sort(
-        np.argsort([-share for share in result.decision_share.values()], kind="stable")[:_MOST_PERSPECTIVES]
-    )
-    order, sides = (
-        np.argsort(said.calibrated.probability[:, -1]),
-        {"Before": said.uncalibrated, "After": said.calibrated},
-    )
-    maps = [charts.heat_map(names, shown, own, order, f"{when} calibration") for when, own in sides.items()]
-    return [*maps, charts.decision_bars(result, [names[index] for index in shown])]
 
 
 def write_report(
     path: Path,
     result: Evaluation,
-    new: Measured,
+    bundle: EvaluatedBundle,
     annotations: Annotations,
     truth: Array,
     run: RunFolder | None,
 ) -> None:
-    known, manifest = truth != NO_LABEL, new.scorer.manifest
-    study = Study(annotations, new.scorer.decision.ordinal)
-    studies, studied = _findings(study, run)
+    known, manifest = truth != NO_LABEL, bundle.scorer.manifest
+    study = Study(annotations, bundle.scorer.decision.ordinal)
+    studies, studies_source = _findings(study, run)
     page = jinja2.Template(_TEMPLATE.read_text("utf-8"), autoescape=True).render(
         result=result,
         manifest=manifest,
         network=describe_network(manifest.provenance),
-        words=presentation,
+        presentation=presentation,
         studies=studies,
-        studied=studied,
-        group_charts={trait: charts.group_rates(own) for trait, own in studies.items()},
+        studies_source=studies_source,
+        group_charts={trait: charts.group_rates(findings) for trait, findings in studies.items()},
         reliability=charts.reliability_curve(
-            truth[known], new.said.probability[known], annotations.post_weights()[known]
+            truth[known], bundle.predictions.probability[known], annotations.post_weights()[known]
         ),
         disputed=_disputed(study),
         tested_here=bool(study.traits),
         false_discovery_rate=_FALSE_DISCOVERY_RATE,
-        mistakes=_mistakes(new, annotations, truth),
-        equity=_equity_charts(result, new),
+        mistakes=_mistakes(bundle, annotations, truth),
+        perspective_charts=_perspective_charts(result, bundle),
         most_perspectives=_MOST_PERSPECTIVES,
     )
     with whole_file(path) as temporary:

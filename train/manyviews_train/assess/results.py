@@ -8,6 +8,8 @@ from manyviews_score.options import Precision, Rule
 
 
 class PerspectiveResult(Record):
+    """`macro_f1` and `auc` are against everyone's majority, and `own_*` against the group's labels."""
+
     macro_f1: float
     auc: float | None
     own_posts: int = 0
@@ -24,12 +26,16 @@ class LabelResult(Record):
 
 
 class Slice(Quality):
+    """The judgements that have one value of a `--by` column. The gains are over the old bundle, if any."""
+
     macro_f1_interval: tuple[float, float]
     gain: float | None = None
     gain_interval: tuple[float, float] | None = None
 
 
 class Flip(Record):
+    """A post to which the old and the new bundle give different labels."""
+
     id: str | None
     text: str
     old: Label
@@ -56,9 +62,9 @@ class Against(Record):
     auc_gain: float | None
     verdict: Literal["better", "worse", "no clear difference"]
     passes: bool
-    flipped: int
-    mended: int
-    broken: int
+    flipped: int  # posts whose label changed
+    mended: int  # of those, how many became right
+    broken: int  # and how many became wrong
     flips: list[Flip]
     perspectives: dict[str, GroupChange]
     seen_in_training: int | None
@@ -73,7 +79,7 @@ class Evaluation(Quality):
     macro_f1_interval: tuple[float, float]
     baseline_macro_f1: float
     labels: dict[str, LabelResult]
-    confusion: list[list[int]]
+    confusion: list[list[int]]  # (true labels, predicted labels)
     aggregation: Rule
     precision: Precision
     threshold: float | None

@@ -3,12 +3,13 @@
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 
 from manyviews_score.arrays import Array
 from manyviews_score.errors import ManyviewsError, listing, log
 from manyviews_score.format.labels import label_key
 from manyviews_score.format.manifest import Manifest
-from manyviews_train.assess.measures import Measured
+from manyviews_train.assess.measures import EvaluatedBundle
 from manyviews_train.assess.results import Against, Flip, GroupChange
 from manyviews_train.data.annotations import Annotations
 from manyviews_train.data.votes import NO_LABEL
@@ -18,12 +19,14 @@ from manyviews_train.runs.history import history_of
 _MOST_FLIPS = 1000
 
 
+def _label_keys(manifest: Manifest) -> list[list[str]]:
+    """For each class, the labels in the data that it stands for."""
+    classes = manifest.merged_labels or [[label] for label in manifest.labels]
+    return [[label_key(label) for label in merged] for merged in classes]
+
+
 def check_comparable(new: Manifest, old: Manifest) -> None:
-    keys = [
-        [list(map(label_key, own)) for own in m.merged_labels or [[label] for label in m.labels]]
-        for m in (new, old)
-    ]
-    if keys[0] != keys[1]:
+    if _label_keys(new) != _label_keys(old):
         raise ManyviewsError(
             f"The bundles predict different things: {listing(new.merged_labels or new.labels)} against "
             f"{listing(old.merged_labels or old.labels)}, where the positive label is last."
@@ -31,75 +34,89 @@ def check_comparable(new: Manifest, old: Manifest) -> None:
 
 
 def warn_if_merely_previous(new: Path, old: Path) -> None:
-    """Nothing records which bundle was deployed, so this cannot be an error."""
+    """Warn that `old` may never have been in service. Nothing records which was, so it is not an error."""
     previous, before_that, *_ = history_of(new)
     if old.resolve() == previous and before_that.exists():
         log.warning(
             "%s is only the last bundle that was replaced. If it failed its own gate, the one in service is "
             "older, such as %s. Export candidates to a folder of their own, as docs/evaluation.md shows.",
-            *(old, before_that.name),
+            old,
+            before_that.name,
         )
 
 
-def _mean_probability(name: str, side: Measured, weights: Array) -> float:
-    probabilities = side.said.calibrated.probabilities[:, side.scorer.perspectives.index(name), -1]
-    return float(np.average(probabilities, weights=weights[side.said.sample]))
+def _mean_probability(name: str, bundle: EvaluatedBundle, weights: Array) -> float:
+    """One perspective's mean probability of the last label, which of two is the positive one."""
+    perspective = bundle.scorer.perspectives.index(name)
+    probabilities = bundle.predictions.calibrated.probabilities[:, perspective, -1]
+    return float(np.average(probabilities, weights=weights[bundle.predictions.sample]))
 
 
-def _group_change(name: str, new: Measured, old: Measured, weights: Array) -> GroupChange:
-    after, before = (side.result.perspectives[name] for side in (new, old))
-    shift = _mean_probability(name, new, weights) - _mean_probability(name, old, weights)
-    change, loss = after.macro_f1 - before.macro_f1, None
-    if after.own_macro_f1 is not None and before.own_macro_f1 is not None:
-        change = after.own_macro_f1 - before.own_macro_f1
-    if after.own_log_loss is not None and before.own_log_loss is not None:
-        loss = after.own_log_loss - before.own_log_loss
-    return GroupChange(macro_f1=change, log_loss=loss, mean_probability=shift)
+def _difference(new: float | None, old: float | None) -> float | None:
+    return None if new is None or old is None else new - old
 
 
-def against(
-    new: Measured, old: Measured, annotations: Annotations, truth: Array, min_gain: float | None
-) -> Against:
-    """Without a `min_gain`, only a bundle that is clearly worse fails."""
-    known, labels = truth != NO_LABEL, new.scorer.manifest.labels
-    posts, weights = annotations.posts, annotations.post_weights()
-    new_f1, old_f1 = (
-        bootstrap_f1(truth[known], side.predicted[known], weights[known]) for side in (new, old)
+def _group_change(name: str, new: EvaluatedBundle, old: EvaluatedBundle, weights: Array) -> GroupChange:
+    after, before = new.result.perspectives[name], old.result.perspectives[name]
+    f1_change = _difference(after.own_macro_f1, before.own_macro_f1)
+    if f1_change is None:
+        f1_change = after.macro_f1 - before.macro_f1
+    return GroupChange(
+        macro_f1=f1_change,
+        log_loss=_difference(after.own_log_loss, before.own_log_loss),
+        mean_probability=_mean_probability(name, new, weights) - _mean_probability(name, old, weights),
     )
-    low, high = interval(new_f1 - old_f1)
-    flipped = np.flatnonzero(known & (new.predicted != old.predicted))
-    mended, broken = (side.predicted[flipped] == truth[flipped] for side in (new, old))
-    moves = np.abs(new.said.probability[flipped] - old.said.probability[flipped]).max(axis=1)
-    flips = [
+
+
+def _shared_groups(new: EvaluatedBundle, old: EvaluatedBundle) -> list[str]:
+    """The perspectives of both, less single annotators: a pseudonym is another person in each run."""
+    in_both = new.result.perspectives.keys() & old.result.perspectives.keys()
+    perspectives = new.scorer.manifest.perspectives
+    return [each.name for each in perspectives if each.name in in_both and each.annotators != 1]
+
+
+def _listed_flips(
+    new: EvaluatedBundle, old: EvaluatedBundle, posts: pl.DataFrame, truth: Array, flipped: Array
+) -> list[Flip]:
+    """Of the rows `flipped`, those that became wrong first, and then by how far a probability moved."""
+    labels = new.scorer.manifest.labels
+    was_right = old.predicted[flipped] == truth[flipped]
+    moves = np.abs(new.predictions.probability[flipped] - old.predictions.probability[flipped]).max(axis=1)
+    order = np.lexsort((-moves, ~was_right))  # the last key sorts first
+    return [
         Flip(
-            **posts.select("id", "text").row(row, named=True),
+            id=posts["id"][row],
+            text=posts["text"][row],
             old=labels[old.predicted[row]],
             new=labels[new.predicted[row]],
             truth=labels[truth[row]],
         )
-        for row in flipped[np.lexsort((-moves, ~broken))[:_MOST_FLIPS]].tolist()
+        for row in flipped[order[:_MOST_FLIPS]].tolist()
     ]
-    # A pseudonym stands for another person in each run.
-    shared = [
-        p.name
-        for p in new.scorer.manifest.perspectives
-        if p.annotators != 1 and p.name in new.result.perspectives and p.name in old.result.perspectives
-    ]
+
+
+def against(
+    new: EvaluatedBundle, old: EvaluatedBundle, annotations: Annotations, truth: Array, min_gain: float | None
+) -> Against:
+    """Compare by a paired bootstrap of macro-F1. Without a `min_gain`, only a clearly worse bundle fails."""
+    known, weights = truth != NO_LABEL, annotations.post_weights()
+    new_f1 = bootstrap_f1(truth[known], new.predicted[known], weights[known])
+    old_f1 = bootstrap_f1(truth[known], old.predicted[known], weights[known])
+    low, high = interval(new_f1 - old_f1)
+    flipped = np.flatnonzero(known & (new.predicted != old.predicted))
     return Against(
         bundle=old.result.bundle,
         bundle_id=old.result.bundle_id,
         macro_f1=old.result.macro_f1,
         gain=new.result.macro_f1 - old.result.macro_f1,
         gain_interval=(low, high),
-        auc_gain=None
-        if new.result.auc is None or old.result.auc is None
-        else new.result.auc - old.result.auc,
+        auc_gain=_difference(new.result.auc, old.result.auc),
         verdict="better" if low > 0 else "worse" if high < 0 else "no clear difference",
         passes=high >= 0 if min_gain is None else low >= min_gain,
         flipped=len(flipped),
-        mended=mended.sum(),
-        broken=broken.sum(),
-        flips=flips,
-        perspectives={name: _group_change(name, new, old, weights) for name in shared},
+        mended=(new.predicted[flipped] == truth[flipped]).sum(),
+        broken=(old.predicted[flipped] == truth[flipped]).sum(),
+        flips=_listed_flips(new, old, annotations.posts, truth, flipped),
+        perspectives={name: _group_change(name, new, old, weights) for name in _shared_groups(new, old)},
         seen_in_training=old.result.seen_in_training,
     )

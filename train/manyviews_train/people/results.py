@@ -19,6 +19,11 @@ class GroupRate(Record):
     high: float | None
     unadjusted: float
 
+    @property
+    def adjusted(self) -> float | None:
+        """None for a group that could not be compared with others, whose `rate` is the unadjusted one."""
+        return None if self.low is None else self.rate
+
 
 class TraitStudy(Record):
     """The part of a trait's findings that a run stores."""
@@ -27,13 +32,13 @@ class TraitStudy(Record):
     rate_p_value: float
     pattern_p_value: float
     differs: bool
-    too_few: bool
+    too_few: bool  # no group could be tested
     measure: str  # what `rate` is
     verdict: str
     groups: dict[str, GroupRate]
 
     def set_of(self, group: str) -> int | None:
-        """Groups can be compared only within a set. A run does not store the sets."""
+        """The number, from 1, of the group's set of comparable groups. None here: a run stores no sets."""
         return None
 
 
@@ -61,7 +66,7 @@ class GroupStudy(Record):
     posts: int
     annotators: int
     judgements: int
-    agreement: float | None
+    agreement: float | None  # Krippendorff's alpha
     traits: dict[str, TraitFindings]
     outliers: list[Outlier]
 
