@@ -60,7 +60,7 @@ def test_a_contrast_is_that_of_generalised_least_squares():
     expected = GLS(judgements.values[:, 0], columns, covariance).fit()
     gap = analysis.effects.between(0, 1)
     assert gap.value.item() == pytest.approx(expected.params[0], abs=1e-6)
-    assert 0.9 < gap.error.item() / expected.bse[0] < 1.4
+    assert 0.9 < gap.standard_error.item() / expected.bse[0] < 1.4
 
 
 def test_a_posts_p_value_is_fishers_and_its_false_discovery_rate_benjamini_and_hochbergs():

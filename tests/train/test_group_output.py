@@ -25,7 +25,7 @@ def test_the_tables_hold_the_studys_figures_and_the_real_votes(table, tmp_path):
     groups, contrasts, posts, people = (
         pl.read_csv(tmp_path / f"{name}.csv") for name in ("groups", "contrasts", "posts", "annotators")
     )
-    rates = {name: own.rate for name, own in found.groups.items()}
+    rates = {name: group.rate for name, group in found.groups.items()}
     assert dict(groups["group", "rate"].rows()) == pytest.approx(rates, abs=1e-3)
     gaps = [rates[first] - rates[second] for first, second in contrasts["first", "second"].rows()]
     assert (len(gaps), contrasts["difference"].to_list()) == (3, pytest.approx(gaps, abs=1e-3))
@@ -35,11 +35,13 @@ def test_the_tables_hold_the_studys_figures_and_the_real_votes(table, tmp_path):
     assert len(discovered) <= 23
     assert posts["votes"][0].startswith("g0: 10 × 1; g1: 10 × 0; g2: ")
 
-    own = table.with_columns(others=(pl.col("label").sum().over("text") - pl.col("label")) / 29)
-    own = own.filter(annotator=people["annotator"][0])
+    judged = table.with_columns(others=(pl.col("label").sum().over("text") - pl.col("label")) / 29)
+    judged = judged.filter(annotator=people["annotator"][0])
     assert len(people) == 30
-    assert people["agreement"][0] == pytest.approx(np.corrcoef(own["label"], own["others"])[0, 1], abs=1e-3)
-    assert people["lean"][0] == pytest.approx((own["label"] - own["others"]).mean(), abs=0.01)
+    assert people["agreement"][0] == pytest.approx(
+        np.corrcoef(judged["label"], judged["others"])[0, 1], abs=1e-3
+    )
+    assert people["lean"][0] == pytest.approx((judged["label"] - judged["others"]).mean(), abs=0.01)
 
 
 def test_a_contrast_that_noise_explains_is_marked(tmp_path):

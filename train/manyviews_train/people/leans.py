@@ -5,62 +5,90 @@ import numpy as np
 from manyviews_score.arrays import Array
 from manyviews_train.people.design import Design
 
-_RIDGES = 0.1, 50.0
-_ENOUGH_SHARED_WORK = 10
-_LEAST_SIGNAL = 0.05  # of the noise, so that labels without any can still be divided by it
+_RIDGE_BOUNDS = 0.1, 50.0
+_RELIABLE_DEGREE = 10  # below it, an annotator's gap is mostly noise
+_LEAST_POST_VARIANCE = 0.05  # as a share of σ², so that it can be a divisor even where labels are pure noise
 
 
 class Leans:
     """The two-way mixed model y_ij = post_i + lean_j + noise_ij, fitted to each column of the values.
 
-    Posts are fixed effects, so annotators are compared only on posts that they share. Leans are random, with
-    variance τ², and the noise has variance σ². Both are estimated by the method of moments (Searle, Casella
-    and McCulloch, 1992, chapter 5).
+    Posts are fixed effects, so annotators are compared only on posts that they share. A lean is an
+    annotator's random effect, with variance τ², and the noise has variance σ². Both are estimated by the
+    method of moments (Searle, Casella and McCulloch, 1992, chapter 5). L, M and X are as in `Design`.
+
+    Attributes:
+        values: y, (judgements, columns).
+        totals: X'M y, (annotators, columns): each one's summed gaps to their posts' means.
+        unshrunk: (annotators, columns), the least-squares leans.
+        residuals: (judgements, columns), of the least-squares fit.
+        noise_variance: σ², (columns,).
+        ridge: σ² / τ², over all the columns.
+        shrunk: (annotators, columns), the best linear unbiased predictions (BLUPs) of the leans.
     """
 
     def __init__(self, design: Design, values: Array) -> None:
-        self.design, self.values = design, values
+        self.design = design
+        self.values = values
         centred = design.within_posts(values)
-        self.totals = design.annotator_sums(centred)  # X'M y
+        self.totals = design.annotator_sums(centred)
         self.unshrunk = design.effects(values)
         self.residuals = design.residuals(values, self.unshrunk)
-        fitted = len(design.shared_work) - len(np.unique(design.component))
-        # One more degree of freedom at the posts' whole variance, for when every lean fits exactly.
-        whole = np.square(centred).sum(axis=0) / max(1.0, design.shared_work.sum())
-        squares = np.square(self.residuals).sum(axis=0) + whole + 1e-12
-        self.noise = squares / (max(0.0, design.shared_work.sum() - fitted) + 1)  # σ²
-        between = self.pooled(self.excess(self.totals), design.shared_work > 0)
-        self.ridge = float(np.clip(self.noise.sum() / max(between.sum(), 1e-12), *_RIDGES))  # σ² / τ²
-        self.shrunk = design.solve(self.totals, self.ridge)  # the best linear predictions of the leans
+        self.noise_variance = self._estimate_noise_variance(centred)
+        lean_variance = self.pool(self.lean_variances(self.totals), design.degree > 0)
+        ridge = self.noise_variance.sum() / max(lean_variance.sum(), 1e-12)
+        self.ridge = float(np.clip(ridge, *_RIDGE_BOUNDS))
+        self.shrunk = design.solve(self.totals, self.ridge)
 
-    def excess(self, totals: Array, inflation: Array | float = 1.0) -> Array:
-        """Each annotator's own estimate of τ², from their summed gaps to the others.
+    def _estimate_noise_variance(self, centred: Array) -> Array:
+        design = self.design
+        within_post_df = design.degree.sum()  # judgements less posts
+        fitted_leans = len(design.degree) - len(np.unique(design.component))
+        residual_df = max(0.0, within_post_df - fitted_leans)
+        # One pseudo-observation at the total variance within posts keeps σ² positive where the fit is exact.
+        prior_variance = np.square(centred).sum(axis=0) / max(1.0, within_post_df)
+        squares = np.square(self.residuals).sum(axis=0) + prior_variance + 1e-12
+        return squares / (residual_df + 1)
 
-        For a mean gap g = total / L_jj, the expectation of g² is τ² (1 + crowding) + σ² / L_jj.
+    def lean_variances(self, totals: Array, inflation: Array | float = 1.0) -> Array:
+        """(annotators, columns): an estimate of τ² from each annotator's total alone. It may be negative.
+
+        For a mean gap g = total / L_jj, the expectation of g² is τ² (1 + partner concentration) + σ² / L_jj.
+        `inflation` multiplies g², to make up for any means that were subtracted from the totals.
         """
-        shared_work = np.maximum(self.design.shared_work, 1e-9)[:, None]
-        squares = inflation * np.square(totals / shared_work)
-        return (squares - self.noise / shared_work) / (1 + self.design.crowding[:, None])
+        degree = np.maximum(self.design.degree, 1e-9)[:, None]
+        squared_gaps = inflation * np.square(totals / degree)
+        return (squared_gaps - self.noise_variance / degree) / (
+            1 + self.design.partner_concentration[:, None]
+        )
 
-    def pooled(self, excess: Array, included: Array) -> Array:
-        """τ², in which those who judged only a few posts count for less."""
-        shared_work = self.design.shared_work[included]
-        weights = np.square(shared_work / (shared_work + _ENOUGH_SHARED_WORK))
-        return (weights @ excess[included] / max(weights.sum(), 1e-12)).clip(min=0)
+    def pool(self, lean_variances: Array, included: Array) -> Array:
+        """τ², (columns,): the mean over the `included` annotators, where those with few posts weigh less."""
+        degree = self.design.degree[included]
+        weights = np.square(degree / (degree + _RELIABLE_DEGREE))
+        return (weights @ lean_variances[included] / max(weights.sum(), 1e-12)).clip(min=0)
 
     def gaps(self) -> Array:
-        """Each annotator's mean gap to the others on the same posts, once their leans are allowed for."""
-        shared_work = self.design.shared_work[:, None]
-        return self.shrunk * (shared_work + self.ridge) / np.maximum(shared_work, 1e-9)
+        """(annotators, columns): each one's mean gap to the others on the same posts, net of their leans.
 
-    def own_and_others(self) -> tuple[Array, Array]:
-        """Each judgement less its lean and the overall mean, and the sum of that over its post's others."""
-        own = self.values - self.shrunk[self.design.annotator]
-        own = own - own.mean(axis=0)
-        return own, self.design.post_sums(own)[self.design.post] - own
+        Only the others' leans are shrunk: the annotator's shrinkage factor is undone.
+        """
+        degree = self.design.degree[:, None]
+        return self.shrunk * (degree + self.ridge) / np.maximum(degree, 1e-9)
 
-    def signal(self) -> float:
-        """The variance between posts, as the mean product of two judgements of one."""
-        own, others = self.own_and_others()
-        pairs = max(1, int(self.design.size @ (self.design.size - 1)))
-        return max(float((own * others).sum() / pairs), _LEAST_SIGNAL * float(self.noise.sum()))
+    def deviations_and_sums_of_others(self) -> tuple[Array, Array]:
+        """Each judgement less its lean and the overall mean, and the sum of that over its post's other ones.
+
+        Both are (judgements, columns).
+        """
+        adjusted = self.values - self.shrunk[self.design.annotator]
+        deviations = adjusted - adjusted.mean(axis=0)
+        return deviations, self.design.post_sums(deviations)[self.design.post] - deviations
+
+    def post_variance(self) -> float:
+        """The variance between posts, summed over the columns: the covariance of two judgements of one."""
+        deviations, others = self.deviations_and_sums_of_others()
+        sizes = self.design.post_sizes
+        ordered_pairs = max(1, int(sizes @ (sizes - 1)))
+        covariance = float((deviations * others).sum() / ordered_pairs)
+        return max(covariance, _LEAST_POST_VARIANCE * float(self.noise_variance.sum()))

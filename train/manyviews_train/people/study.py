@@ -13,7 +13,7 @@ from manyviews_train.people.differences.posts import PostTest, post_tests
 from manyviews_train.people.differences.verdicts import judge
 from manyviews_train.people.judgements import Judgements, Scale
 from manyviews_train.people.leans import Leans
-from manyviews_train.people.outliers import find_outliers, follows_own_group
+from manyviews_train.people.outliers import find_outliers, follows_their_group
 from manyviews_train.people.results import GroupStudy, Outlier, TraitFindings
 
 _MANY_JUDGEMENTS = 100_000
@@ -21,9 +21,12 @@ _MANY_JUDGEMENTS = 100_000
 
 class Study:
     def __init__(self, annotations: Annotations, ordinal: bool, seed: int = 0) -> None:
-        self.annotations, self.scale, self._seed = annotations, Scale.of(annotations.labels, ordinal), seed
+        self.annotations = annotations
+        self.scale = Scale.of(annotations.labels, ordinal)
+        self._seed = seed
 
     def _announce(self, step: str) -> None:
+        """Log a step, if the data is large enough for it to take a while."""
         if len(self.annotations.judgements) >= _MANY_JUDGEMENTS:
             log.info("%s", step)
 
@@ -38,11 +41,12 @@ class Study:
 
     @cached_property
     def analyses(self) -> dict[str, TraitAnalysis]:
-        """Empty without annotators' ids."""
+        """By trait. Empty if the annotations name no annotators."""
         columns = self.annotations.traits.drop(self.annotations.personal).get_columns()
         if not (columns and self.annotations.judgements["annotator"].count()):
             return {}
-        scores, analyses = consistency_scores(self.leans), {}
+        scores = consistency_scores(self.leans)
+        analyses = {}
         for number, column in enumerate(columns, 1):
             if (trait := self.judgements.trait(column)) is None:
                 log.warning(
@@ -60,12 +64,12 @@ class Study:
     @cached_property
     def outliers(self) -> list[Outlier]:
         self._announce("Looking for careless annotators")
-        spared = np.zeros(len(self.judgements.names), bool)
+        exempt = np.zeros(len(self.judgements.names), bool)
         for name, analysis in self.analyses.items():
-            spared |= analysis.may_follow_own_view()
+            exempt |= analysis.may_share_a_group_view()
             if self.traits[name].differs_in_posts:
-                spared |= follows_own_group(self.judgements, analysis.trait)
-        return find_outliers(self.judgements, self.leans, spared)
+                exempt |= follows_their_group(self.judgements, analysis.trait)
+        return find_outliers(self.judgements, self.leans, exempt)
 
     def posts(self, trait: str) -> list[PostTest]:
         group = self.analyses[trait].trait.group

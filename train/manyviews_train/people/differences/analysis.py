@@ -11,16 +11,16 @@ from manyviews_score.arrays import Array
 from manyviews_score.options import FEWEST_ANNOTATORS
 from manyviews_train.people.differences.consistency import Consistency
 from manyviews_train.people.differences.effects import Effect, GroupEffects
-from manyviews_train.people.differences.pattern import can_show_own_view, pattern_test
+from manyviews_train.people.differences.pattern import has_member_pairs, pattern_test
 from manyviews_train.people.differences.rates import RateTest, rate_interval, rate_test
-from manyviews_train.people.differences.selection import called_in_groups
+from manyviews_train.people.differences.selection import groups_selected_by_labels
 from manyviews_train.people.judgements import NO_GROUP, Judgements, Trait
 from manyviews_train.people.leans import Leans
 from manyviews_train.people.results import GroupRate
 from manyviews_train.progress import track
 
 MOST_GROUPS = 200
-# Of the chance of a false alarm, the share that goes to each of the two tests.
+# How the significance level is divided between the two tests.
 RATE_SHARE, PATTERN_SHARE = 0.7, 0.3
 
 
@@ -34,57 +34,70 @@ class Contrast(NamedTuple):
 
 
 def _testable(judgements: Judgements, trait: Trait) -> Array:
-    """The groups with three members who shared a post with someone, and the largest 200 at most."""
-    sharing = (trait.group != NO_GROUP) & (judgements.design.shared_work > 0)
+    """The sorted numbers of the largest groups that have enough members who shared a post with someone."""
+    sharing = (trait.group != NO_GROUP) & (judgements.design.degree > 0)
     members = np.bincount(trait.group[sharing], minlength=len(trait.names))
     largest = np.sort(np.argsort(-members, kind="stable")[:MOST_GROUPS])
     return largest[members[largest] >= FEWEST_ANNOTATORS]
 
 
 class TraitAnalysis:
-    """`names` holds the groups that are tested, and the arrays follow it."""
+    """The rate, pattern and consistency tests of one trait, before any correction for the number of traits.
+
+    Attributes:
+        sizes: The number of members of each of `trait.names`.
+        selected_by_labels: The groups that are left out, since the others' labels decided what they saw.
+        names: The groups that are tested. Group numbers in `effects`, `rate` and the arrays index this list.
+        effects: None with fewer than two such groups.
+        rate: None if no group can be compared with another.
+        consistency_p_values: (tested groups,).
+        has_member_pairs: (tested groups,), whether the design can tell a group's shared view from noise.
+    """
 
     def __init__(
         self, judgements: Judgements, leans: Leans, consistency_scores: Leans | None, trait: Trait, seed: int
     ) -> None:
-        self._judgements, self.trait = judgements, trait
+        self._judgements = judgements
+        self.trait = trait
         self.sizes = np.bincount(trait.group[trait.group != NO_GROUP], minlength=len(trait.names))
         testable = _testable(judgements, trait)
-        called_in = called_in_groups(
-            judgements, np.where(np.isin(trait.group, testable), trait.group, NO_GROUP)
-        )
-        self.called_in = [trait.names[number] for number in called_in]
-        tested = np.setdiff1d(testable, called_in)
+        testable_group = np.where(np.isin(trait.group, testable), trait.group, NO_GROUP)
+        selected = groups_selected_by_labels(judgements, testable_group)
+        self.selected_by_labels = [trait.names[number] for number in selected]
+        tested = np.setdiff1d(testable, selected)
         self.names = [trait.names[number] for number in tested]
+        # (annotators,): each one's index into `names`.
         self._group = np.where(np.isin(trait.group, tested), np.searchsorted(tested, trait.group), NO_GROUP)
+
         self.effects: GroupEffects | None = None
         self.rate: RateTest | None = None
-        self.pattern_p_value, self.consistency_p_values = 1.0, np.ones(len(tested))
-        self.can_show_own_view = np.zeros(len(tested), bool)
-        self._rates: list[Effect | None] = [None] * len(tested)
+        self.pattern_p_value = 1.0
+        self.consistency_p_values = np.ones(len(tested))
+        self.has_member_pairs = np.zeros(len(tested), bool)
+        self._rates: dict[str, Effect | None] = {}
         if len(tested) >= 2:
             self._test(leans, consistency_scores, seed)
 
     def _test(self, leans: Leans, consistency_scores: Leans | None, seed: int) -> None:
         group, groups = self._group, len(self.names)
         self.effects = effects = GroupEffects(leans, group, groups)
-        self.can_show_own_view = can_show_own_view(leans.design, group, groups)
+        self.has_member_pairs = has_member_pairs(leans.design, group, groups)
         consistency = Consistency(consistency_scores, group, groups)
-        # What may as well be a view of the group's own must not be discounted as noise.
-        noise = [
-            gap if can else None for gap, can in zip(consistency.gaps, self.can_show_own_view, strict=True)
+        # Without pairs of members, a shared view looks like noise, so it must not discount a gap in rates.
+        inconsistency = [
+            gap if has_pairs else None
+            for gap, has_pairs in zip(consistency.gaps, self.has_member_pairs, strict=True)
         ]
-        self.rate = rate_test(effects, noise, leans, self._judgements.scale.values)
+        self.rate = rate_test(effects, inconsistency, leans, self._judgements.scale.values)
         if self.rate:
             self.pattern_p_value = pattern_test(leans, group, effects.means, consistency.slopes, seed)
             self.consistency_p_values = consistency.p_values()
-            self._rates = [
-                rate if at in self.rate.tested else None for at, rate in enumerate(effects.rates())
-            ]
+            rates = effects.rates()
+            self._rates = {self.names[index]: rates[index] for index in self.rate.tested}
 
-    def may_follow_own_view(self) -> Array:
-        """Per annotator, whether their group departs from the others, and nothing tells if that is noise."""
-        groups = np.flatnonzero((self.consistency_p_values <= RISK) & ~self.can_show_own_view)
+    def may_share_a_group_view(self) -> Array:
+        """(annotators,): whether their group departs from the others, and the cause cannot be tested."""
+        groups = np.flatnonzero((self.consistency_p_values <= RISK) & ~self.has_member_pairs)
         return np.isin(self._group, groups)
 
     @property
@@ -93,29 +106,29 @@ class TraitAnalysis:
 
     @property
     def p_value(self) -> float:
-        """Of either difference, by a weighted Bonferroni correction."""
+        """For a difference in either rate or pattern, by a weighted Bonferroni correction."""
         return min(1.0, self.rate_p_value / RATE_SHARE, self.pattern_p_value / PATTERN_SHARE)
 
     def group_rates(self, column: int) -> dict[str, GroupRate]:
+        """Every group's mean of one column of the values. An untested group has only the unadjusted one."""
         judgements, names = self._judgements, self.trait.names
         group = self.trait.group[judgements.annotator]
         known = group != NO_GROUP
         counts = np.bincount(group[known], minlength=len(names))
         unadjusted: Array = np.bincount(group[known], judgements.values[known, column], len(names)) / counts
-        bounds = float(judgements.scale.values.min()), float(judgements.scale.values.max())
-        estimates, rates = dict(zip(self.names, self._rates, strict=True)), {}
-        for place, name in enumerate(names):
-            estimate = estimates.get(name)
-            rate, low, high = (
-                rate_interval(estimate, column, *bounds) if estimate else (unadjusted[place], None, None)
-            )
+        lowest, highest = float(judgements.scale.values.min()), float(judgements.scale.values.max())
+        rates = {}
+        for index, name in enumerate(names):
+            rate, low, high = unadjusted[index], None, None
+            if estimate := self._rates.get(name):
+                rate, low, high = rate_interval(estimate, column, lowest, highest)
             rates[name] = GroupRate(
-                annotators=self.sizes[place],
-                judgements=counts[place],
+                annotators=self.sizes[index],
+                judgements=counts[index],
                 rate=rate,
                 low=low,
                 high=high,
-                unadjusted=unadjusted[place],
+                unadjusted=unadjusted[index],
             )
         return rates
 
@@ -123,17 +136,19 @@ class TraitAnalysis:
         """Each pair's t interval and test. By Bonferroni's correction, they hold together in a trait."""
         if self.effects is None:
             return
-        pairs, measures = list(combinations(range(len(self.names)), 2)), self._judgements.scale.measures
+        measures = self._judgements.scale.measures
+        pairs = list(combinations(range(len(self.names)), 2))
         gaps = [self.effects.between(*pair) for pair in track(pairs, "Comparing groups", len(pairs))]
         tests = len(measures) * sum(gap is not None for gap in gaps)
+        noisy_groups = self.rate.explained_by_noise if self.rate else []
         for (first, second), gap in zip(pairs, gaps, strict=True):
             names = self.names[first], self.names[second]
             if gap is None:
                 yield from (Contrast(*names, measure, None, None) for measure in measures)
                 continue
-            margins, p_values = gap.quantile(RISK / tests) * gap.error, np.minimum(tests * gap.p_value(), 1)
-            is_noise = bool(self.rate and {first, second} & set(self.rate.explained_by_noise))
+            margins = gap.critical_value(RISK / tests) * gap.standard_error
+            p_values = np.minimum(tests * gap.p_value(), 1)
+            explained_by_noise = first in noisy_groups or second in noisy_groups
             for measure, value, margin, p_value in zip(measures, gap.value, margins, p_values, strict=True):
-                yield Contrast(
-                    *names, measure, Interval(value, value - margin, value + margin), p_value, is_noise
-                )
+                difference = Interval(value, value - margin, value + margin)
+                yield Contrast(*names, measure, difference, p_value, explained_by_noise)

@@ -1,5 +1,6 @@
 """Whether groups differ in which posts they give a label, beyond how often and how noisily they give it."""
 
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -12,83 +13,111 @@ from manyviews_train.people.judgements import NO_GROUP
 from manyviews_train.people.leans import Leans
 
 _MOST_PAIRS = 2_500_000
-_FEWEST_CONTRASTS = 5  # the sum of squares of what is left of "different groups" after the fixed effects
+# The least sum of squares of the regressor "in different groups", once the fixed effects are taken out.
+_LEAST_REGRESSOR_SQUARES = 5
 _LEAST_CORRELATION = 0.99  # groups whose views of the posts correlate more are taken to be alike
 _FEWEST_POSTS_WITH_A_PAIR = 20
 _SLOPE_MARGIN = 0.15  # per unit of a gap in slopes, since a large one is estimated less well
-_MOST_NEGATIVE_SLOPE = 0.1  # as a share of the steepest: below it, a group has a view of its own
-_RESAMPLES = 2_000, 40_000  # for many pairs of annotators, and for few
-_RESAMPLED_PAIRS, _CELLS_AT_ONCE = 200_000_000, 4_000_000
+# As a share of the steepest slope. Noise cannot reverse a slope, so a lower one counts as another view.
+_MOST_NEGATIVE_SLOPE = 0.1
+_FEWEST_RESAMPLES, _MOST_RESAMPLES = 2_000, 40_000
+_RESAMPLED_PAIRS = 200_000_000  # the budget of resamples times pairs of annotators
+_CELLS_AT_ONCE = 4_000_000
 _ENOUGH_EXCEEDANCES = 200
 
 
 def _pairs(post: Array) -> tuple[Array, Array]:
-    """Pairs of rows of one post, where `post` rises. Past the limit, only rows that lie close are paired."""
+    """The first and second rows, (pairs,), of the pairs that have the same value in the sorted `post`.
+
+    Rows are paired one apart, then two apart and so on, until all are paired or the limit is reached.
+    """
     firsts: list[Array] = []
     seconds: list[Array] = []
     rows = np.arange(len(post))
-    while True:
-        step = len(firsts) + 1
+    for step in count(1):
         rows = rows[rows + step < len(post)]
         rows = rows[post[rows] == post[rows + step]]
-        if not len(rows) or (step >= FEWEST_PER_POST and sum(map(len, firsts)) + len(rows) > _MOST_PAIRS):
-            return np.concatenate(firsts), np.concatenate(seconds)
+        over_limit = step >= FEWEST_PER_POST and sum(map(len, firsts)) + len(rows) > _MOST_PAIRS
+        if over_limit or not len(rows):
+            break
         firsts.append(rows)
         seconds.append(rows + step)
+    return np.concatenate(firsts), np.concatenate(seconds)
 
 
-def can_show_own_view(design: Design, group: Array, groups: int) -> Array:
-    """Whether enough posts have two members of each group, and a third judgement.
+def has_member_pairs(design: Design, group: Array, groups: int) -> Array:
+    """(groups,): whether enough posts have two of its members and a third judgement.
 
-    Only members' agreement with each other tells a view that they share from each one's own noise.
+    Without those, a view that the members share cannot be told from their individual noise.
     """
-    rows = (group[design.annotator] != NO_GROUP) & (design.size[design.post] >= FEWEST_PER_POST)
-    cells, members = np.unique(design.post[rows] * groups + group[design.annotator[rows]], return_counts=True)
-    return np.bincount(cells[members > 1] % groups, minlength=groups) >= _FEWEST_POSTS_WITH_A_PAIR
+    group_of_row = group[design.annotator]
+    rows = (group_of_row != NO_GROUP) & (design.post_sizes[design.post] >= FEWEST_PER_POST)
+    post_and_group, members = np.unique(design.post[rows] * groups + group_of_row[rows], return_counts=True)
+    posts_with_a_pair = np.bincount(post_and_group[members > 1] % groups, minlength=groups)
+    return posts_with_a_pair >= _FEWEST_POSTS_WITH_A_PAIR
 
 
 def _tolerances(leans: Leans, means: Array, slopes: Array) -> Array:
-    """(groups, groups): the squared distance that two groups could have with one view of the posts.
+    """(groups, groups): the squared distance that two groups could have though they rank the posts alike.
 
-    A flatter slope, or a lean, which moves doubtful posts more than plain ones, each put some between them.
+    A gap in `slopes`, (groups,), causes some. So does a gap in `means`, (groups, columns), since a lean
+    changes more labels on doubtful posts than on clear ones.
     """
     slopes = np.maximum(slopes, -_MOST_NEGATIVE_SLOPE * slopes.max())
     slope_gaps = np.abs(slopes[:, None] - slopes)
     slope_gaps *= 1 + _SLOPE_MARGIN * slope_gaps
-    lean_gaps = np.square(means[:, None] - means).sum(axis=-1)
-    tolerances = leans.signal() * (np.square(slope_gaps) + 2 * (1 - _LEAST_CORRELATION)) + lean_gaps / 2
-    return tolerances * (1 - np.eye(len(means)))
+    from_slopes = leans.post_variance() * (np.square(slope_gaps) + 2 * (1 - _LEAST_CORRELATION))
+    from_leans = np.square(means[:, None] - means).sum(axis=-1) / 2
+    between_groups = 1 - np.eye(len(means))
+    return (from_slopes + from_leans) * between_groups
 
 
-def _variance_within_posts(apart: Array, distance: Array, post: Array, first: Array, second: Array) -> float:
-    """What the covariances between the pairs of one post add to the variance of Σ apart * distance.
+def _variance_within_posts(
+    regressor: Array, distance: Array, post: Array, first: Array, second: Array
+) -> float:
+    """What the covariances between the pairs of one post add to the variance of Σ regressor * distance.
 
-    As in Mantel's (1967) test, pairs that overlap alike have one covariance: those that share a given
-    judgement, and those of a post that share none. So a real difference between groups does not inflate it.
+    As in Mantel's (1967) test, one covariance is estimated for all the pairs that share a given judgement,
+    and one for a post's pairs that share none. So a real difference between groups does not inflate it.
+
+    All the arguments are (pairs,). `first` and `second` are each pair's judgements.
     """
-    post_of_row = np.zeros(max(first.max(), second.max()) + 1, int)
-    post_of_row[first] = post_of_row[second] = post
+    post_of_judgement = np.zeros(max(first.max(), second.max()) + 1, int)
+    post_of_judgement[first] = post_of_judgement[second] = post
+    judgement = np.concatenate([first, second])
 
-    def products(values: Array) -> Array:
-        """Summed over each judgement's pairs of pairs, and then over each post's disjoint ones."""
-        ends, both = np.concatenate([first, second]), np.tile(values, 2)
-        sharing = np.square(np.bincount(ends, both)) - np.bincount(ends, np.square(both))
-        every = np.square(np.bincount(post, values)) - np.bincount(post, np.square(values))
-        return np.concatenate([sharing, every - np.bincount(post_of_row, sharing)])
+    def cross_products(index: Array, values: Array) -> Array:
+        """For each index, the sum of the products of any two of its values: (Σ v)² - Σ v²."""
+        return np.square(np.bincount(index, values)) - np.bincount(index, np.square(values))
 
-    covariances = products(distance) / np.maximum(products(np.ones(len(post))), 1)
-    return max(0.0, float(products(apart) @ covariances))
+    def by_overlap(values: Array) -> Array:
+        """(judgements + posts,): the cross products of pairs that share a judgement, and then of the rest."""
+        overlapping = cross_products(judgement, np.tile(values, 2))
+        disjoint = cross_products(post, values) - np.bincount(post_of_judgement, overlapping)
+        return np.concatenate([overlapping, disjoint])
+
+    covariances = by_overlap(distance) / np.maximum(by_overlap(np.ones(len(post))), 1)
+    return max(0.0, float(by_overlap(regressor) @ covariances))
 
 
-def _bootstrap_p_value(by_pair: Any, post_variance: float, random: np.random.Generator) -> float:
-    """It stops once the p-value is plainly large (Besag and Clifford, 1991)."""
-    observed, exceeded, drawn = by_pair.sum(), 0, 0
-    by_pair, batch = by_pair.astype(np.float32), int(np.clip(_CELLS_AT_ONCE // by_pair.shape[0], 1, 200))
-    resamples = np.clip(_RESAMPLED_PAIRS // by_pair.nnz, *_RESAMPLES)
+def _bootstrap_p_value(scores: Any, added_variance: float, random: np.random.Generator) -> float:
+    """The one-sided p-value of the sum of the sparse (annotators, annotators) `scores`.
+
+    Resampling stops once the p-value is plainly large (Besag and Clifford, 1991).
+    """
+    observed = scores.sum()
+    threshold = observed - 1e-4 * abs(observed)  # a tie counts, despite float32's rounding
+    scores = scores.astype(np.float32)
+    annotators = scores.shape[0]
+    batch = int(np.clip(_CELLS_AT_ONCE // annotators, 1, 200))
+    resamples = np.clip(_RESAMPLED_PAIRS // scores.nnz, _FEWEST_RESAMPLES, _MOST_RESAMPLES)
+    exceeded = drawn = 0
     while drawn < resamples and exceeded < _ENOUGH_EXCEEDANCES:
-        signs = random.integers(2, size=(by_pair.shape[0], batch), dtype=np.int8).astype(np.float32) * 2 - 1
-        resampled = ((by_pair @ signs) * signs).sum(axis=0) + random.normal(0, np.sqrt(post_variance), batch)
-        exceeded, drawn = exceeded + int((resampled >= observed - 1e-4 * abs(observed)).sum()), drawn + batch
+        signs = random.integers(2, size=(annotators, batch), dtype=np.int8).astype(np.float32) * 2 - 1
+        flipped_sums = ((scores @ signs) * signs).sum(axis=0)
+        resampled = flipped_sums + random.normal(0, np.sqrt(added_variance), batch)
+        exceeded += int((resampled >= threshold).sum())
+        drawn += batch
     return (exceeded + 1) / (drawn + 1)
 
 
@@ -98,32 +127,46 @@ def pattern_test(leans: Leans, group: Array, means: Array, slopes: Array, seed: 
         (z_ij - z_ik)² = post_i + noise_j + noise_k + δ * [j and k are in different groups],
 
     where z is a judgement less its annotator's lean. δ is the variance, over posts, of the gap between two
-    groups. A noisy annotator is further from everyone, which noise_j takes up, so only taste is left for δ.
+    groups. A noisy annotator is further from everyone, which noise_j absorbs, so δ measures only a view that
+    a group's members share.
 
-    The score for δ is resampled by flipping each annotator's sign, which keeps their workload and any taste
-    of their own (the wild bootstrap for pairs: Menzel, 2021). What the pairs of one post share is added as
-    normal noise. The p-value is 1 if no post has three judgements, or if fixed teams leave nothing to
+    The score for δ is resampled by flipping each annotator's sign, which keeps their workload and any
+    individual taste (the wild bootstrap for pairs: Menzel, 2021). The covariance of one post's pairs is added
+    as normal noise. The p-value is 1 if no post has three judgements, or if fixed teams leave nothing to
     compare.
+
+    Args:
+        leans: The fit to the judgements.
+        group: (annotators,), each one's group or NO_GROUP.
+        means: (groups, columns), the groups' mean leans.
+        slopes: (groups,), how steeply each follows the posts, up to a common constant.
+        seed: For the bootstrap.
     """
-    design, random = leans.design, np.random.default_rng(seed)
-    in_group = group[design.annotator] != NO_GROUP
-    rows = np.flatnonzero(in_group & (np.bincount(design.post, in_group)[design.post] >= FEWEST_PER_POST))
+    design, annotators = leans.design, len(group)
+    random = np.random.default_rng(seed)
+    is_member = group[design.annotator] != NO_GROUP
+    members_on_post = np.bincount(design.post, is_member)[design.post]
+    rows = np.flatnonzero(is_member & (members_on_post >= FEWEST_PER_POST))
     if not len(rows):
         return 1.0
-    # In a random order of annotators, so that it does not matter whose names lie close.
-    rows = rows[np.lexsort((random.permutation(len(group))[design.annotator[rows]], design.post[rows]))]
+    # `_pairs` may pair only nearby rows, so annotators are ordered at random within a post, and not by name.
+    random_rank = random.permutation(annotators)[design.annotator[rows]]
+    rows = rows[np.lexsort((random_rank, design.post[rows]))]
     first, second = (rows[side] for side in _pairs(design.post[rows]))
-    one, other = design.annotator[first], design.annotator[second]
-    adjusted = leans.values - leans.unshrunk[design.annotator]
-    distance = np.square(adjusted[first] - adjusted[second]).sum(axis=1)
-    slopes = 1 + slopes - slopes[group[design.annotator[rows]]].mean()  # as multiples of the usual one
-    distance -= _tolerances(leans, means, slopes)[group[one], group[other]]
+    j, k = design.annotator[first], design.annotator[second]
 
-    post = np.unique(design.post[first], return_inverse=True)[1]
-    pairs = Design(post, indicators(one, len(group)) + indicators(other, len(group)))
-    columns = np.stack([group[one] != group[other], distance], axis=1)
-    apart, distance = pairs.residuals(columns, pairs.effects(columns)).T
-    if apart @ apart < _FEWEST_CONTRASTS:
+    z = leans.values - leans.unshrunk[design.annotator]
+    relative_slopes = 1 + slopes - slopes[group[design.annotator[rows]]].mean()  # their mean is 1
+    distance = np.square(z[first] - z[second]).sum(axis=1)
+    distance -= _tolerances(leans, means, relative_slopes)[group[j], group[k]]
+
+    # Take the effects of posts and annotators out of both sides of the regression.
+    _, post = np.unique(design.post[first], return_inverse=True)
+    pair_design = Design(post, indicators(j, annotators) + indicators(k, annotators))
+    columns = np.stack([group[j] != group[k], distance], axis=1)
+    regressor, distance = pair_design.residuals(columns, pair_design.effects(columns)).T
+    if regressor @ regressor < _LEAST_REGRESSOR_SQUARES:
         return 1.0
-    by_pair = csr_array((apart * distance, (one, other)), (len(group), len(group)))
-    return _bootstrap_p_value(by_pair, _variance_within_posts(apart, distance, post, first, second), random)
+    scores = csr_array((regressor * distance, (j, k)), (annotators, annotators))
+    added_variance = _variance_within_posts(regressor, distance, post, first, second)
+    return _bootstrap_p_value(scores, added_variance, random)

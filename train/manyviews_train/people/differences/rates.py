@@ -13,31 +13,38 @@ from manyviews_train.people.leans import Leans
 class RateTest(NamedTuple):
     p_value: float
     plain_p_value: float  # without allowing for noise
-    explained_by_noise: list[int]  # the groups whose clear gap is no more than their noise could give
-    column: int  # of the values, on which the groups differ most clearly
-    group: int  # that stands out there
+    explained_by_noise: list[int]  # the groups whose significant gap is no more than their noise could give
+    column: int  # the column of the values with the smallest p-value
+    group: int  # and the group that has it
     tested: list[int]  # the groups that enough posts link to others
 
 
 def _drift(leans: Leans, values: Array) -> Array:
-    """How far a group's rate moves per unit of inconsistency, if that comes from random answers.
+    """(columns,): how far a group's rate moves per unit of inconsistency, if that comes from random answers.
 
     A share s of such answers moves it by s * (middle - mean), where the middle is the mean of the scale's
     values. To first order they add s * E(random answer - post's level)² / σ² to the inconsistency.
     """
     to_middle = values.mean(axis=0) - leans.values.mean(axis=0)
-    distance = values.var(axis=0).sum() + to_middle @ to_middle + leans.signal()
-    return to_middle * leans.noise.sum() / distance
+    mean_squared_error = values.var(axis=0).sum() + to_middle @ to_middle + leans.post_variance()
+    return to_middle * leans.noise_variance.sum() / mean_squared_error
 
 
 def _p_value_beyond_noise(gap: Effect, inconsistency: Effect | None, drift: Array) -> Array:
-    """Of the gap in rates less what a clear inconsistency explains. 0 if there is nothing to subtract."""
+    """(columns,): the p-value of the gap in rates, less the part that a significant inconsistency explains.
+
+    It is 0 where nothing is explained, so that the plain p-value decides.
+    """
     if inconsistency is None or inconsistency.p_value().item() > RISK:
         return np.zeros_like(gap.value)
     explained = inconsistency.value * drift
-    left = np.maximum(np.abs(gap.value) - np.abs(explained), 0)
-    p_values = Effect(left, np.hypot(gap.error, inconsistency.error * drift), gap.freedom).p_value()
-    return np.where(explained * gap.value > 0, p_values, 0)
+    remainder = Effect(
+        value=np.maximum(np.abs(gap.value) - np.abs(explained), 0),
+        standard_error=np.hypot(gap.standard_error, inconsistency.standard_error * drift),
+        df=gap.df,
+    )
+    has_the_gaps_sign = explained * gap.value > 0
+    return np.where(has_the_gaps_sign, remainder.p_value(), 0)
 
 
 def rate_test(
@@ -45,16 +52,19 @@ def rate_test(
 ) -> RateTest | None:
     """Each group against the rest by a t test, with Bonferroni's correction for the groups and the classes.
 
-    The gap of a noisier group must also be more than its noise explains. `values` are the scale's. None if no
-    group can be compared.
+    The gap of a noisier group must also be more than its noise explains. `values` is the scale's (labels,
+    columns). None if no group can be compared.
     """
-    gaps = {group: gap for group in range(len(effects.set)) if (gap := effects.against_rest(group))}
+    sets = effects.set_of_group
+    gaps = {group: gap for group in range(len(sets)) if (gap := effects.against_rest(group))}
     if not gaps:
         return None
-    tested, drift = list(gaps), _drift(leans, values)
-    in_pairs = np.bincount(effects.set)[effects.set[tested]] == 2  # there, both groups' tests are the same
-    tests = np.ceil(len(tested) - in_pairs.sum() / 2) * values.shape[1]
-    plain = tests * np.array([gap.p_value() for gap in gaps.values()])  # (groups, columns)
+    tested = list(gaps)
+    # In a set of two, both groups' tests are the same one.
+    in_sets_of_two = (np.bincount(sets)[sets[tested]] == 2).sum()
+    tests = np.ceil(len(tested) - in_sets_of_two / 2) * values.shape[1]
+    plain = tests * np.array([gap.p_value() for gap in gaps.values()])  # (tested groups, columns)
+    drift = _drift(leans, values)
     beyond_noise = [_p_value_beyond_noise(gap, inconsistency[group], drift) for group, gap in gaps.items()]
     p_values = np.maximum(plain, beyond_noise)
     row, column = np.unravel_index(p_values.argmin(), p_values.shape)
@@ -62,7 +72,7 @@ def rate_test(
     return RateTest(
         p_value=min(1.0, p_values.min()),
         plain_p_value=min(1.0, plain.min()),
-        explained_by_noise=[tested[at] for at in np.flatnonzero(is_explained)],
+        explained_by_noise=[tested[index] for index in np.flatnonzero(is_explained)],
         column=int(column),
         group=tested[row],
         tested=tested,
@@ -70,14 +80,22 @@ def rate_test(
 
 
 def rate_interval(rate: Effect, column: int, lowest: float, highest: float) -> Interval:
-    """Wilson's on the scale's range (Korn and Graubard, 1998), since near an end the error is one-sided.
+    """The union of Wilson's interval and the t interval, on a scale from `lowest` to `highest`.
 
-    Of several classes, the one shown is chosen by its gaps, so the intervals hold for all classes together.
+    Near an end of the scale the error is skewed, which Wilson's interval at the effective sample size allows
+    for (Korn and Graubard, 1998). It also shortens the side towards that end, which is valid only for plain
+    counts, so the t interval is kept there.
+
+    The class that is shown is picked for its gaps, so Bonferroni's correction covers all the columns.
     """
-    span, quantile = highest - lowest, float(rate.quantile(RISK / len(rate.value))[column])
-    share, error = float(np.clip((rate.value[column] - lowest) / span, 0, 1)), rate.error[column] / span
-    tempered = float(np.clip(share, min(error, 0.5), max(1 - error, 0.5)))  # at an end, the size would be 0
-    interval = wilson(share, tempered * (1 - tempered) / error**2, quantile)
-    # Wilson's is shorter on the side of the nearer end, which is right only for plain counts.
-    low, high = min(interval.low, share - quantile * error), max(interval.high, share + quantile * error)
+    span = highest - lowest
+    critical_value = float(rate.critical_value(RISK / len(rate.value))[column])
+    share = float(np.clip((rate.value[column] - lowest) / span, 0, 1))
+    error = rate.standard_error[column] / span
+    # Kept one standard error away from 0 and 1, where the effective size would be 0.
+    inner_share = float(np.clip(share, min(error, 0.5), max(1 - error, 0.5)))
+    effective_size = inner_share * (1 - inner_share) / error**2
+    score_interval = wilson(share, effective_size, critical_value)
+    low = min(score_interval.low, share - critical_value * error)
+    high = max(score_interval.high, share + critical_value * error)
     return Interval(*(float(lowest + span * np.clip(end, 0, 1)) for end in (share, low, high)))

@@ -1,4 +1,4 @@
-"""From each trait's tests to what was found, allowing for the number of traits, and in words."""
+"""Each trait's findings, corrected for the number of traits and put into words."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,12 +11,12 @@ from manyviews_train.people.differences.analysis import PATTERN_SHARE, RATE_SHAR
 from manyviews_train.people.judgements import Scale
 from manyviews_train.people.results import GroupRate, TraitFindings, describe_p_value
 
-_CONSISTENCY_RISK = 0.02
+_CONSISTENCY_ALPHA = 0.02
 _HINT_OF_PATTERN = 0.1  # as a p-value
 _MOST_NAMED = 5
 
 
-class _Found(NamedTuple):
+class _Conclusions(NamedTuple):
     p_value: float
     in_rate: bool
     in_posts: bool
@@ -25,53 +25,61 @@ class _Found(NamedTuple):
 
 
 def holm(p_values: list[float]) -> list[float]:
-    """Holm's (1979) correction: the k-th smallest of n is multiplied by n - k + 1, keeping their order."""
+    """Holm's (1979) correction: the k-th smallest of n is multiplied by n - k + 1, keeping their order.
+
+    Neither SciPy nor scikit-learn has it. It equals statsmodels' `multipletests(method="holm")`.
+    """
     order = np.argsort(p_values, kind="stable")
-    corrected = np.maximum.accumulate(np.take(p_values, order) * np.arange(len(order), 0, -1))
-    return np.minimum(corrected, 1.0)[np.argsort(order)].tolist()
+    multipliers = np.arange(len(order), 0, -1)
+    corrected = np.empty(len(order))
+    corrected[order] = np.maximum.accumulate(np.take(p_values, order) * multipliers)
+    return np.minimum(corrected, 1.0).tolist()
 
 
-def _found(analysis: TraitAnalysis, p_value: float, risk: float, traits: int) -> _Found:
-    """`risk` is what Holm's method left for this trait."""
+def _conclude(analysis: TraitAnalysis, p_value: float, alpha: float, traits: int) -> _Conclusions:
+    """`p_value` is the corrected one, and `alpha` is the level at which Holm's method tests this trait."""
     differs = p_value <= RISK
-    in_rate = differs and analysis.rate_p_value / RATE_SHARE <= risk
-    in_posts = differs and analysis.pattern_p_value / PATTERN_SHARE <= risk
-    # A group with a view of its own departs from the others too, and must not be called noisy for it.
-    may_have_own_view = analysis.pattern_p_value <= _HINT_OF_PATTERN
-    noisy = (analysis.consistency_p_values * traits <= _CONSISTENCY_RISK) & (not may_have_own_view)
-    noisy &= analysis.can_show_own_view
-    rate_is_noise = bool(analysis.rate and analysis.rate.plain_p_value / RATE_SHARE <= risk and not in_rate)
-    return _Found(
-        p_value, in_rate, in_posts, [analysis.names[at] for at in np.flatnonzero(noisy)], rate_is_noise
-    )
+    in_rate = differs and analysis.rate_p_value / RATE_SHARE <= alpha
+    in_posts = differs and analysis.pattern_p_value / PATTERN_SHARE <= alpha
+    differs_in_plain_rate = analysis.rate is not None and analysis.rate.plain_p_value / RATE_SHARE <= alpha
+    less_consistent = []
+    # A group with a shared view departs from the others too, so any hint of one rules out calling it noisy.
+    if analysis.pattern_p_value > _HINT_OF_PATTERN:
+        is_noisy = (analysis.consistency_p_values * traits <= _CONSISTENCY_ALPHA) & analysis.has_member_pairs
+        less_consistent = [analysis.names[index] for index in np.flatnonzero(is_noisy)]
+    rate_is_noise = differs_in_plain_rate and not in_rate
+    return _Conclusions(p_value, in_rate, in_posts, less_consistent, rate_is_noise)
 
 
-def _named(names: list[str]) -> str:
+def _name_list(names: list[str]) -> str:
     more = len(names) - _MOST_NAMED
     return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
 
 
-def _called_in(analysis: TraitAnalysis) -> str:
-    return f"the others' labels decided which posts {_named(analysis.called_in)} saw, as with tie-breaks"
+def _describe_selection(analysis: TraitAnalysis) -> str:
+    groups = _name_list(analysis.selected_by_labels)
+    return f"the others' labels decided which posts {groups} saw, as with tie-breaks"
 
 
-def _why_no_telling(analysis: TraitAnalysis) -> str:
+def _why_untestable(analysis: TraitAnalysis) -> str:
     if len(analysis.trait.names) < 2:
         return "there is only one group"
-    if analysis.called_in:
-        return f"{_called_in(analysis)}, so there is no telling"
+    if analysis.selected_by_labels:
+        return f"{_describe_selection(analysis)}, so there is no telling"
     if (analysis.sizes >= FEWEST_ANNOTATORS).sum() < 2:
         return "too few annotators to tell"
-    if analysis.effects and any(map(analysis.effects.has_company, range(len(analysis.names)))):
+    if analysis.effects and any(map(analysis.effects.is_comparable, range(len(analysis.names)))):
         return "too few posts link the groups, so there is no telling"
     return "the groups saw different posts, so there is no telling"
 
 
 def _range_of_rates(analysis: TraitAnalysis, rates: dict[str, GroupRate], measure: str) -> str:
+    """The lowest and highest group in the set that has the most significant one."""
     effects, test = analysis.effects, analysis.rate
     assert effects and test
-    linked = [place for place in test.tested if effects.set[place] == effects.set[test.group]]
-    linked.sort(key=lambda place: effects.means[place, test.column])
+    sets = effects.set_of_group
+    linked = [group for group in test.tested if sets[group] == sets[test.group]]
+    linked.sort(key=lambda group: effects.means[group, test.column])
     lowest, highest = analysis.names[linked[0]], analysis.names[linked[-1]]
     if rates[lowest].low is None or rates[highest].low is None:
         return f"{measure} is lowest for {lowest} and highest for {highest}"
@@ -82,13 +90,13 @@ def _sets(analysis: TraitAnalysis) -> list[list[str]]:
     if not (analysis.effects and analysis.rate):
         return []
     sets: dict[int, list[str]] = {}
-    for place in analysis.rate.tested:
-        sets.setdefault(analysis.effects.set[place], []).append(analysis.names[place])
+    for group in analysis.rate.tested:
+        sets.setdefault(analysis.effects.set_of_group[group], []).append(analysis.names[group])
     return list(sets.values())
 
 
-def _findings(
-    analysis: TraitAnalysis, found: _Found, rates: dict[str, GroupRate], measure: str
+def _finding_clauses(
+    analysis: TraitAnalysis, found: _Conclusions, rates: dict[str, GroupRate], measure: str
 ) -> Iterator[str]:
     p_value = describe_p_value(found.p_value)
     how, verb, which = "how often", "they give a label", "which posts they give a label"
@@ -102,27 +110,31 @@ def _findings(
         yield f"the groups differ in {which}, and not clearly in {how} ({p_value})"
     elif found.rate_is_noise:
         yield f"no clear difference ({p_value}) but for a gap in rates that noisier answers alone could give"
-    elif not analysis.can_show_own_view.all():
+    elif not analysis.has_member_pairs.all():
         yield f"no clear difference in {how} {verb} ({p_value}), though a small one could be missed"
     else:
         yield f"no clear difference ({p_value}), though a small one could be missed"
     if found.less_consistent:
-        yield f"less consistent than the others on the same posts: {_named(found.less_consistent)}"
+        yield f"less consistent than the others on the same posts: {_name_list(found.less_consistent)}"
 
 
-def _limits(analysis: TraitAnalysis, found: _Found) -> Iterator[str]:
+def _caveat_clauses(analysis: TraitAnalysis, found: _Conclusions) -> Iterator[str]:
     sets = _sets(analysis)
-    linked = {name for own in sets for name in own}
-    unpaired = [analysis.names[at] for at in np.flatnonzero(~analysis.can_show_own_view)]
-    if (unpaired := [name for name in unpaired if name in linked]) and not found.in_posts:
+    linked = {name for names in sets for name in names}
+    unpaired = [
+        name
+        for name, has_pairs in zip(analysis.names, analysis.has_member_pairs, strict=True)
+        if name in linked and not has_pairs
+    ]
+    if unpaired and not found.in_posts:
         yield (
-            f"noise, or a view of their own, cannot be tested for {_named(unpaired)}, since few posts have "
-            "two members and a third judgement"
+            f"noise, or a view of their own, cannot be tested for {_name_list(unpaired)}, since few posts "
+            "have two members and a third judgement"
         )
     if unlinked := [name for name in analysis.names if name not in linked]:
-        yield f"too few posts link {_named(unlinked)} to the others to tell"
-    if analysis.called_in:
-        yield f"{_called_in(analysis)}, so those are not tested"
+        yield f"too few posts link {_name_list(unlinked)} to the others to tell"
+    if analysis.selected_by_labels:
+        yield f"{_describe_selection(analysis)}, so those are not tested"
     if len(sets) > 1:
         yield f"the groups form {len(sets)} sets that saw different posts, and are compared within each"
 
@@ -131,14 +143,14 @@ def judge(analyses: dict[str, TraitAnalysis], scale: Scale) -> dict[str, TraitFi
     p_values = [analysis.p_value for analysis in analyses.values()]
     findings = {}
     for (name, analysis), p_value in zip(analyses.items(), holm(p_values), strict=True):
-        not_smaller = sum(other >= analysis.p_value for other in p_values)
-        found = _found(analysis, p_value, RISK / not_smaller, len(analyses))
+        holm_multiplier = sum(other >= analysis.p_value for other in p_values)
+        found = _conclude(analysis, p_value, RISK / holm_multiplier, len(analyses))
         column = analysis.rate.column if analysis.rate else 0
         rates, measure = analysis.group_rates(column), scale.measures[column]
         if analysis.rate:
-            clauses = [*_findings(analysis, found, rates, measure), *_limits(analysis, found)]
+            clauses = [*_finding_clauses(analysis, found, rates, measure), *_caveat_clauses(analysis, found)]
         else:
-            clauses = [_why_no_telling(analysis)]
+            clauses = [_why_untestable(analysis)]
         findings[name] = TraitFindings(
             p_value=p_value,
             rate_p_value=analysis.rate_p_value,
