@@ -2,6 +2,9 @@
 
 Each token has a strangeness, and a post's is the sum over its text. Text in the training language is mostly
 whole, common words. Another language falls into short, rare pieces, or is in a script that training lacks.
+
+A token's strangeness is a capped naive Bayes weight: the log of how much commoner its kind is in foreign text
+than in the training posts. A kind is a shape and a band of frequency.
 """
 
 import json
@@ -20,34 +23,39 @@ from manyviews_score.format.tokens import PostTokenizer, Sequences
 # Rows are a token's shape: a long word, a short word, a long or capitalised piece of a word, any other piece.
 # Columns are how common it is in training: rare, seen, frequent.
 _MOST_STRANGENESS = np.array([[-1.5, -3, -3], [1.5, 0, -2], [-0.5, -0.5, -1], [1.5, 1, 0]])
-# About how the tokens of a foreign text divide among those cells.
+# The approximate share of each kind among the tokens of a foreign text.
 _FOREIGN_SHARES = np.array([[0.04, 0.02, 0.01], [0.27, 0.15, 0.05], [0.04, 0.02, 0.01], [0.25, 0.2, 0.03]])
-_STRANGE_SCRIPT, _UNKNOWN_TOKEN = 3.0, 1.0
-_LONG = 5
-_FEWEST_POSTS = 3  # so that the table does not tell what any one post said
+_LONG_WORD, _SHORT_WORD, _LONG_PIECE, _SHORT_PIECE = range(4)
+_FOREIGN_SCRIPT_STRANGENESS = 3.0
+_UNKNOWN_TOKEN_STRANGENESS = 1.0
+_LONG = 5  # characters
+_FEWEST_POSTS = 3  # a token in fewer counts as rare, so that a bundle does not reveal one post's words
 _SEEN, _FREQUENT = 1e-4, 1e-3  # shares of the training tokens
-_OWN_SCRIPT_SHARE = 0.015  # of the training posts
-_LOWEST_LIMIT, _FAMILIAR_SHARE = 7.0, 0.98
-_STEP = 1 / 16  # sums of its multiples are exact in float32, so every runtime draws the same line
+_TRAINING_SCRIPT_SHARE = 0.015  # a script in fewer of the training posts is foreign
+_LOWEST_LIMIT = 7.0
+_FAMILIAR_SHARE = 0.98  # at least so many of the training posts stay within the limit
+_STEP = 1 / 16  # sums of its multiples are exact in float32, so every runtime flags the same posts
 _SYMBOLS = [chr(point) for point in (*range(0x2000, 0x2C00), *range(0x1F000, 0x1FB00))]
 _NO_SCRIPT = ""
 
 
 @dataclass(frozen=True)
 class Familiarity:
-    strangeness: Array  # per token id
-    limit: float
+    strangeness: Array  # (vocabulary,)
+    limit: float  # a post with more strangeness is unfamiliar
 
     def of(self, sequences: Sequences, spec: Preprocessing) -> Array:
+        """(posts,): the strangeness of each."""
         ids, post = _text_tokens(sequences, spec)
         return np.bincount(post, self.strangeness[ids], len(sequences))
 
 
 def _text_tokens(sequences: Sequences, spec: Preprocessing) -> tuple[Array, Array]:
-    """The ids of the texts, without markers or context, and each one's post."""
+    """The token ids of the texts, without markers or context, and each one's post. Both are (tokens,)."""
     post = np.repeat(np.arange(len(sequences)), sequences.lengths)
-    ends_so_far = np.cumsum(sequences.ids == spec.end_ids[0])
-    in_text = (ends_so_far == ends_so_far[sequences.starts[post]]) & ~np.isin(sequences.ids, spec.start_ids)
+    end_markers_so_far = np.cumsum(sequences.ids == spec.end_ids[0])
+    before_first_end = end_markers_so_far == end_markers_so_far[sequences.starts[post]]
+    in_text = before_first_end & ~np.isin(sequences.ids, spec.start_ids)
     return sequences.ids[in_text], post[in_text]
 
 
@@ -58,68 +66,92 @@ def _spellings(definition: dict[str, Any]) -> list[str]:
     if model["type"] == "Unigram":
         vocabulary = {piece: number for number, (piece, _) in enumerate(vocabulary)}
     pieces = {number: piece for piece, number in vocabulary.items()}
-    ordered = [pieces.get(number, "") for number in range(1 + max(pieces) + len(definition["added_tokens"]))]
+    size = 1 + max(pieces) + len(definition["added_tokens"])
+    ordered = [pieces.get(number, "") for number in range(size)]
     if model["type"] == "WordPiece":
         prefix = model["continuing_subword_prefix"]
         return [piece.removeprefix(prefix) if piece.startswith(prefix) else f" {piece}" for piece in ordered]
     if "ByteLevel" in str(definition["pre_tokenizer"]):
         decode = decoders.ByteLevel().decode
-        # Part of a character is told by its first byte, which narrows down the script.
+        # Part of a character decodes to U+FFFD. The token's first byte is kept, as it hints at the script.
         return [decode([piece]).replace("\ufffd", "\ufffd" + piece.lstrip("Ġ")[:1]) for piece in ordered]
     return [piece.replace("▁", " ") for piece in ordered]
 
 
 def _script(spelling: str) -> str:
+    """Such as ASCII or CYRILLIC: the first word of the Unicode name of the first letter beyond ASCII."""
     if spelling.isascii():
         return "ASCII" if any(map(str.isalpha, spelling)) else _NO_SCRIPT
     if "\ufffd" in spelling:
         return spelling[spelling.index("\ufffd") :][:2]
-    letters = [each for each in spelling if unicodedata.category(each)[0] in "LM" and not each.isascii()]
+    letters = [char for char in spelling if unicodedata.category(char)[0] in "LM" and not char.isascii()]
     return unicodedata.name(letters[0], "?").split()[0] if letters else _NO_SCRIPT
 
 
 def _shape(spelling: str) -> int:
-    long = len(spelling.strip()) >= _LONG
+    is_long = len(spelling.strip()) >= _LONG
     if spelling.startswith(" "):
-        return 0 if long else 1
-    return 2 if long or spelling[:1].isupper() else 3  # a post's first word has no space before it
+        return _LONG_WORD if is_long else _SHORT_WORD
+    # A capitalised piece is often a post's first word, which has no space before it.
+    return _LONG_PIECE if is_long or spelling[:1].isupper() else _SHORT_PIECE
 
 
 def _describe_tokens(tokenizer: PostTokenizer) -> tuple[Array, Array, Array]:
-    """Each token's script, its shape, and whether it stands for what the vocabulary lacks."""
+    """Each token's script, its shape, and whether it is the unknown token. All are (vocabulary,)."""
     definition = json.loads(tokenizer.definition)
-    spellings, model = _spellings(definition), definition["model"]
-    scripts, unknown = np.array(list(map(_script, spellings))), np.zeros(len(spellings), bool)
-    # Emoji and handles are at home in any language.
-    wordless = [" " + symbol for symbol in _SYMBOLS if unicodedata.category(symbol)[0] in "PS"]
-    scripts[tokenizer.tokenise(["@user @user", *wordless, *map(str.strip, wordless)])[0]] = _NO_SCRIPT
+    spellings = _spellings(definition)
+    scripts = np.array(list(map(_script, spellings)))
+    shapes = np.array(list(map(_shape, spellings)))
+    # Emoji, punctuation and handles occur in every language, so their tokens belong to no script.
+    symbols = [" " + symbol for symbol in _SYMBOLS if unicodedata.category(symbol)[0] in "PS"]
+    neutral_ids, _ = tokenizer.tokenise(["@user @user", *symbols, *map(str.strip, symbols)])
+    scripts[neutral_ids] = _NO_SCRIPT
+    model = definition["model"]
     unknown_id = model["unk_id"] if model["type"] == "Unigram" else model["vocab"].get(model["unk_token"])
+    is_unknown = np.zeros(len(spellings), bool)
     if unknown_id is not None:
-        scripts[unknown_id], unknown[unknown_id] = _NO_SCRIPT, True
-    return scripts, np.array(list(map(_shape, spellings))), unknown
+        scripts[unknown_id] = _NO_SCRIPT
+        is_unknown[unknown_id] = True
+    return scripts, shapes, is_unknown
+
+
+def _kinds(shapes: Array, post_counts: Array, total: int) -> Array:
+    """(vocabulary,): each token's index in the flattened (shapes, frequency bands) tables."""
+    bands = np.digitize(post_counts / total, [_SEEN, _FREQUENT])
+    bands[post_counts < _FEWEST_POSTS] = 0
+    return np.ravel_multi_index((shapes, bands), _MOST_STRANGENESS.shape)
+
+
+def _strangeness_by_kind(training_kinds: Array) -> Array:
+    """(kinds,), from the kind of each token that the training posts have in one script."""
+    counts = 1 + np.bincount(training_kinds, minlength=_FOREIGN_SHARES.size)  # Laplace's smoothing
+    log_ratios = np.log(_FOREIGN_SHARES.ravel() * counts.sum() / counts)
+    capped = np.minimum(_MOST_STRANGENESS.ravel(), log_ratios)
+    return np.round(capped / _STEP) * _STEP
 
 
 def fit_familiarity(tokenizer: PostTokenizer, texts: pl.Series) -> tuple[Familiarity, Array]:
-    """Also whether each of these posts would be unfamiliar, had it been left out of the counts."""
-    scripts, shapes, unknown = _describe_tokens(tokenizer)
+    """The check, and (posts,): whether each text would be unfamiliar, had it been left out of the counts."""
+    scripts, shapes, is_unknown = _describe_tokens(tokenizer)
+    vocabulary = len(scripts)
     ids, post = _text_tokens(tokenizer.encode(texts), tokenizer.preprocessing)
-    posts_with = np.bincount(np.unique(post * len(scripts) + ids) % len(scripts), minlength=len(scripts))
+    ids_once_per_post = np.unique(post * vocabulary + ids) % vocabulary
+    post_counts = np.bincount(ids_once_per_post, minlength=vocabulary)  # the posts that have each token
+    served_kinds = _kinds(shapes, post_counts, len(ids_once_per_post))
+    # A training post's tokens all occur in training. Leaving the post out makes it look as a new one would.
+    left_out_kinds = _kinds(shapes, post_counts - 1, len(ids_once_per_post))
 
-    def cells(counts: Array) -> Array:
-        bands = np.digitize(counts / posts_with.sum(), [_SEEN, _FREQUENT]) * (counts >= _FEWEST_POSTS)
-        return np.ravel_multi_index((shapes, bands), _MOST_STRANGENESS.shape)
+    without_script = _UNKNOWN_TOKEN_STRANGENESS * is_unknown
+    served = np.where(scripts == _NO_SCRIPT, without_script, _FOREIGN_SCRIPT_STRANGENESS)
+    left_out = served.copy()
+    for script in set(scripts[post_counts > 0]) - {_NO_SCRIPT}:
+        in_script = scripts == script  # (vocabulary,)
+        occurrences = in_script[ids]  # (tokens,)
+        if len(np.unique(post[occurrences])) >= _TRAINING_SCRIPT_SHARE * len(texts):
+            by_kind = _strangeness_by_kind(left_out_kinds[ids[occurrences]])
+            served[in_script] = by_kind[served_kinds[in_script]]
+            left_out[in_script] = by_kind[left_out_kinds[in_script]]
 
-    usual = np.where(scripts == _NO_SCRIPT, _UNKNOWN_TOKEN * unknown, _STRANGE_SCRIPT)
-    served, left_out = usual.copy(), usual.copy()
-    served_cells, left_out_cells = cells(posts_with), cells(posts_with - 1)
-    for script in set(scripts[posts_with > 0]) - {_NO_SCRIPT}:
-        own = scripts == script
-        if len(np.unique(post[own[ids]])) >= _OWN_SCRIPT_SHARE * len(texts):
-            counts = 1 + np.bincount(left_out_cells[ids[own[ids]]], minlength=_FOREIGN_SHARES.size)
-            # What is as common in the training posts as in foreign ones is not strange.
-            evidence = np.log(_FOREIGN_SHARES.ravel() * counts.sum() / counts)
-            weights = np.round(np.minimum(_MOST_STRANGENESS.ravel(), evidence) / _STEP) * _STEP
-            served[own], left_out[own] = weights[served_cells[own]], weights[left_out_cells[own]]
-    sums = np.bincount(post, left_out[ids], len(texts))
-    limit = max(_LOWEST_LIMIT, float(np.quantile(sums, _FAMILIAR_SHARE, method="higher")))
-    return Familiarity(served.astype(np.float32), limit), sums > limit
+    post_strangeness = np.bincount(post, left_out[ids], len(texts))
+    limit = max(_LOWEST_LIMIT, float(np.quantile(post_strangeness, _FAMILIAR_SHARE, method="higher")))
+    return Familiarity(served.astype(np.float32), limit), post_strangeness > limit

@@ -17,33 +17,36 @@ from manyviews_train.encoding.setting import Tap
 from manyviews_train.progress import track
 
 _KEY_BYTES = 16
-_PIECE_TOKENS = {"cpu": 25_000, "cuda": 1_000_000}
+_CHUNK_TOKENS = {"cpu": 25_000, "cuda": 1_000_000}
 
 
 def _keys(sequences: Sequences, context_type_id: int) -> list[bytes]:
+    """A digest of all that the encoder reads of each post."""
     hashed = partial(hashlib.blake2b, digest_size=_KEY_BYTES, salt=bytes([context_type_id]))
     return [hashed(row.tobytes()).digest() for row in sequences.rows()]
 
 
 class Embedder:
-    """Features of a frozen encoder, remembered by the token ids that they came from."""
+    """Features of a frozen encoder, cached by the token ids that they came from."""
 
     def __init__(self, encoder: Encoder, device: str = "auto", cache: str | Path | None = None) -> None:
         self.encoder = encoder
         self.device = torch_device(device)
         self._folder = Path(cache) / digest(encoder.identity) if cache else None
-        self._known: dict[Tap, dict[bytes, Array]] = {}
+        self._features: dict[Tap, dict[bytes, Array]] = {}
 
-    def _store(self, tap: Tap) -> dict[bytes, Array]:
-        if tap not in self._known:
-            self._known[tap] = {}
-            for shard in sorted(self._folder.glob(f"{tap.layer}-{tap.span}-*")) if self._folder else []:
+    def _cached(self, tap: Tap) -> dict[bytes, Array]:
+        """One tap's (width,) features by key. The first call reads its shards from the disk."""
+        if tap not in self._features:
+            self._features[tap] = {}
+            shards = sorted(self._folder.glob(f"{tap.layer}-{tap.span}-*")) if self._folder else []
+            for shard in shards:
                 saved = load_file(shard)
-                self._known[tap].update(zip(map(bytes, saved["keys"]), saved["features"], strict=True))
-        return self._known[tap]
+                self._features[tap].update(zip(map(bytes, saved["keys"]), saved["features"], strict=True))
+        return self._features[tap]
 
-    def _remember(self, tap: Tap, keys: list[bytes], features: Array) -> None:
-        self._known[tap].update(zip(keys, features, strict=True))
+    def _add_to_cache(self, tap: Tap, keys: list[bytes], features: Array) -> None:
+        self._features[tap].update(zip(keys, features, strict=True))
         if self._folder:
             joined = b"".join(keys)
             packed = np.frombuffer(joined, np.uint8).reshape(-1, _KEY_BYTES)
@@ -51,32 +54,31 @@ class Embedder:
                 save_file({"keys": packed, "features": np.ascontiguousarray(features)}, path)
 
     def prepare(self, posts: pl.DataFrame, tokenizer: PostTokenizer, taps: Sequence[Tap]) -> list[bytes]:
-        """Compute whatever is missing for these taps in one pass."""
+        """Compute whatever is missing for these taps in one pass, and return each post's key for `lookup`."""
         sequences = tokenizer.encode(posts["text"], posts["context"])
         keys = _keys(sequences, tokenizer.preprocessing.context_type_id)
-        stores = [self._store(tap) for tap in taps]
-        new = {key: row for row, key in enumerate(keys) if any(key not in store for store in stores)}
-        if new:
-            self._compute(sequences.take(np.array(list(new.values()))), list(new), tokenizer, taps)
+        caches = [self._cached(tap) for tap in taps]
+        missing = {key: row for row, key in enumerate(keys) if any(key not in cache for cache in caches)}
+        if missing:
+            self._compute(sequences.take(np.array(list(missing.values()))), list(missing), tokenizer, taps)
         return keys
 
     def _compute(
         self, sequences: Sequences, keys: list[bytes], tokenizer: PostTokenizer, taps: Sequence[Tap]
     ) -> None:
-        """In pieces, each of which is remembered as it ends, so that an interruption loses one."""
-        module, order = (
-            self.encoder.load(max(tap.layer for tap in taps)),
-            np.argsort(sequences.lengths, stable=True),
-        )
-        budget = _PIECE_TOKENS[self.device.type]
-        pieces = np.split(order, np.flatnonzero(np.diff(np.cumsum(sequences.lengths[order]) // budget)) + 1)
-        for rows in track(pieces, "Embedding", len(pieces)):
+        """Embed in chunks, and cache each as it ends, so that an interruption loses at most one."""
+        module = self.encoder.load(max(tap.layer for tap in taps))
+        shortest_first = np.argsort(sequences.lengths, stable=True)
+        chunk_of_post = np.cumsum(sequences.lengths[shortest_first]) // _CHUNK_TOKENS[self.device.type]
+        chunks = np.split(shortest_first, np.flatnonzero(np.diff(chunk_of_post)) + 1)
+        for rows in track(chunks, "Embedding", len(chunks)):
             features = embed(module, sequences.take(rows), taps, tokenizer.preprocessing, self.device)
-            for place, tap in enumerate(taps):
-                self._remember(tap, [keys[row] for row in rows], features[:, place])
+            for index, tap in enumerate(taps):
+                self._add_to_cache(tap, [keys[row] for row in rows], features[:, index])
 
     def lookup(self, keys: Sequence[bytes], taps: Sequence[Tap]) -> Array:
-        return np.hstack([np.stack([self._known[tap][key] for key in keys]) for tap in taps])
+        """(posts, taps * width): the features of prepared posts."""
+        return np.hstack([np.stack([self._features[tap][key] for key in keys]) for tap in taps])
 
     def features(self, posts: pl.DataFrame, tokenizer: PostTokenizer, taps: Sequence[Tap]) -> Array:
         return self.lookup(self.prepare(posts, tokenizer, taps), taps)

@@ -14,15 +14,19 @@ _PAIR_SLOTS = 2**18
 
 
 def pair_offsets(vocabulary: int) -> Array:
-    """A pair's row is its first token's offset plus its second's id, which no runtime overflows."""
+    """(vocabulary,): the hash of a pair of tokens is its first token's offset plus its second's id.
+
+    A lookup and a sum give the same row in every runtime, whereas a multiplying hash could overflow.
+    """
     return vocabulary + np.random.default_rng(0).integers(_PAIR_SLOTS, size=vocabulary)
 
 
 def table_rows(vocabulary: int) -> int:
+    """A row for each token, and then one for each sum of an offset and an id."""
     return 2 * vocabulary + _PAIR_SLOTS
 
 
-class TableConfig(transformers.PreTrainedConfig):  # type: ignore[misc]
+class TokenTableConfig(transformers.PreTrainedConfig):  # type: ignore[misc]
     model_type = MODEL_TYPE
 
     def __init__(self, vocab_size: int = 1, hidden_size: int = 2, **others: Any) -> None:
@@ -31,22 +35,28 @@ class TableConfig(transformers.PreTrainedConfig):  # type: ignore[misc]
 
 
 class TokenTable(transformers.PreTrainedModel):  # type: ignore[misc]
-    """The mean of its states over a post is the sum of the post's rows, over the root of its length."""
+    """A linear model of unigrams and hashed bigrams, with the interface of a one-layer transformer.
 
-    config_class = TableConfig
+    A post's score is the sum of its rows divided by √length. Callers pool by the mean over the tokens, so the
+    last hidden state is multiplied by √length.
+    """
+
+    config_class = TokenTableConfig
     _supports_sdpa = True
 
-    def __init__(self, config: TableConfig) -> None:
+    def __init__(self, config: TokenTableConfig) -> None:
         super().__init__(config)
         self.rows = torch.nn.Embedding(table_rows(config.vocab_size), config.hidden_size)
         self.register_buffer("offsets", torch.from_numpy(pair_offsets(config.vocab_size)))
         self.post_init()
 
     def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor, **_: Any) -> Any:
-        before = torch.cat([input_ids[:, :1], input_ids[:, :-1]], dim=1)
-        rows = self.rows(input_ids) + self.rows(self.offsets[before] + input_ids)
-        return BaseModelOutput(hidden_states=(rows, rows * attention_mask.sum(1).sqrt()[:, None, None]))
+        """The inputs are (posts, length), and the hidden states (posts, length, hidden size)."""
+        previous_ids = torch.cat([input_ids[:, :1], input_ids[:, :-1]], dim=1)  # the first pairs with itself
+        rows = self.rows(input_ids) + self.rows(self.offsets[previous_ids] + input_ids)
+        root_length = attention_mask.sum(1).sqrt()[:, None, None]
+        return BaseModelOutput(hidden_states=(rows, rows * root_length))
 
 
-transformers.AutoConfig.register(MODEL_TYPE, TableConfig)
-transformers.AutoModel.register(TableConfig, TokenTable)
+transformers.AutoConfig.register(MODEL_TYPE, TokenTableConfig)
+transformers.AutoModel.register(TokenTableConfig, TokenTable)

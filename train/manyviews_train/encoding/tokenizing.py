@@ -11,7 +11,8 @@ from tokenizers import Tokenizer
 from manyviews_score.format.manifest import CleaningStep, Preprocessing
 from manyviews_score.format.tokens import PostTokenizer
 
-_CHARS_PER_TOKEN = 16
+_CHARS_PER_TOKEN = 16  # a text is cut to this many characters for each token, before it is tokenised
+# Whitespace, control characters and marks on which tokenising word by word could differ.
 _AWKWARD_TEXTS = [
     "It's  two   spaces,\ta tab \t and\n\n breaks \r\n here\u00a0 and \u2003 there .",
     "e\u0301 \u0301 \u200b \u200d x\x0b \x1c \x85 y \x00 \u2581 z\u2581 \ufeff a",
@@ -34,19 +35,31 @@ def _without_special_tokens(definition: dict[str, Any]) -> dict[str, Any]:
     """Make a literal `</s>` or `[SEP]` in a post plain text, in every tokenizer library."""
     model = definition["model"]
     special = {token["content"] for token in definition["added_tokens"] if token["special"]}
-    if model["type"] == "Unigram":  # it would match them in its vocabulary; no piece that it sees has a space
-        known = {piece for piece, _ in model["vocab"]}
+    if model["type"] == "Unigram":
+        vocabulary = {piece for piece, _ in model["vocab"]}
+        # Unigram would still match them in its vocabulary. Its input has no spaces, so a space prevents that.
         for entry in model["vocab"]:
-            entry[0] += " " if entry[0] in special else ""
+            if entry[0] in special:
+                entry[0] += " "
     else:
-        known = set(model["vocab"])
-    # One that is not in the vocabulary must stay, or the tokens after it would be renumbered.
-    added = [
-        token | {"content": f"\U0010ffff{token['id']}\U0010fffe"} if token["special"] else token
-        for token in definition["added_tokens"]
-        if not (token["special"] and token["content"] in known)
-    ]
+        vocabulary = set(model["vocab"])
+    added = []
+    for token in definition["added_tokens"]:
+        if not token["special"]:
+            added.append(token)
+        elif token["content"] not in vocabulary:
+            # Removing it would renumber the tokens after it, so it is respelt with Unicode non-characters.
+            added.append(token | {"content": f"\U0010ffff{token['id']}\U0010fffe"})
     return definition | {"added_tokens": added, "post_processor": None, "truncation": None, "padding": None}
+
+
+def _can_split_words(tokenizer: PostTokenizer, added_tokens: list[str]) -> bool:
+    """Whether tokenising each word alone, which can be cached, gives the same ids as a whole text does."""
+    # An added token may hold a space, or swallow the one beside it.
+    probes = _AWKWARD_TEXTS + [f"a {token} b{token}c {token}{token}  d" for token in added_tokens]
+    whole = tokenizer.tokenise(probes)
+    by_word = tokenizer.tokenise_by_word(pl.Series(probes))
+    return all(map(np.array_equal, whole, by_word))
 
 
 def make_tokenizer(
@@ -70,11 +83,7 @@ def make_tokenizer(
     # An accent typed as two code points must score as the same text typed with one.
     steps = [step for step in ({"type": "NFC"}, definition["normalizer"]) if step is not None]
     definition["normalizer"] = {"type": "Sequence", "normalizers": steps}
-    result = PostTokenizer(json.dumps(definition, ensure_ascii=False), preprocessing)
-    # An added token may hold a space, or swallow the one beside it.
-    added = [token["content"] for token in definition["added_tokens"]]
-    probes = _AWKWARD_TEXTS + [f"a {token} b{token}c {token}{token}  d" for token in added]
-    whole, by_word = result.tokenise(probes), result.tokenise_by_word(pl.Series(probes))
-    agree = all(map(np.array_equal, whole, by_word))
-    result.preprocessing = preprocessing.model_copy(update={"split_words": agree})
-    return result
+    tokenizer = PostTokenizer(json.dumps(definition, ensure_ascii=False), preprocessing)
+    split_words = _can_split_words(tokenizer, [token["content"] for token in definition["added_tokens"]])
+    tokenizer.preprocessing = preprocessing.model_copy(update={"split_words": split_words})
+    return tokenizer
