@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 import manyviews
 from benchmarks.simulator.runs import shares
@@ -23,6 +24,7 @@ def findings(table, **settings):
     return manyviews.groups(table, by="group", **settings).traits["group"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [
@@ -35,10 +37,13 @@ def findings(table, **settings):
         "15 of 60 answer a third at random, class of 20%",
     ],
 )
-def test_groups_that_do_not_differ_are_seldom_said_to(name):
-    found = shares(check_study, (ALIKE | NOISIER)[name], 40)
-    assert found["differs"] <= 0.1
-    assert min(found["rates cover"], found["contrasts cover"]) >= 0.85
+def test_groups_that_do_not_differ_are_seldom_said_to_and_their_intervals_cover(name):
+    runs = 300
+    found = shares(check_study, (ALIKE | NOISIER)[name], runs)
+    # The limit is 8%. A true error rate of 5% passes 99% of the time, and one of 12% under 2% of the time.
+    most_by_chance = stats.binom.ppf(0.99, runs, 0.05) / runs
+    assert found["differs"] <= most_by_chance
+    assert min(found["rates cover"], found["contrasts cover"]) >= 1 - most_by_chance
 
 
 @pytest.mark.parametrize(
@@ -127,7 +132,7 @@ def test_groups_are_compared_only_within_sets_that_posts_link():
 
 def test_the_order_of_the_rows_changes_nothing():
     table = table_of(lean_for_b=0.3)
-    first, second = (findings(own) for own in (table, table.sample(fraction=1, shuffle=True, seed=0)))
+    first, second = (findings(rows) for rows in (table, table.sample(fraction=1, shuffle=True, seed=0)))
     assert second.rate_p_value == pytest.approx(first.rate_p_value)
     assert second.groups["g1"].low == pytest.approx(first.groups["g1"].low)
 
@@ -203,4 +208,6 @@ def test_any_small_table_gets_finite_answers(tmp_path_factory, rows, in_agreemen
     json.dumps(study.model_dump(), allow_nan=False)
     for trait in study.traits.values():
         assert 0 <= trait.p_value <= 1
-        assert all(own.low <= own.rate <= own.high for own in trait.groups.values() if own.low is not None)
+        assert all(
+            group.low <= group.rate <= group.high for group in trait.groups.values() if group.low is not None
+        )

@@ -52,7 +52,10 @@ def test_the_strangeness_table_does_not_tell_what_one_post_said(encoder, posts):
     ids = tokenizer.encode(posts["text"]).rows()
     posts_with = np.bincount(np.concatenate([np.unique(row) for row in ids]), minlength=900)
     table = fit_familiarity(tokenizer, posts["text"])[0].strangeness[:900]
-    assert set(table[(posts_with == 1) | (posts_with == 2)]) <= set(table[posts_with == 0])
+    rare, absent = set(table[np.isin(posts_with, [1, 2])]), set(table[posts_with == 0])
+    assert rare
+    assert rare <= absent
+    assert set(table[posts_with >= 3]) - absent
 
 
 def test_a_jobs_figures_stand_beside_trainings(cli, bundle, scorer, posts):
@@ -75,9 +78,12 @@ def test_a_jobs_figures_stand_beside_trainings(cli, bundle, scorer, posts):
     assert other_cut["flagged_rate"]["held_out"] is None
 
 
-@pytest.mark.parametrize(("foreign_posts", "multilingual"), [(0, False), (10, False), (200, True)])
+@pytest.mark.parametrize(
+    ("foreign_posts", "names_german", "multilingual"),
+    [(0, False, False), (10, True, False), (200, True, True)],
+)
 def test_training_takes_an_encoder_that_reads_the_data(
-    cli, annotations, encoders, monkeypatch, foreign_posts, multilingual
+    cli, annotations, encoders, monkeypatch, foreign_posts, names_german, multilingual
 ):
     choices = str(encoders("roberta")), str(encoders("xlm-roberta"))
     monkeypatch.setitem(languages.ENCODERS, "default", choices)
@@ -89,7 +95,7 @@ def test_training_takes_an_encoder_that_reads_the_data(
     assert record.config["encoder"] == choices[multilingual]
     assert ("multilingual encoder" in result.err) == multilingual
     assert "English" in model_card(record, [])
-    assert ("German" in model_card(record, [])) >= multilingual
+    assert ("German" in model_card(record, [])) == names_german
 
 
 @pytest.mark.parametrize("learnable", [False, True])
@@ -97,13 +103,17 @@ def test_a_model_no_better_than_chance_says_so(cli, posts, encoder, learnable):
     noise = np.random.default_rng(0).integers(2, size=len(posts))
     cue = pl.Series(np.where(noise, "great great ", "no no ")) if learnable else ""
     posts.with_columns(text=cue + pl.col("text"), label=noise).write_csv("a.csv")
-    said = cli("train", "--data", "a.csv", "--encoder", encoder).out
+    printed = cli("train", "--data", "a.csv", "--encoder", encoder).out
     card = model_card(Run.open("artifacts/run").record, [])
-    assert ["no better than chance" in text for text in (said, card)] == [not learnable] * 2
+    assert ["no better than chance" in text for text in (printed, card)] == [not learnable] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("classes", "copies"), [(2, 1), (2, 6), (4, 1)])
 def test_luck_seldom_beats_chance(classes, copies):
     random, family = np.random.default_rng(0), np.repeat(np.arange(150), copies)
-    draws = ((random.integers(classes, size=150), random.dirichlet([1] * classes, 150)) for _ in range(300))
-    assert np.mean([beats_chance(truth[family], said[family], family) for truth, said in draws]) < 0.02
+    wins = 0
+    for _ in range(300):
+        truth, probability = random.integers(classes, size=150), random.dirichlet([1] * classes, 150)
+        wins += beats_chance(truth[family], probability[family], family)
+    assert wins / 300 < 0.02

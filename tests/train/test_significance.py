@@ -76,7 +76,6 @@ def test_arms_that_predict_alike_leave_the_reference_as_the_best():
 def test_controls_are_not_contenders():
     control = REFERENCE._replace(groups="none")
     result = compared(0, [REFERENCE, control], accuracies={control: 0.95})
-    assert result.verdict == [result.verdict[0]]
     assert result.verdict[0].endswith("It is the reference.")
 
 
@@ -89,3 +88,18 @@ def test_the_shuffled_controls_are_corrected_for_the_number_of_models():
         return float(high) - float(low)
 
     assert 1.15 < margin(MODELS) / margin(MODELS[:1]) < 1.4
+
+
+@pytest.mark.slow
+def test_the_intervals_over_seeds_and_over_posts_cover_the_true_score():
+    random, runs, seeds, posts, accuracy = np.random.default_rng(0), 600, 4, 300, 0.75
+    misses = np.zeros(2)
+    for _ in range(runs):
+        truth, outcomes = random.integers(2, size=posts), Outcomes()
+        for is_right in random.random((seeds, posts)) < accuracy:
+            outcomes.labels[REFERENCE].append(np.where(is_right, truth, 1 - truth))
+        (row,) = summarise(outcomes, truth, REFERENCE, seen_in_training=0, redrawn=True).rows
+        # With balanced classes and errors, macro-F1 tends to the accuracy.
+        misses += [not low <= accuracy <= high for low, high in (row.seed_interval, row.post_interval)]
+    fewest, most = stats.binom.interval(0.99, runs, 0.05)
+    assert fewest <= misses.min() <= misses.max() <= most

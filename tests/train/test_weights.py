@@ -44,6 +44,7 @@ def test_a_bin_counts_as_fewer_posts_where_weights_are_uneven():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("level", [-1.0, -4.0])
 def test_weighted_figures_recover_the_whole_set_and_intervals_cover(level):
     random, posts, size, draws = np.random.default_rng(0), 50_000, 500, 400
@@ -62,7 +63,7 @@ def test_weighted_figures_recover_the_whole_set_and_intervals_cover(level):
         found = metrics.quality(truth[drawn], new[drawn], probability[drawn], weights=weights)
         figures.append((found.macro_f1, found.auc, found.brier))
         unweighted.append(metrics.macro_f1(truth[drawn], new[drawn]))
-        new_f1, old_f1 = (metrics.bootstrap_f1(truth[drawn], said[drawn], weights) for said in (new, old))
+        new_f1, old_f1 = (metrics.bootstrap_f1(truth[drawn], labels[drawn], weights) for labels in (new, old))
         lows, highs = np.transpose([metrics.interval(new_f1), metrics.interval(new_f1 - old_f1)])
         covered.append((lows <= [whole.macro_f1, gain]) & ([whole.macro_f1, gain] <= highs))
     assert np.mean(figures, axis=0) == pytest.approx((whole.macro_f1, whole.auc, whole.brier), abs=0.004)
@@ -127,30 +128,32 @@ def test_training_ignores_the_weights(trainer, sampled):
     assert trainer(sampled.with_columns(sample_weight=pl.lit("lost"))).record.quality == plain
 
 
-def label_studio(post, said):
-    results = [(who, [{"from_name": "q", "value": {"choices": [label]}}]) for who, label in said.items()]
-    return [{"data": post, "annotations": [{"completed_by": who, "result": own} for who, own in results]}]
+def label_studio(post, votes):
+    results = [(who, [{"from_name": "q", "value": {"choices": [label]}}]) for who, label in votes.items()]
+    return [
+        {"data": post, "annotations": [{"completed_by": who, "result": result} for who, result in results]}
+    ]
 
 
-def mturk(post, said):
+def mturk(post, votes):
     inputs = {f"Input.{name}": value for name, value in post.items()}
-    return [inputs | {"WorkerId": who, "Answer.label": label} for who, label in said.items()]
+    return [inputs | {"WorkerId": who, "Answer.label": label} for who, label in votes.items()]
 
 
-def prodigy(post, said):
+def prodigy(post, votes):
     task = {"text": post["text"], "meta": post, "answer": "accept"}
-    return [task | {"_annotator_id": who, "accept": [label]} for who, label in said.items()]
+    return [task | {"_annotator_id": who, "accept": [label]} for who, label in votes.items()]
 
 
 EXPORTS = {
-    "plain": lambda post, said: [post | {"annotator": who, "label": label} for who, label in said.items()],
+    "plain": lambda post, votes: [post | {"annotator": who, "label": label} for who, label in votes.items()],
     "label studio": label_studio,
     "mturk": mturk,
     "prodigy": prodigy,
-    "argilla": lambda post, said: [post | {"q.responses": [*said.values()], "q.responses.users": [*said]}],
-    "lewidi": lambda post, said: [post | {"annotators": ",".join(said), "annotations": said}],
-    "lists": lambda post, said: [post | {"label": [*said.values()], "annotator": [*said]}],
-    "wide": lambda post, said: [post | said],
+    "argilla": lambda post, votes: [post | {"q.responses": [*votes.values()], "q.responses.users": [*votes]}],
+    "lewidi": lambda post, votes: [post | {"annotators": ",".join(votes), "annotations": votes}],
+    "lists": lambda post, votes: [post | {"label": [*votes.values()], "annotator": [*votes]}],
+    "wide": lambda post, votes: [post | votes],
 }
 
 
@@ -160,9 +163,9 @@ def test_every_layout_passes_the_weights_through(tmp_path, tool, kept):
     texts = [f"@you post {number}" for number in range(200)]
     scores = {"prediction": "yes", "probability": np.linspace(0, 1, 200), "status": "ok"}
     drawn = manyviews.sample(pl.DataFrame({"id": range(200), "text": texts} | scores), 20)
-    said = {"rater_1": "yes", "rater_2": "no", "rater_3": "yes"}
+    votes = {"rater_1": "yes", "rater_2": "no", "rater_3": "yes"}
     records = [
-        each for post in drawn.select("id", "text", kept).to_dicts() for each in EXPORTS[tool](post, said)
+        each for post in drawn.select("id", "text", kept).to_dicts() for each in EXPORTS[tool](post, votes)
     ]
     (tmp_path / "a.json").write_text(json.dumps(records))
     wide = {"label_columns": ["rater_*"]} if tool == "wide" else {}
