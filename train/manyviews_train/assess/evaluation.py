@@ -13,7 +13,7 @@ from manyviews_score.io.columns import find_column, root_column
 from manyviews_score.names import name_key
 from manyviews_score.options import DEFAULT_BUNDLE, ScorerOptions, take_options
 from manyviews_score.runtime.scorer import Scorer
-from manyviews_train.assess.measures import measure
+from manyviews_train.assess.measures import evaluate_bundle
 from manyviews_train.assess.report import check_report_path, write_report
 from manyviews_train.assess.results import Evaluation
 from manyviews_train.assess.rollout import against as compare_with
@@ -138,8 +138,8 @@ def evaluate(
         warn_if_merely_previous(Path(bundle), Path(against))
         others = [] if run is None else [Path(run)]
         old_run = find_run(Path(against), scorers[1].manifest.run_id, *others)
-        old = measure(scorers[1], annotations, truth, old_run)
-    new = measure(scorers[0], annotations, truth, found, old.predicted if old else None)
+        old = evaluate_bundle(scorers[1], annotations, truth, old_run)
+    new = evaluate_bundle(scorers[0], annotations, truth, found, old.predicted if old else None)
     result = new.result.model_copy(
         update={"against": old and compare_with(new, old, annotations, truth, min_gain)}
     )

@@ -14,7 +14,7 @@ from manyviews_score.folders import staged_folder
 from manyviews_score.format.tokens import PostTokenizer
 from manyviews_train.encoding.encoders import Encoder
 from manyviews_train.encoding.setting import Setting, Tap
-from manyviews_train.encoding.token_table import TableConfig, TokenTable, pair_offsets, table_rows
+from manyviews_train.encoding.token_table import TokenTable, TokenTableConfig, pair_offsets, table_rows
 from manyviews_train.fit.heads.base import Choices, Problem
 from manyviews_train.fit.heads.linear import LinearHead, Logistic
 from manyviews_train.fit.network import Network
@@ -47,7 +47,7 @@ class TokenCounts:
     def network(self, fitted: LinearHead, outputs: int, work: Path) -> Network:
         """The table takes the weights. The head passes its sums to every output, with the bias."""
         classes = fitted.bias.shape[1]
-        table = TokenTable(TableConfig(self.tokenizer.vocabulary_size, classes))
+        table = TokenTable(TokenTableConfig(self.tokenizer.vocabulary_size, classes))
         rows = np.zeros(tuple(table.rows.weight.shape), np.float32)
         rows[self._used] = fitted.weights[:, 0] * self._weights[:, None]
         table.rows.weight.data = torch.from_numpy(rows)
