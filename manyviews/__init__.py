@@ -10,16 +10,28 @@ if TYPE_CHECKING:
     from manyviews_score.answers.prevalence import prevalence
     from manyviews_score.answers.samples.sampling import sample
     from manyviews_score.runtime.scorer import Scorer
+    from manyviews_train.assess.comparison import compare
     from manyviews_train.assess.evaluation import evaluate
     from manyviews_train.people.command import groups
     from manyviews_train.training import train
 
-__all__ = ["ManyviewsError", "Scorer", "evaluate", "export", "groups", "prevalence", "sample", "train"]
+__all__ = [
+    "ManyviewsError",
+    "Scorer",
+    "compare",
+    "evaluate",
+    "export",
+    "groups",
+    "prevalence",
+    "sample",
+    "train",
+]
 
-_HOMES = {
+_MODULES = {
     "Scorer": "manyviews_score.runtime.scorer",
     "train": "manyviews_train.training",
     "evaluate": "manyviews_train.assess.evaluation",
+    "compare": "manyviews_train.assess.comparison",
     "groups": "manyviews_train.people.command",
     "prevalence": "manyviews_score.answers.prevalence",
     "sample": "manyviews_score.answers.samples.sampling",
@@ -30,10 +42,10 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version("manyviews")
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'manyviews' has no attribute {name!r}")
     with needs_extra("train"):
-        return getattr(import_module(_HOMES[name]), name)
+        return getattr(import_module(_MODULES[name]), name)
 
 
 def __dir__() -> list[str]:

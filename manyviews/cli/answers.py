@@ -8,6 +8,7 @@ from typer import Option
 
 from manyviews.cli import options as shared
 from manyviews_score.names import printable
+from manyviews_score.options import TableFormat, field_names, options_from
 
 ScoredInput = Annotated[
     list[str], Option("--input", help="What `score` wrote: a file, folder, glob or s3://. Repeatable.")
@@ -48,7 +49,9 @@ def prevalence(
     from manyviews_score.answers.prevalence import estimate
     from manyviews_score.errors import log
 
-    result = estimate(scored, **settings)
+    table_options = field_names(TableFormat)
+    others = {name: value for name, value in settings.items() if name not in table_options}
+    result = estimate(scored, form=options_from(TableFormat, settings), **others)
     print(dumps(result.cells, indent=2) if json else printable(describe_prevalence(result)))
     if json:
         log.info("%s", "\n".join(result.notes))

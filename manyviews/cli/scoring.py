@@ -2,7 +2,6 @@
 
 import sys
 from contextlib import redirect_stdout
-from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from typer import Option
@@ -17,7 +16,7 @@ from manyviews_score.options import (
     PostColumns,
     ScorerOptions,
     TableFormat,
-    take_options,
+    options_from,
 )
 
 _OUTPUT_HELP = "A .parquet, .jsonl, .csv or .arrow file, a folder for several inputs, s3:// or - for a pipe."
@@ -61,11 +60,12 @@ def score(
     from manyviews_score.jobs.job import Job
     from manyviews_score.jobs.streams import score_stream
 
+    column_settings = {name.removesuffix("_column"): settings.get(name) for name in shared.POSTS}
     options = JobOptions(
         bundle=bundle,
-        scorer=replace(take_options(ScorerOptions, settings), deduplicate=deduplicate),
-        form=take_options(TableFormat, settings),
-        columns=PostColumns(**{name.removesuffix("_column"): value for name, value in settings.items()}),
+        scorer=options_from(ScorerOptions, settings | {"deduplicate": deduplicate}),
+        form=options_from(TableFormat, settings),
+        columns=options_from(PostColumns, column_settings),
         keep=keep or (),
         prefix=prefix,
         where=where,

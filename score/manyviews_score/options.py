@@ -1,13 +1,28 @@
 """Names and options shared by the command line and the library. Light, so that --help is quick."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import wraps
+from inspect import signature
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, Literal, ParamSpec, Protocol, TypeVar, get_args
 
 from manyviews_score.errors import ManyviewsError, listing
 
+
+class DataFrameLike(Protocol):
+    """A Polars DataFrame or LazyFrame, or a pandas DataFrame. pandas need not be installed."""
+
+    @property
+    def columns(self) -> Any: ...
+
+    def head(self, n: int = ...) -> Any: ...
+
+
+P = ParamSpec("P")
 T = TypeVar("T")
+Names = str | Sequence[str]  # one name, or several
+TableSource = str | Path | Sequence[str | Path] | DataFrameLike
 Precision = Literal["fp32", "int8", "fp16"]
 PrecisionChoice = Literal["auto", "fp32", "fp16", "int8"]
 Rule = Literal["sum-confidence", "max-confidence", "majority", "stacking"]
@@ -16,7 +31,8 @@ FileFormat = Literal["parquet", "csv", "tsv", "jsonl", "json", "arrow", "xlsx"]
 
 STANDARD_STREAM = "-"
 SAMPLE_WEIGHT = "sample_weight"  # the column that `sample` adds
-FEWEST_ANNOTATORS = 3  # in a group that figures are given for
+ID_COLUMN, LABEL_COLUMN = "id", "label"
+FEWEST_ANNOTATORS = 3  # figures for a smaller group would describe individuals
 DEFAULT_BUNDLE = Path("artifacts/bundle")
 
 
@@ -31,10 +47,43 @@ def check_choice(what: str, value: object, choices: object) -> None:
         raise ManyviewsError(f"Unknown {what} {value!r}. Choose from {listing(get_args(choices))}.")
 
 
-def take_options(kind: type[T], settings: dict[str, Any]) -> T:
-    """Move the settings that are fields of this dataclass out of the dictionary, and into one."""
-    names = settings.keys() & kind.__annotations__.keys()
-    return kind(**{name: settings.pop(name) for name in names})
+def checks_keywords(ignored: Collection[str] = ()) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """Make a public function raise ManyviewsError, and not TypeError, for a keyword that it lacks.
+
+    Of those keywords, any in `ignored` is dropped instead. So one dictionary of training's settings can be
+    passed to every function, as one config file can.
+    """
+
+    def decorate(function: Callable[P, T]) -> Callable[P, T]:
+        parameters = [name for name in signature(function).parameters if name != "self"]
+
+        @wraps(function)
+        def checked(*arguments: P.args, **keywords: P.kwargs) -> T:
+            for name in sorted(keywords.keys() - parameters):
+                if name not in ignored:
+                    raise ManyviewsError(
+                        f"Unknown setting {name!r}. The settings are {', '.join(parameters)}."
+                    )
+                del keywords[name]
+            return function(*arguments, **keywords)
+
+        return checked
+
+    return decorate
+
+
+def select_arguments(arguments: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    """The arguments with these names, less any that is None, which means that it was not passed."""
+    return {name: arguments[name] for name in names if arguments.get(name) is not None}
+
+
+def field_names(options_type: type[Any]) -> list[str]:
+    return [field.name for field in fields(options_type)]
+
+
+def options_from(options_type: type[T], arguments: Mapping[str, Any]) -> T:
+    """A dataclass of options, from the arguments that are named as its fields."""
+    return options_type(**select_arguments(arguments, field_names(options_type)))
 
 
 @dataclass(frozen=True)
@@ -53,18 +102,12 @@ class TableFormat:
     def __post_init__(self) -> None:
         if self.format is not None:
             check_choice("format", self.format, FileFormat)
+        if self.skip_rows < 0:
+            raise ManyviewsError(f"skip_rows must be 0 or more, not {self.skip_rows}.")
 
     def for_second_table(self) -> "TableFormat":
-        """It is likely saved as the first is, but has a name and sheets of its own."""
+        """For a side table, such as traits. It shares the CSV dialect, but not the format or sheet."""
         return replace(self, format=None, sheet=None)
-
-
-def table_format(settings: dict[str, Any]) -> TableFormat:
-    """From the last of a call's settings."""
-    form = take_options(TableFormat, settings)
-    if settings:
-        raise ManyviewsError(f"Unknown setting {next(iter(settings))!r}.")
-    return form
 
 
 @dataclass(frozen=True)
@@ -83,7 +126,7 @@ class ScorerOptions:
     device: str = "auto"
     precision: PrecisionChoice = "auto"
     aggregation: Rule | None = None
-    perspectives: Sequence[str] | None = None
+    perspectives: Names | None = None
     threshold: float | None = None
     deduplicate: bool = True
 

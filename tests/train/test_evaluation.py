@@ -8,6 +8,7 @@ from sklearn.metrics import confusion_matrix, f1_score, log_loss, recall_score, 
 from tiny import make_corpora
 
 import manyviews
+from manyviews_score.runtime.engine import Engine
 from manyviews_train.assess import comparison, predictions, trials
 from manyviews_train.config import EXAMPLE_DATA, make_config
 from manyviews_train.data.annotations import read_annotations
@@ -29,6 +30,82 @@ def test_evaluate_agrees_with_the_scored_file(cli, bundle, scorer, annotations, 
     judged = annotations.filter(region="west").join(scored.select("id", "p_region_west"), on="id")
     loss = log_loss(judged["label"] == "ironic", judged["p_region_west"])
     assert result["perspectives"]["region_west"]["own_log_loss"] == pytest.approx(loss, abs=1e-4)
+
+
+AWKWARD_POSTS = [
+    ("Oh, great.", "The train is cancelled."),
+    ("Oh, great.", "The train is cancelled."),
+    ("Oh, great.", "You passed."),
+    ("Oh, great.", None),
+    ("Oh, great.", ""),
+    ("  Oh,\u00a0great.\n", " The train is cancelled. "),
+    (None, "The train is cancelled."),
+    ("", None),
+    ("\u200b", "Rain."),
+    ("long " * 999, "long " * 999),
+    ("ПРЕКРАСНО " * 9, "Rain."),
+    ("@someone look https://example.com &amp; 😀", "Rain."),
+]
+
+
+@pytest.fixture(scope="module")
+def bundles(bundle, trainer):
+    by_annotator = trainer(by=["annotator"])
+    return {
+        "groups": bundle,
+        "annotators": manyviews.export(by_annotator, out=by_annotator.folder.with_name("bundle")).folder,
+    }
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("groups", {}),
+        ("groups", {"no_context": True, "deduplicate": False}),
+        ("groups", {"perspectives": ["generation", "west"], "threshold": 0.2}),
+        ("groups", {"aggregation": "majority", "precision": "fp32"}),
+        ("annotators", {}),
+        ("annotators", {"perspectives": "one"}),
+    ],
+)
+def test_evaluate_and_score_agree_on_awkward_posts(bundles, posts, kind, options, monkeypatch):
+    folder, options = bundles[kind], {"device": "cpu"} | options
+    if options.get("perspectives") == "one":
+        options["perspectives"] = manyviews.Scorer(folder, device="cpu").perspectives[3]
+    awkward = pl.DataFrame(AWKWARD_POSTS, ["text", "context"], orient="row")
+    table = pl.concat([awkward, posts.drop("id").head(30)]).with_row_index("id")
+    table = table.with_columns(label=pl.Series(["ironic", "not ironic"] * (len(table) // 2)))
+    calls = []
+
+    def recording(**fields):
+        calls.append(real(**fields))
+        return calls[-1]
+
+    real = predictions.Predictions
+    monkeypatch.setattr(predictions, "Predictions", recording)
+    monkeypatch.setattr(predictions, "_CELLS_AT_ONCE", 200)
+    result = manyviews.evaluate(table, bundle=folder, id_column="id", **options)
+
+    no_context = options.pop("no_context", False)
+    scorer = manyviews.Scorer(folder, **options)
+    scored = scorer.score(table, no_context=no_context)
+    read = scored.filter(pl.col("status") != "empty")
+    (found,) = calls
+    assert (result.empty_rows, result.posts) == (3, len(read))
+    assert found.probability[:, 1] == pytest.approx(read["probability"].to_numpy(), abs=1e-6)
+    assert found.calibrated.probabilities[..., 1] == pytest.approx(read.select("^p_.*$").to_numpy(), abs=1e-6)
+    assert found.unfamiliar.tolist() == (read["status"] == "unfamiliar").to_list()
+    labels = np.array(scorer.manifest.labels)[found.labels[scorer.rule]]
+    assert labels[~found.unfamiliar].tolist() == read["prediction"].drop_nulls().to_list()
+
+
+def test_evaluate_refuses_an_overflow_as_score_does(bundle, scorer, posts, monkeypatch):
+    call = Engine._call
+    monkeypatch.setattr(Engine, "_call", lambda *given: [output * np.nan for output in call(*given)])
+    with pytest.raises(manyviews.ManyviewsError, match="overflowed"):
+        scorer.score(posts)
+    with pytest.raises(manyviews.ManyviewsError, match="overflowed"):
+        manyviews.evaluate(EXAMPLE_DATA, bundle=bundle, device="cpu", precision="fp32")
 
 
 def test_the_report_is_self_contained_and_escapes_users_text(trainer, annotations, tmp_path):

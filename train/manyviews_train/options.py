@@ -1,5 +1,6 @@
 """Training's choices, light enough for --help to import."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
@@ -9,6 +10,10 @@ Calibration = Literal["platt", "balanced", "none"]
 TrainingDevice = Literal["auto", "cpu", "cuda"]
 Scale = Literal["auto", "nominal", "ordinal"]
 Span = Literal["reply", "context", "all", "first"]
+LearnFrom = Literal["judgements", "majority"]
+Kernel = Literal["auto", "linear", "rbf"]
+Validation = Literal["folds", "holdout"]
+Bins = Mapping[str, Mapping[str, float]]  # column -> the name of each bin -> where it starts
 
 DEFAULT_RUN = Path("artifacts/run")
 DEFAULT_COMPARISON = Path("artifacts/compare")

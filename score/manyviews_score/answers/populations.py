@@ -11,12 +11,13 @@ from manyviews_score.errors import ManyviewsError, listing
 from manyviews_score.io.columns import as_text, find_column
 from manyviews_score.io.readers.base import Needs
 from manyviews_score.names import name_key
-from manyviews_score.options import TableFormat
+from manyviews_score.options import TableFormat, TableSource
 
+Weights = TableSource | Mapping[str, Mapping[Any, float]]  # a table, or trait -> value -> weight
 _WEIGHT_NAMES = "weight", "share", "population", "proportion", "count"
 
 
-def _weight_rows(given: Any, form: TableFormat) -> list[tuple[str, str, Any]]:
+def _weight_rows(given: Weights, form: TableFormat) -> list[tuple[str, str, Any]]:
     """Each row's trait, group and weight."""
     if isinstance(given, Mapping):
         return [(trait, str(value), weight) for trait, own in given.items() for value, weight in own.items()]
@@ -43,7 +44,7 @@ def _find_group(trait: str, value: str, perspectives: list[str]) -> tuple[str, s
     return (name.partition("_")[0] if name_key(name) == name_key(value) else name[: -len(value) - 1]), name
 
 
-def read_weights(given: Any, form: TableFormat, perspectives: list[str]) -> dict[str, dict[str, float]]:
+def read_weights(given: Weights, form: TableFormat, perspectives: list[str]) -> dict[str, dict[str, float]]:
     """By trait, each perspective's share of the population."""
     weights: dict[str, dict[str, float]] = {}
     for given_trait, value, given_weight in _weight_rows(given, form):

@@ -1,8 +1,7 @@
 """`manyviews prevalence`: what share of the posts would get the positive label?"""
 
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -13,7 +12,7 @@ from manyviews_score.answers.labels.labelled import Labelled
 from manyviews_score.answers.labels.matching import Labels, find_labels
 from manyviews_score.answers.notes import notes_on_labels, notes_without_labels, why_no_share
 from manyviews_score.answers.plot import draw
-from manyviews_score.answers.populations import read_weights
+from manyviews_score.answers.populations import Weights, read_weights
 from manyviews_score.answers.samples.checks import check_balance
 from manyviews_score.answers.samples.lake import open_lake
 from manyviews_score.answers.scored import Positive, Scored
@@ -22,7 +21,18 @@ from manyviews_score.charts import picture_kind
 from manyviews_score.errors import ManyviewsError, log
 from manyviews_score.format.bundle import Bundle
 from manyviews_score.io.columns import root_column
-from manyviews_score.options import table_format
+from manyviews_score.options import (
+    ID_COLUMN,
+    LABEL_COLUMN,
+    FileFormat,
+    Names,
+    TableFormat,
+    TableSource,
+    checks_keywords,
+    options_from,
+)
+
+_USUAL_FORMAT = TableFormat()
 
 
 class Prevalence(NamedTuple):
@@ -34,7 +44,7 @@ class Prevalence(NamedTuple):
 
 def _has_ids(source: Scored, id_column: str) -> bool:
     """Refuses ids that repeat."""
-    if id_column == "id" and not root_column(source.columns, id_column):
+    if id_column == ID_COLUMN and not root_column(source.columns, id_column):
         return False
     with open_lake(source, id_column, pl.Series(dtype=pl.UInt64)):
         return True
@@ -70,24 +80,24 @@ def _base_rate(source: Scored, bundle: str | Path | None, positive: Positive) ->
 
 
 def estimate(
-    scored: Any,
+    scored: TableSource,
     *,
-    by: str | Sequence[str] = (),
-    labelled: Any = None,
-    weights: Any = None,
+    by: Names = (),
+    labelled: TableSource | None = None,
+    weights: Weights | None = None,
     positive: Positive = None,
     plot: str | Path | None = None,
     bundle: str | Path | None = None,
-    id_column: str = "id",
-    label_column: str = "label",
+    id_column: str = ID_COLUMN,
+    label_column: str = LABEL_COLUMN,
     annotator_column: str | None = None,
     prefix: str = "",
-    **reading: Any,
+    form: TableFormat = _USUAL_FORMAT,
 ) -> Prevalence:
     """`prevalence`, with the overall figures and the notes that the command prints too."""
     if plot is not None:
         picture_kind(Path(plot))
-    form, by = table_format(reading), list(dict.fromkeys([by] if isinstance(by, str) else by))
+    by = list(dict.fromkeys([by] if isinstance(by, str) else by))
     source = Scored(scored, form, prefix)
     mixes = {} if weights is None else read_weights(weights, form, source.perspectives())
     totals = Totals(source, by, positive)
@@ -111,22 +121,33 @@ def estimate(
     return result
 
 
+@checks_keywords()
 def prevalence(
-    scored: Any,
+    scored: TableSource,
     *,
-    by: str | Sequence[str] = (),
-    labelled: Any = None,
-    weights: Any = None,
+    by: Names = (),
+    labelled: TableSource | None = None,
+    weights: Weights | None = None,
     positive: Positive = None,
     plot: str | Path | None = None,
     bundle: str | Path | None = None,
-    id_column: str = "id",
-    label_column: str = "label",
+    id_column: str = ID_COLUMN,
+    label_column: str = LABEL_COLUMN,
     annotator_column: str | None = None,
     prefix: str = "",
-    **reading: Any,
+    # Reading a table
+    encoding: str = TableFormat.encoding,
+    delimiter: str | None = TableFormat.delimiter,
+    skip_rows: int = TableFormat.skip_rows,
+    quoting: bool = TableFormat.quoting,
+    escape: str | None = TableFormat.escape,
+    multiline: bool = TableFormat.multiline,
+    sheet: str | None = TableFormat.sheet,
+    format: FileFormat | None = TableFormat.format,
 ) -> list[Cell]:
     """Estimate the share of posts that annotators, and each group of them, would give the positive label.
+
+    The arguments from `encoding` on say how to read a table, as docs/inputs.md describes.
 
     Args:
         scored: What `score` wrote: a file, folder, glob or s3:// location, a list of those, or a Polars or
@@ -141,7 +162,6 @@ def prevalence(
         label_column: The sample's column of labels.
         annotator_column: The sample's column of annotators, which a group's share needs.
         prefix: The one that `score` had.
-        **reading: The options for reading a table, such as `encoding`.
 
     Returns:
         What `--json` prints: a dictionary per cell. `share`, `low` and `high` are None where none is valid.
@@ -161,7 +181,7 @@ def prevalence(
         label_column=label_column,
         annotator_column=annotator_column,
         prefix=prefix,
-        **reading,
+        form=options_from(TableFormat, locals()),
     )
     for note in result.notes:
         log.info("%s", note)

@@ -1,9 +1,9 @@
 """Posts in, score columns out."""
 
-import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,10 +17,19 @@ from manyviews_score.format.aggregation import Verdicts, narrow, with_threshold
 from manyviews_score.format.bundle import Bundle
 from manyviews_score.format.naming import choose_perspectives, score_columns
 from manyviews_score.format.text_tables import NO_BETTER_THAN_CHANCE
-from manyviews_score.format.tokens import Sequences
 from manyviews_score.io.columns import as_text, check_no_clash, post_columns, posts_frame, root_column
 from manyviews_score.io.nested import as_frame, frame_with_nested
-from manyviews_score.options import DEFAULT_BUNDLE, PostColumns, ScorerOptions
+from manyviews_score.options import (
+    DEFAULT_BUNDLE,
+    DataFrameLike,
+    Names,
+    PostColumns,
+    PrecisionChoice,
+    Rule,
+    ScorerOptions,
+    checks_keywords,
+    options_from,
+)
 from manyviews_score.runtime.devices import CPU, resolve_devices
 from manyviews_score.runtime.precisions import start_engine
 from manyviews_score.runtime.repeats import Repeats
@@ -28,12 +37,29 @@ from manyviews_score.runtime.windows import window_plan
 from manyviews_score.threads import ordered_map
 
 DECIDER, NULL_CONTEXT = "decider", "null_context"  # for summaries; users never see these columns
-_STATUSES = ["ok", "truncated", "empty", "unfamiliar"]
-_EMPTY, _UNFAMILIAR = 2, 3
+_STATUSES = pl.Series("status", ["ok", "truncated", "empty", "unfamiliar"])
+_OK, _TRUNCATED, _EMPTY, _UNFAMILIAR = range(len(_STATUSES))
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def _series(name: str, values: Iterable[str | None]) -> pl.Series:
+@dataclass(frozen=True)
+class Inference:
+    """A model's output for some posts. The score columns and `evaluate` are both made from it."""
+
+    verdicts: Verdicts  # of the chosen perspectives. Their probabilities are NaN for an empty post
+    status: Array  # (posts,), an index into _STATUSES
+    raw_scores: Array | None  # (posts, perspectives, labels) before calibration, if they were asked for
+
+    @property
+    def is_unfamiliar(self) -> Array:
+        return self.status == _UNFAMILIAR
+
+    @property
+    def has_prediction(self) -> Array:
+        return (self.status == _OK) | (self.status == _TRUNCATED)
+
+
+def _text_series(name: str, values: Iterable[str | None]) -> pl.Series:
     if isinstance(values, pl.Series):
         return values.alias(name)
     texts: list[str | None] = []
@@ -45,6 +71,18 @@ def _series(name: str, values: Iterable[str | None]) -> pl.Series:
         else:
             raise ManyviewsError(f"Each {name} must be a string or None, not {type(value).__name__}.")
     return pl.Series(name, texts, dtype=pl.String)
+
+
+def _take(values: pl.Series, indices: Array) -> pl.Series:
+    # A slice is far cheaper than a gather, which shows in the latency of a single post.
+    return values.slice(int(indices[0]), 1) if len(indices) == 1 else values[indices]
+
+
+def _float_columns(matrix: Array, names: Sequence[str]) -> list[pl.Series]:
+    """A matrix's columns, with null for NaN. They are slices of one Series, since each new one is slow."""
+    rows = len(matrix)
+    values = pl.Series(matrix.astype(np.float32, copy=False).ravel(order="F"), nan_to_null=True)
+    return [values.slice(column * rows, rows).alias(name) for column, name in enumerate(names)]
 
 
 class Scorer:
@@ -64,37 +102,56 @@ class Scorer:
         ManyviewsError: The bundle is missing or damaged, an option does not fit it, or the device cannot run.
     """
 
+    @checks_keywords()
     def __init__(
-        self, bundle: Bundle | str | Path = DEFAULT_BUNDLE, *, cores: int | None = None, **options: Any
+        self,
+        bundle: Bundle | str | Path = DEFAULT_BUNDLE,
+        *,
+        cores: int | None = None,
+        device: str = ScorerOptions.device,
+        precision: PrecisionChoice = ScorerOptions.precision,
+        aggregation: Rule | None = ScorerOptions.aggregation,
+        perspectives: Names | None = ScorerOptions.perspectives,
+        threshold: float | None = ScorerOptions.threshold,
+        deduplicate: bool = ScorerOptions.deduplicate,
     ) -> None:
-        wanted = ScorerOptions(**options)
+        options = options_from(ScorerOptions, locals())
         self.bundle = bundle if isinstance(bundle, Bundle) else Bundle(bundle)
         self.manifest = manifest = self.bundle.manifest
-        self.rule = wanted.aggregation or manifest.default_rule
-        self.chosen = choose_perspectives(manifest, wanted.perspectives)
+        self.rule = options.aggregation or manifest.default_rule
+        self.chosen = choose_perspectives(manifest, options.perspectives)
         self.perspectives = [manifest.perspectives[index].name for index in self.chosen]
         if self.rule == "stacking" and len(self.chosen) < len(manifest.perspectives):
             raise ManyviewsError("Stacking weighs all perspectives together, so it cannot use a subset.")
-        has_cut = len(manifest.labels) == 2 and self.rule == "sum-confidence"
-        if wanted.threshold is not None and not (0 < wanted.threshold < 1 and has_cut):
+        has_threshold = len(manifest.labels) == 2 and self.rule == "sum-confidence"
+        if options.threshold is not None and not (0 < options.threshold < 1 and has_threshold):
             raise ManyviewsError("A threshold lies in (0, 1), and needs two classes and sum-confidence.")
 
-        self.devices, self.tokenizer = resolve_devices(wanted.device), self.bundle.tokenizer()
+        self.devices = resolve_devices(options.device)
+        self.tokenizer = self.bundle.tokenizer()
         self.precision, self.engine = start_engine(
-            self.bundle, self.tokenizer, self.devices, wanted.precision, cores
+            self.bundle, self.tokenizer, self.devices, options.precision, cores
         )
-        self.decision = narrow(manifest.precisions[self.precision].decision, self.chosen)
-        if wanted.threshold is not None:
-            self.decision = with_threshold(self.decision, wanted.threshold)
-        self.columns = score_columns(manifest.labels, self.perspectives, self.decision.ordinal)
-        self._labels = pl.Series("prediction", manifest.labels)
-        self._deduplicate = wanted.deduplicate
-        shape = len(self.chosen), len(manifest.labels)
-        self._result = np.dtype([("probabilities", np.float32, shape), ("status", np.int32)])
         self.plan = window_plan(manifest, self.devices, cores)
-        types: list[Any] = [self._labels.dtype, *[pl.Float32] * (len(self.columns) - 2), pl.String]
-        self.schema = pl.Schema(zip(self.columns, types, strict=True))
         self._may_spread = self.devices == [CPU]
+        self._deduplicate = options.deduplicate
+
+        self.decision = narrow(manifest.precisions[self.precision].decision, self.chosen)
+        if options.threshold is not None:
+            self.decision = with_threshold(self.decision, options.threshold)
+
+        self.columns = score_columns(manifest.labels, self.perspectives, self.decision.ordinal)
+        self._figure_columns = self.columns[1:-1]
+        self._labels_and_null = pl.Series("prediction", [*manifest.labels, None])
+        figure_types = dict.fromkeys(self._figure_columns, pl.Float32)
+        self.schema = pl.Schema(
+            {"prediction": self._labels_and_null.dtype, **figure_types, "status": pl.String}
+        )
+        # One record per post, which is the form that Repeats stores.
+        shape = len(self.chosen), len(manifest.labels)
+        record_fields = [("probabilities", np.float32, shape), ("status", np.int32)]
+        self._record = np.dtype(record_fields)
+        self._record_with_scores = np.dtype([*record_fields, ("scores", np.float32, shape)])
         if manifest.provenance.example:
             log.warning("This bundle was trained on the bundled synthetic example. For real use, train one.")
         if manifest.beats_chance is False:
@@ -108,14 +165,15 @@ class Scorer:
         """The cut on `probability`, where the rule has one."""
         return self.decision.threshold if self.rule == "sum-confidence" else None
 
+    @checks_keywords()
     def score(
         self,
-        posts: Any,
+        posts: Iterable[str | None] | DataFrameLike,
         context: Iterable[str | None] | None = None,
         *,
-        text_column: str = "text",
-        context_column: str = "context",
-        no_context: bool = False,
+        text_column: str = PostColumns.text,
+        context_column: str = PostColumns.context,
+        no_context: bool = PostColumns.no_context,
         prefix: str = "",
     ) -> Any:
         """Score posts.
@@ -129,124 +187,153 @@ class Scorer:
             prefix: Put before the name of each score column.
 
         Returns:
-            A row per post, in order: its own columns, then those named in `self.columns`. A LazyFrame
+            A row per post, in order: its input columns, then those named in `self.columns`. A LazyFrame
             stays lazy, a pandas frame keeps its index, and anything else gives a Polars frame.
 
         Raises:
             ManyviewsError: A column is missing, is not text, or has the name of a score column.
         """
         wanted = PostColumns(text_column, context_column, no_context)
-        paths = [text_column, context_column]
         if isinstance(posts, pl.LazyFrame):
             if context is not None:
                 raise ManyviewsError("A LazyFrame holds its own contexts: name them with context_column.")
-            each = partial(self._score_frame, context=None, wanted=wanted, prefix=prefix)
-            schema = each(pl.DataFrame(schema=posts.collect_schema())).schema
-            return posts.map_batches(each, schema=schema, streamable=True)
+            score_batch = partial(self._score_frame, context=None, wanted=wanted, prefix=prefix)
+            schema = score_batch(pl.DataFrame(schema=posts.collect_schema())).schema
+            return posts.map_batches(score_batch, schema=schema, streamable=True)
         if hasattr(posts, "iloc") and hasattr(posts, "columns"):
-            check_no_clash(list(posts.columns), [prefix + name for name in self.columns])
-            has_text = root_column(list(map(str, posts.columns)), text_column)
-            read = as_frame(posts, paths) if has_text else as_frame(posts.iloc[:0])  # for the message
-            added = self._score_frame(read, context, wanted, prefix).drop(read.columns).to_arrow()
-            return posts.assign(**{name: added[name].to_pandas().array for name in added.column_names})
+            return self._score_pandas(posts, context, wanted, prefix)
         if isinstance(posts, dict) or hasattr(posts, "columns"):
             return self._score_frame(pl.DataFrame(posts), context, wanted, prefix)
-        return self._score_frame(_series(text_column, posts).to_frame(), context, wanted, prefix)
+        return self._score_frame(_text_series(text_column, posts).to_frame(), context, wanted, prefix)
+
+    def _score_pandas(
+        self, posts: Any, context: Iterable[str | None] | None, wanted: PostColumns, prefix: str
+    ) -> Any:
+        """Only the posts' columns are converted, since Arrow may be unable to hold the others."""
+        check_no_clash(list(posts.columns), [prefix + name for name in self.columns])
+        if root_column(list(map(str, posts.columns)), wanted.text):
+            frame = as_frame(posts, [wanted.text, wanted.context])
+        else:
+            frame = as_frame(posts.iloc[:0])  # so that the error can list every column
+        scores = self._score_frame(frame, context, wanted, prefix).drop(frame.columns).to_arrow()
+        return posts.assign(**{name: scores[name].to_pandas().array for name in scores.column_names})
 
     def _score_frame(
         self, frame: pl.DataFrame, context: Iterable[str | None] | None, wanted: PostColumns, prefix: str
     ) -> pl.DataFrame:
         if context is not None:
-            contexts = _series(wanted.context, context)
+            contexts = _text_series(wanted.context, context)
             if len(contexts) != len(frame):
                 raise ManyviewsError(f"There are {len(frame)} posts but {len(contexts)} contexts.")
             if wanted.context in frame.columns:
                 raise ManyviewsError("The context is given twice: as an argument and as a column.")
             frame = frame.hstack([contexts])
-        found = frame_with_nested(frame, [wanted.text, wanted.context])
-        names = post_columns(found.columns, wanted, self.manifest.preprocessing.reads_context)
-        given, added = [as_text(found[name]) for name in names], [prefix + name for name in self.columns]
-        check_no_clash(frame.columns, added)
-        scores = self._score_one(given) if len(frame) == 1 else self._score_many(posts_frame(given))
-        return frame.hstack(scores.rename(dict(zip(self.columns, added, strict=True))) if prefix else scores)
+        flattened = frame_with_nested(frame, [wanted.text, wanted.context])
+        names = post_columns(flattened.columns, wanted, self.manifest.preprocessing.reads_context)
+        posts = [as_text(flattened[name]) for name in names]
+        check_no_clash(frame.columns, [prefix + name for name in self.columns])
+        if len(frame) == 1:  # windows and the table of repeats would cost more than a small model does
+            self._spread_lone_posts()
+            scores = self._score_columns(self._inference(self._run_graph(posts)))
+        else:
+            scores = self._score_in_windows(posts_frame(posts))
+        if prefix:
+            scores = [column.alias(prefix + column.name) for column in scores]
+        return frame.hstack(scores)
 
-    def _score_many(self, posts: pl.DataFrame) -> pl.DataFrame:
-        score, plan = partial(self.score_window, repeats=self.repeats(len(posts))), self.plan
-        if len(posts) <= plan.rows:
-            return score(posts)[:, : len(self.columns)]
-        return pl.concat(ordered_map(score, posts.iter_slices(plan.rows), plan.in_flight))[
-            :, : len(self.columns)
-        ]
+    def _score_in_windows(self, posts: pl.DataFrame) -> list[pl.Series]:
+        repeats = self.repeats(len(posts))
 
-    def _score_one(self, post: list[pl.Series]) -> pl.DataFrame:
-        """As one row of Python values, since each call of Polars costs about as much as a small model."""
-        self._spread_lone_posts()
-        result = self._infer(post)
-        verdicts, status = Verdicts(result["probabilities"], self.decision), result["status"][0]
-        label = (
-            None if status in (_EMPTY, _UNFAMILIAR) else self.manifest.labels[verdicts.labels(self.rule)[0]]
-        )
-        figures = [None if status == _EMPTY else figure for figure in self._figures(verdicts)[0].tolist()]
-        return pl.DataFrame(
-            [dict(zip(self.columns, [label, *figures, _STATUSES[status]], strict=True))], self.schema
-        )
+        def score(window: pl.DataFrame) -> pl.DataFrame:
+            return pl.DataFrame(self._score_columns(self.infer(window, repeats)))
+
+        if len(posts) <= self.plan.rows:
+            return score(posts).get_columns()
+        windows = posts.iter_slices(self.plan.rows)
+        return pl.concat(ordered_map(score, windows, self.plan.in_flight)).get_columns()
 
     def _spread_lone_posts(self) -> None:
-        """Not at the start, because it loads the weights again and most callers send many posts."""
+        """Let a single post use several cores. This loads the weights again, so it waits for such a call."""
         if self._may_spread:
             self._may_spread = False
-            # A newer bundle may have replaced ours by now. The checksums tell, and we go on as we are.
+            # If the bundle has been replaced on disk, its checksum fails, and the loaded graph still serves.
             with suppress(ManyviewsError, OSError):
                 self.engine.spread_lone_batches(self.bundle.graph(self.precision))
 
-    def repeats(self, most_posts: int | None = None) -> Repeats | None:
-        """What the windows of one job share, so that each post is scored once."""
-        return Repeats(self._result, most_posts) if self._deduplicate else None
+    def repeats(self, most_posts: int | None = None, *, raw_scores: bool = False) -> Repeats | None:
+        """A cache for the windows of one job, so that a repeated post is scored once. None if that is off."""
+        record = self._record_with_scores if raw_scores else self._record
+        return Repeats(record, most_posts) if self._deduplicate else None
 
-    def run(self, sequences: Sequences, outputs: list[str]) -> list[Array]:
-        """Which posts are unfamiliar, then these outputs of the graph."""
-        if self.manifest.strangeness_limit is None:
-            return [np.zeros(len(sequences), bool), *self.engine.run(sequences, outputs)]
-        strangeness, *found = self.engine.run(sequences, ["strangeness", *outputs])
-        return [strangeness > self.manifest.strangeness_limit, *found]
+    def infer(
+        self, posts: pl.DataFrame, repeats: Repeats | None = None, *, raw_scores: bool = False
+    ) -> Inference:
+        """Run the model on a frame of `text` and, optionally, `context`, in that order.
 
-    def _infer(self, posts: Iterable[pl.Series]) -> Array:
+        `raw_scores` adds the scores before calibration, and must be what `repeats` was made with.
+        """
+        run_graph = partial(self._run_graph, raw_scores=raw_scores)
+        records = repeats.results(posts, run_graph) if repeats else run_graph(posts)
+        return self._inference(records)
+
+    def score_window(self, posts: pl.DataFrame, repeats: Repeats | None = None) -> pl.DataFrame:
+        """The score columns, then DECIDER and NULL_CONTEXT, for a frame such as `infer` takes."""
+        inference = self.infer(posts, repeats)
+        decider = pl.Series(DECIDER, inference.verdicts.decider)
+        if not inference.has_prediction.all():
+            decider = decider.scatter(np.flatnonzero(~inference.has_prediction), None)
+        if posts.width > 1:
+            null_context = posts["context"].is_null().alias(NULL_CONTEXT)
+        else:
+            null_context = pl.Series(NULL_CONTEXT, np.zeros(len(posts), bool))
+        return pl.DataFrame([*self._score_columns(inference), decider, null_context])
+
+    def _run_graph(self, posts: Iterable[pl.Series], raw_scores: bool = False) -> Array:
+        """A record per post, from a column of texts and, optionally, one of contexts."""
         sequences = self.tokenizer.encode(*posts)
-        results, scored = np.empty(len(sequences), self._result), sequences.lengths > 0
-        unfamiliar, probabilities = self.run(sequences, ["probabilities"])
-        results["probabilities"] = probabilities[:, self.chosen]
-        results["status"] = np.where(scored, np.where(unfamiliar, _UNFAMILIAR, sequences.truncated), _EMPTY)
-        if not np.isfinite(results["probabilities"][scored]).all():
+        limit = self.manifest.strangeness_limit
+        per_perspective = ["probabilities", "scores"] if raw_scores else ["probabilities"]
+        names = per_perspective if limit is None else [*per_perspective, "strangeness"]
+        outputs = dict(zip(names, self.engine.run(sequences, names), strict=True))
+
+        records = np.empty(len(sequences), self._record_with_scores if raw_scores else self._record)
+        for name in per_perspective:
+            records[name] = outputs[name][:, self.chosen]
+        is_empty = sequences.lengths == 0
+        if not np.isfinite(records["probabilities"][~is_empty]).all():
             raise ManyviewsError(
                 f"The {self.precision} graph overflowed on this input. Use --precision fp32."
             )
-        return results
+        status = np.where(sequences.truncated, _TRUNCATED, _OK)
+        if limit is not None:
+            status[outputs["strangeness"] > limit] = _UNFAMILIAR
+        status[is_empty] = _EMPTY
+        records["status"] = status
+        return records
 
-    def score_window(self, posts: pl.DataFrame, repeats: Repeats | None = None) -> pl.DataFrame:
-        """The score columns, and those for summaries, for what posts_frame() gives."""
-        null_context = (
-            posts["context"].is_null().to_numpy() if posts.width > 1 else np.zeros(len(posts), bool)
-        )
-        results = repeats.results(posts, self._infer) if repeats else self._infer(posts)
-        return self._frame(np.ascontiguousarray(results["probabilities"]), results["status"], null_context)
+    def _inference(self, records: Array) -> Inference:
+        verdicts = Verdicts(np.ascontiguousarray(records["probabilities"]), self.decision)
+        raw_scores = records["scores"] if records.dtype == self._record_with_scores else None
+        return Inference(verdicts, records["status"], raw_scores)
+
+    def _score_columns(self, inference: Inference) -> list[pl.Series]:
+        """The columns named in `self.columns`. An unfamiliar post has figures but no prediction."""
+        null_label = len(self.manifest.labels)
+        labels = np.where(inference.has_prediction, inference.verdicts.labels(self.rule), null_label)
+        figures = _float_columns(self._figures(inference.verdicts), self._figure_columns)
+        return [_take(self._labels_and_null, labels), *figures, _take(_STATUSES, inference.status)]
 
     def _figures(self, verdicts: Verdicts) -> Array:
-        """The columns between `prediction` and `status`."""
-        shown = np.concatenate([verdicts.probability[:, None], verdicts.probabilities], axis=1)
-        shown = shown[..., 1:] if shown.shape[-1] == 2 else shown
-        parts = [shown.reshape(len(shown), math.prod(shown.shape[1:]))]
+        """(posts, columns): the columns between `prediction` and `status`."""
+        # (posts, 1 + perspectives, labels), with the overall probability first.
+        probabilities = np.concatenate([verdicts.probability[:, None], verdicts.probabilities], axis=1)
+        if len(self.manifest.labels) == 2:
+            probabilities = probabilities[..., 1:]  # only the positive label has a column
+        posts, sources, labels = probabilities.shape
+        figures = [probabilities.reshape(posts, sources * labels)]
         if self.decision.ordinal:
-            expected = verdicts.probabilities @ self.manifest.ratings
+            expected_ratings = verdicts.probabilities @ self.manifest.ratings
             votes = [sum(self.manifest.perspectives[index].label_counts) for index in self.chosen]
-            parts += [np.average(expected, axis=1, weights=np.array(votes, np.float32)), expected]
-        return np.column_stack([*parts, verdicts.disagreement])
-
-    def _frame(self, probabilities: Array, status: Array, null_context: Array) -> pl.DataFrame:
-        verdicts = Verdicts(probabilities, self.decision)
-        prediction, decider = self._labels[verdicts.labels(self.rule)], pl.Series(DECIDER, verdicts.decider)
-        numbers = pl.from_numpy(self._figures(verdicts), self.columns[1:-1], orient="row")
-        if len(unread := np.flatnonzero((status == _EMPTY) | (status == _UNFAMILIAR))):
-            prediction, decider = prediction.scatter(unread, None), decider.scatter(unread, None)
-            numbers = numbers.fill_nan(None)
-        extra = [pl.Series("status", _STATUSES)[status], decider, pl.Series(NULL_CONTEXT, null_context)]
-        return numbers.hstack(extra).insert_column(0, prediction)
+            mean_rating = np.average(expected_ratings, axis=1, weights=np.array(votes, np.float32))
+            figures += [mean_rating, expected_ratings]
+        return np.column_stack([*figures, verdicts.disagreement])

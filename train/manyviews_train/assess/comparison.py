@@ -14,11 +14,12 @@ import polars as pl
 from manyviews_score.errors import ManyviewsError, log
 from manyviews_score.folders import whole_file
 from manyviews_score.format.aggregation import RULES, Verdicts
+from manyviews_score.format.manifest import Label
 from manyviews_score.format.records import write_record
-from manyviews_score.options import check_choice
+from manyviews_score.options import FileFormat, Names, Rule, check_choice, checks_keywords, select_arguments
 from manyviews_train.assess.significance import Arm, Comparison, Outcomes, family_of, summarise, too_few_seeds
 from manyviews_train.assess.trials import TimedEmbedder, Trial, Trials
-from manyviews_train.config import DecisionConfig, given_settings, make_config
+from manyviews_train.config import Config, DecisionConfig, given_settings, make_config
 from manyviews_train.data.annotations import Annotations, Terms, read_annotations
 from manyviews_train.data.dataset import Dataset
 from manyviews_train.data.languages import find_languages, with_encoder
@@ -29,7 +30,18 @@ from manyviews_train.encoding.encoders import Encoder
 from manyviews_train.fit.decisions import fit_decision
 from manyviews_train.fit.metrics import decision_shares
 from manyviews_train.fit.scale import settle_scale
-from manyviews_train.options import DEFAULT_COMPARISON, Calibration
+from manyviews_train.options import (
+    DEFAULT_COMPARISON,
+    Bins,
+    Calibration,
+    Kernel,
+    LearnFrom,
+    Preset,
+    Scale,
+    Span,
+    TrainingDevice,
+    Validation,
+)
 
 CLASSICAL_MODELS = ("logistic", "svm", "forest", "xgboost")
 _WITHOUT_GROUPS: dict[str, Any] = {"by": [], "bins": {}, "traits": None, "annotator_column": None}
@@ -76,6 +88,7 @@ def _record(
     outcomes.seconds[arm.model, arm.groups].append(trial.seconds | {"calibrating": calibrating})
 
 
+@checks_keywords(ignored=("model", "source", "licence", "teacher_encoder", "unlabelled_posts"))
 def compare(
     test: str | Path,
     *,
@@ -87,8 +100,87 @@ def compare(
     controls: bool = True,
     config: str | Path | None = None,
     out: str | Path = DEFAULT_COMPARISON,
-    **settings: Any,
+    data: str | Path | Sequence[str | Path] | None = None,
+    # Reading the annotations
+    by: Names | None = None,
+    positive: Label | Sequence[Label] | None = None,
+    text_column: str | None = None,
+    context_column: str | None = None,
+    id_column: str | None = None,
+    label_column: str | None = None,
+    annotator_column: str | None = None,
+    label_columns: Names | None = None,
+    count_columns: Names | None = None,
+    judgements: str | None = None,
+    no_context: bool | None = None,
+    clean: bool | None = None,
+    traits: str | Path | None = None,
+    traits_key: str | None = None,
+    bins: Bins | None = None,
+    missing_traits: Sequence[str] | None = None,
+    missing_labels: Sequence[str] | None = None,
+    split_column: str | None = None,
+    # Reading a table
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    skip_rows: int | None = None,
+    quoting: bool | None = None,
+    escape: str | None = None,
+    multiline: bool | None = None,
+    sheet: str | None = None,
+    format: FileFormat | None = None,
+    # The model
+    preset: Preset | None = None,
+    encoder: str | Path | None = None,
+    seed: int | None = None,
+    device: TrainingDevice | None = None,
+    cache: str | Path | None = None,
+    learn_from: LearnFrom | None = None,
+    scale: Scale | None = None,
+    validation: Validation | None = None,
+    layers: Sequence[int | float] | None = None,
+    context_tokens: Sequence[int] | None = None,
+    max_tokens: int | None = None,
+    pooling: Sequence[Sequence[Span]] | None = None,
+    combine_layers: bool | None = None,
+    prefer_cheap: bool | None = None,
+    share_strength: bool | None = None,
+    kernel: Kernel | None = None,
+    # Fine-tuning
+    epochs: int | None = None,
+    patience: int | None = None,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
+    # The decision
+    calibration: Calibration | None = None,
+    aggregation: Rule | None = None,
+    target_precision: float | None = None,
+    target_recall: float | None = None,
 ) -> Comparison:
+    """Fit several models over several seeds, and test their differences on a test set.
+
+    The arguments that are not listed below are keys of a config file, which docs/training.md describes.
+    One that is None is left to `config`, then to the preset, then to its default.
+
+    Args:
+        test: Labelled posts to measure on.
+        models: The models to fit. By default "logistic", "svm", "forest" and "xgboost".
+        calibrations: The calibrations to try. By default "none" and the preset's.
+        seeds: Each model is fitted once with each.
+        reference: MODEL[/CALIBRATION[/RULE]], which the others are tested against. By default, the first.
+        control_data: Annotations for the control without perspectives. By default, `data`.
+        controls: Also fit without perspectives, and with shuffled groups.
+        config: A TOML file of settings, which the other arguments override.
+        out: The folder that keeps embeddings, fits and results.json, so that a comparison can continue.
+        data: Annotations to train on: a file, folder, glob, s3:// or hf:// location, or a list of those.
+
+    Returns:
+        What `manyviews compare --json` prints.
+
+    Raises:
+        ManyviewsError: A setting is unknown or wrong, or the data is unusable.
+    """
+    settings = select_arguments(locals(), Config.model_fields)
     out, given = Path(out), given_settings(config, settings)
     configs = {model: make_config(given | {"model": model}) for model in models or CLASSICAL_MODELS}
     base = next(iter(configs.values()))

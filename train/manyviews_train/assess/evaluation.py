@@ -1,7 +1,6 @@
 """`manyviews evaluate`: a bundle against labelled posts."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -11,23 +10,36 @@ import polars as pl
 from manyviews_score.errors import ManyviewsError, log
 from manyviews_score.io.columns import find_column, root_column
 from manyviews_score.names import name_key
-from manyviews_score.options import DEFAULT_BUNDLE, ScorerOptions, take_options
+from manyviews_score.options import (
+    DEFAULT_BUNDLE,
+    LABEL_COLUMN,
+    FileFormat,
+    Names,
+    PrecisionChoice,
+    Rule,
+    ScorerOptions,
+    TableSource,
+    checks_keywords,
+    field_names,
+    select_arguments,
+)
 from manyviews_score.runtime.scorer import Scorer
 from manyviews_train.assess.measures import measure
 from manyviews_train.assess.report import check_report_path, write_report
 from manyviews_train.assess.results import Evaluation
 from manyviews_train.assess.rollout import against as compare_with
 from manyviews_train.assess.rollout import check_comparable, warn_if_merely_previous
-from manyviews_train.config import Config, given_settings, make_config, split_data
+from manyviews_train.config import Config, DataConfig, given_settings, make_config, split_data
 from manyviews_train.data.annotations import Terms, read_annotations, read_tables
 from manyviews_train.data.files import Tables
 from manyviews_train.data.labels import Labels
 from manyviews_train.data.votes import NO_LABEL, consensus
+from manyviews_train.options import Bins
 from manyviews_train.runs.history import find_run, search_history
 from manyviews_train.runs.run_record import RunFolder
 
-_AS_IN_TRAINING = "bins", "missing_traits", "missing_labels"
-_COLUMNS = "text_column", "context_column", "id_column", "annotator_column"
+_ALWAYS_INHERITED_KEYS = "bins", "missing_traits", "missing_labels"
+_POST_KEYS = "text_column", "context_column", "id_column", "annotator_column"
 _LABEL_KEYS = "label_column", "label_columns", "count_columns", "judgements"
 
 
@@ -36,61 +48,117 @@ def _find_run(scorer: Scorer, named: str | Path | None) -> RunFolder | None:
         return find_run(scorer.bundle.folder, scorer.manifest.run_id)
     if run := search_history(Path(named), scorer.manifest.run_id):
         return run
-    RunFolder.open(named)  # says so if it is no run at all
+    RunFolder.open(named)  # raises a clearer error if the folder is not a run
     raise ManyviewsError(f"The bundle was not exported from {named}.")
 
 
-def _has(columns: list[str], wanted: str | list[str] | None) -> bool:
-    patterns = [wanted] if isinstance(wanted, str) else wanted or []
-    matching = (
-        root_column(columns, p) or any(fnmatchcase(c.casefold(), p.casefold()) for c in columns)
-        for p in patterns
-    )
-    return bool(patterns) and all(matching)
+def _has_column(columns: list[str], pattern: str) -> bool:
+    """`pattern` is a column's name, a dotted path into a column, or a glob."""
+    if root_column(columns, pattern):
+        return True
+    return any(fnmatchcase(column.casefold(), pattern.casefold()) for column in columns)
 
 
-def _as_in_training(trained: dict[str, Any], given: dict[str, Any], columns: list[str]) -> dict[str, Any]:
-    """Training's settings for the columns that this table has too. The usual names serve for the others."""
-    inherited = {key: trained[key] for key in _AS_IN_TRAINING if key in trained}
-    inherited |= {key: trained[key] for key in _COLUMNS if _has(columns, trained.get(key))}
-    if not given.keys() & _LABEL_KEYS:
-        inherited |= {key: trained[key] for key in _LABEL_KEYS if _has(columns, trained.get(key))}
-        if (
-            "label_column" in trained
-            and not find_column(columns, "label")
-            and not inherited.keys() & _LABEL_KEYS
-        ):
-            inherited["label_column"] = trained["label_column"]  # a tool's export has it as a question's name
-    return inherited
+def _column_settings(trained: dict[str, Any], keys: Sequence[str], columns: list[str]) -> dict[str, Any]:
+    """Those of these settings of training whose columns are all in the table."""
+    settings = {}
+    for key in keys:
+        value = trained.get(key)
+        patterns = [value] if isinstance(value, str) else value
+        if patterns and all(_has_column(columns, pattern) for pattern in patterns):
+            settings[key] = value
+    return settings
 
 
-def _reading(
-    given: dict[str, Any], run: RunFolder | None, table: pl.DataFrame | None
+def _inherited_settings(trained: dict[str, Any], given: dict[str, Any], columns: list[str]) -> dict[str, Any]:
+    """The settings of training that apply to a table with these columns."""
+    inherited = {key: trained[key] for key in _ALWAYS_INHERITED_KEYS if key in trained}
+    inherited |= _column_settings(trained, _POST_KEYS, columns)
+    if given.keys() & _LABEL_KEYS:
+        return inherited
+    label_settings = _column_settings(trained, _LABEL_KEYS, columns)
+    if not label_settings and "label_column" in trained and not find_column(columns, LABEL_COLUMN):
+        # In an annotation tool's export, `label_column` names a question and not a column.
+        label_settings = {"label_column": trained["label_column"]}
+    return inherited | label_settings
+
+
+def _read_tables(
+    given: dict[str, Any], run: RunFolder | None, frame: pl.DataFrame | None
 ) -> tuple[Config, Tables]:
+    """The labelled tables, and the settings to read them by: those given, over those of training."""
     trained = run.record.config if run else {}
-    if table is None:
-        tables = read_tables(make_config({key: trained[key] for key in _COLUMNS if key in trained} | given))
+    if frame is None:
+        post_settings = {key: trained[key] for key in _POST_KEYS if key in trained}
+        tables = read_tables(make_config(post_settings | given))
     else:
-        tables = {given["data"]: table}
-    # One spelling of each, since the tables may differ in that.
-    columns = list({name_key(name): name for each in tables.values() for name in each.columns}.values())
-    return make_config(_as_in_training(trained, given, columns) | given), tables
+        tables = {given["data"]: frame}
+    # Tables may spell one column differently, which would make its name ambiguous.
+    spellings = {name_key(name): name for table in tables.values() for name in table.columns}
+    inherited = _inherited_settings(trained, given, list(spellings.values()))
+    return make_config(inherited | given), tables
 
 
+def _terms(scorers: Sequence[Scorer]) -> Terms:
+    """The first bundle's labels and cleaning, for posts that every bundle can read."""
+    manifest = scorers[0].manifest
+    return Terms(
+        labels=Labels(manifest.labels, manifest.merged_labels),
+        cleaning=manifest.preprocessing.cleaning,
+        needs_context=any(scorer.manifest.preprocessing.reads_context for scorer in scorers),
+        tokenizers=[scorer.tokenizer for scorer in scorers],
+    )
+
+
+@checks_keywords(ignored=Config.model_fields)
 def evaluate(
-    data: Any,
+    data: TableSource | None,
     *,
     bundle: str | Path = DEFAULT_BUNDLE,
-    by: str | Sequence[str] = (),
+    by: Names = (),
     against: str | Path | None = None,
     min_gain: float | None = None,
     report: str | Path | None = None,
     overwrite: bool = False,
     run: str | Path | None = None,
     config: str | Path | None = None,
-    **settings: Any,
+    # Scoring
+    device: str = ScorerOptions.device,
+    precision: PrecisionChoice = ScorerOptions.precision,
+    aggregation: Rule | None = ScorerOptions.aggregation,
+    perspectives: Names | None = ScorerOptions.perspectives,
+    threshold: float | None = ScorerOptions.threshold,
+    deduplicate: bool = ScorerOptions.deduplicate,
+    # Reading the annotations
+    text_column: str | None = None,
+    context_column: str | None = None,
+    id_column: str | None = None,
+    label_column: str | None = None,
+    annotator_column: str | None = None,
+    label_columns: Names | None = None,
+    count_columns: Names | None = None,
+    judgements: str | None = None,
+    no_context: bool | None = None,
+    traits: str | Path | None = None,
+    traits_key: str | None = None,
+    bins: Bins | None = None,
+    missing_traits: Sequence[str] | None = None,
+    missing_labels: Sequence[str] | None = None,
+    # Reading a table
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    skip_rows: int | None = None,
+    quoting: bool | None = None,
+    escape: str | None = None,
+    multiline: bool | None = None,
+    sheet: str | None = None,
+    format: FileFormat | None = None,
 ) -> Evaluation:
     """Measure a bundle against labelled posts.
+
+    The arguments that are not listed below are the options of `Scorer`, and a config file's keys for reading
+    annotations, which docs/training.md describes. A key that is None is left to `config`, then to the
+    bundle's run, then to its default. Keys that only training reads are ignored.
 
     Args:
         data: Labelled posts, with one row per post or per judgement: a location, a list of those, or a
@@ -103,7 +171,6 @@ def evaluate(
         overwrite: Let the report replace a page that is not a report.
         run: The bundle's run, if it is not beside it. It gives training's columns, and the posts seen there.
         config: A TOML file that says how to read the data.
-        **settings: The options of `Scorer`, and a config file's keys for reading a table.
 
     Returns:
         Figures such as `macro_f1` and `against.passes`, under the names that `--json` prints.
@@ -111,39 +178,40 @@ def evaluate(
     Raises:
         ManyviewsError: A setting is unknown or wrong, or a bundle or the data is unusable.
     """
+    passed = select_arguments(locals(), DataConfig.model_fields.keys() - {"by"})
+    scorer_options = select_arguments(locals(), field_names(ScorerOptions))
     if report is not None:
         check_report_path(Path(report), overwrite)
     if min_gain is not None and against is None:
         raise ManyviewsError("--min-gain needs a bundle to gain on: name it with --against.")
-    options = asdict(take_options(ScorerOptions, settings))
-    scorers = [Scorer(folder, **options) for folder in (bundle, against) if folder is not None]
-    manifest, found = scorers[0].manifest, _find_run(scorers[0], run)
-    check_comparable(manifest, scorers[-1].manifest)
-    location, table = split_data(data)
-    traits = {"by": list(dict.fromkeys(p.trait for p in manifest.perspectives)), "split_column": None}
-    reading, tables = _reading(given_settings(config, {"data": location, **settings}) | traits, found, table)
-    terms = Terms(
-        Labels(manifest.labels, manifest.merged_labels),
-        manifest.preprocessing.cleaning,
-        any(each.manifest.preprocessing.reads_context for each in scorers),
-        [each.tokenizer for each in scorers],
-    )
+    scorers = [Scorer(folder, **scorer_options) for folder in (bundle, against) if folder is not None]
+    scorer, old_scorer = scorers[0], scorers[-1]
+    new_run = _find_run(scorer, run)
+    check_comparable(scorer.manifest, old_scorer.manifest)
+
+    location, frame = split_data(data)
+    given = given_settings(config, passed | {"data": location})
+    # A config's `by` names traits, and here those are the bundle's. The argument `by` names slices.
+    given["by"] = list(dict.fromkeys(perspective.trait for perspective in scorer.manifest.perspectives))
+    given["split_column"] = None
+    reading, tables = _read_tables(given, new_run, frame)
     slices = [by] if isinstance(by, str) else by
-    annotations = read_annotations(reading, terms, table=tables, slices=slices, weighted=True)
-    truth = consensus(annotations.label_counts(), scorers[0].decision.ordinal)
+    annotations = read_annotations(reading, _terms(scorers), table=tables, slices=slices, weighted=True)
+    truth = consensus(annotations.label_counts(), scorer.decision.ordinal)
     if (truth == NO_LABEL).all():
         raise ManyviewsError(f"No post in {reading.data_name} has a majority label.")
+
     old = None
     if against is not None:
         warn_if_merely_previous(Path(bundle), Path(against))
-        others = [] if run is None else [Path(run)]
-        old_run = find_run(Path(against), scorers[1].manifest.run_id, *others)
-        old = measure(scorers[1], annotations, truth, old_run)
-    new = measure(scorers[0], annotations, truth, found, old.predicted if old else None)
-    result = new.result.model_copy(
-        update={"against": old and compare_with(new, old, annotations, truth, min_gain)}
-    )
+        named_runs = [] if run is None else [Path(run)]
+        old_run = find_run(Path(against), old_scorer.manifest.run_id, *named_runs)
+        old = measure(old_scorer, annotations, truth, old_run)
+    new = measure(scorer, annotations, truth, new_run, old.predicted if old else None)
+    result = new.result
+    if old is not None:
+        result = result.model_copy(update={"against": compare_with(new, old, annotations, truth, min_gain)})
     if report is not None:
-        write_report(Path(report), result, new, annotations, truth, found)
+        write_report(Path(report), result, new, annotations, truth, new_run)
         log.info("Report: %s", report)
     return result

@@ -1,14 +1,14 @@
 """The settings that say where the annotations are and how to read them."""
 
-from dataclasses import fields
+from typing import Self
 
-from pydantic import Field
+from pydantic import model_validator
 
 from manyviews_score.format.cleaning import CLEANING
 from manyviews_score.format.manifest import CleaningStep, Label
 from manyviews_score.format.records import Record
 from manyviews_score.names import MISSING_WORDS
-from manyviews_score.options import FileFormat, TableFormat
+from manyviews_score.options import LABEL_COLUMN, PostColumns, TableFormat, options_from
 
 PLACEHOLDERS = (
     "", "-", "?", "#n/a", "n/a", "na", "nan", "null", "missing", "unknown", "not specified", "no answer",
@@ -16,20 +16,20 @@ PLACEHOLDERS = (
 )  # fmt: skip
 
 
-class DataConfig(Record):
-    """Where the annotations are and how to read them."""
+class DataConfig(Record, TableFormat):
+    """Where the annotations are and how to read them. It inherits the options for reading a table."""
 
     data: str | list[str]
     by: list[str] = []  # noqa: RUF012
-    text_column: str = "text"
+    text_column: str = PostColumns.text
     context_column: str | None = None
     id_column: str | None = None
-    label_column: str = "label"
+    label_column: str = LABEL_COLUMN
     annotator_column: str | None = None
     label_columns: list[str] = []  # noqa: RUF012
     count_columns: list[str] = []  # noqa: RUF012
     judgements: str | None = None
-    no_context: bool = False
+    no_context: bool = PostColumns.no_context
     clean: bool = True
     positive: Label | list[Label] | None = None
     traits: str | None = None
@@ -38,14 +38,11 @@ class DataConfig(Record):
     missing_traits: list[str] = list(PLACEHOLDERS)  # noqa: RUF012
     missing_labels: list[str] = list(MISSING_WORDS)  # noqa: RUF012
     split_column: str | None = None
-    encoding: str = TableFormat.encoding
-    delimiter: str | None = None
-    skip_rows: int = Field(0, ge=0)
-    quoting: bool = True
-    escape: str | None = None
-    multiline: bool = False
-    sheet: str | None = None
-    format: FileFormat | None = None
+
+    @model_validator(mode="after")
+    def _check_table_options(self) -> Self:
+        TableFormat.__post_init__(self)  # pydantic inherits a dataclass's fields, but not its checks
+        return self
 
     @property
     def locations(self) -> list[str]:
@@ -61,4 +58,4 @@ class DataConfig(Record):
 
     @property
     def form(self) -> TableFormat:
-        return TableFormat(**{field.name: getattr(self, field.name) for field in fields(TableFormat)})
+        return options_from(TableFormat, dict(self))

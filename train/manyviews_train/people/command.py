@@ -1,27 +1,65 @@
 """`manyviews groups`: do these groups of annotators differ?"""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from manyviews_score.charts import picture_kind
 from manyviews_score.errors import ManyviewsError, log
-from manyviews_train.config import given_settings, make_config, split_data
+from manyviews_score.format.manifest import Label
+from manyviews_score.options import FileFormat, Names, TableSource, checks_keywords, select_arguments
+from manyviews_train.config import Config, given_settings, make_config, split_data
 from manyviews_train.data.annotations import read_annotations
+from manyviews_train.options import Bins, Preset, Scale
 from manyviews_train.people.output.plot import plot_rates
 from manyviews_train.people.output.tables import check_folder, write_tables
 from manyviews_train.people.results import GroupStudy
 from manyviews_train.people.study import Study
 
 
+@checks_keywords(ignored=Config.model_fields)
 def groups(
-    data: Any = None,
+    data: TableSource | None = None,
     *,
     config: str | Path | None = None,
     tables: str | Path | None = None,
     plot: str | Path | None = None,
-    **settings: Any,
+    # Reading the annotations
+    by: Names | None = None,
+    positive: Label | Sequence[Label] | None = None,
+    text_column: str | None = None,
+    context_column: str | None = None,
+    id_column: str | None = None,
+    label_column: str | None = None,
+    annotator_column: str | None = None,
+    label_columns: Names | None = None,
+    count_columns: Names | None = None,
+    judgements: str | None = None,
+    no_context: bool | None = None,
+    clean: bool | None = None,
+    traits: str | Path | None = None,
+    traits_key: str | None = None,
+    bins: Bins | None = None,
+    missing_traits: Sequence[str] | None = None,
+    missing_labels: Sequence[str] | None = None,
+    # Reading a table
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    skip_rows: int | None = None,
+    quoting: bool | None = None,
+    escape: str | None = None,
+    multiline: bool | None = None,
+    sheet: str | None = None,
+    format: FileFormat | None = None,
+    # The analysis
+    preset: Preset | None = None,
+    scale: Scale | None = None,
+    seed: int | None = None,
 ) -> GroupStudy:
     """Test whether groups of annotators differ, from their labels alone.
+
+    The arguments that are not listed below are keys of a config file, which docs/training.md describes.
+    One that is None is left to `config`, then to the preset, then to its default. Keys that only training
+    reads are ignored.
 
     Args:
         data: Annotations: a file, folder, glob, s3:// or hf:// location, a list of those, or a Polars or
@@ -29,7 +67,6 @@ def groups(
         config: A TOML file of settings, which the other arguments override.
         tables: A folder for groups.csv, contrasts.csv, posts.csv and annotators.csv.
         plot: Where to draw the groups' rates, as .png, .svg or .pdf.
-        **settings: A config file's keys for reading annotations, such as `by=["gender"]`, and `seed`.
 
     Returns:
         What `manyviews groups --json` prints, such as `traits["gender"].p_value`.
@@ -37,22 +74,24 @@ def groups(
     Raises:
         ManyviewsError: A setting is unknown or wrong, or the data is unusable or names no annotators.
     """
+    passed = select_arguments(locals(), Config.model_fields)
     if tables is not None:
         check_folder(Path(tables))
     if plot is not None:
         picture_kind(Path(plot))
     location, table = split_data(data)
-    given = make_config(given_settings(config, {"data": location, **settings}))
-    annotations = read_annotations(given, table=table)
+    settings = make_config(given_settings(config, passed | {"data": location}))
+    annotations = read_annotations(settings, table=table)
     if not annotations.judgements["annotator"].count():
         raise ManyviewsError(
             "Groups are compared over their annotators: name that column with --annotator-column."
         )
-    if given.scale == "ordinal" and any(isinstance(name, str) for name in annotations.labels.names):
+    if settings.scale == "ordinal" and any(isinstance(name, str) for name in annotations.labels.names):
         raise ManyviewsError("--scale ordinal needs labels that are numbers.")
     for name in sorted(annotations.personal):
         log.warning("%s is not tested, since it names individuals", name)
-    study = Study(annotations, given.scale != "nominal" and annotations.labels.may_be_ratings, given.seed)
+    ordinal = settings.scale != "nominal" and annotations.labels.may_be_ratings
+    study = Study(annotations, ordinal, settings.seed)
     if plot is not None:
         if not study.traits:
             raise ManyviewsError("--plot draws the groups of a trait of annotators: name one with --by.")

@@ -1,8 +1,6 @@
 """`manyviews sample`: which posts to label next."""
 
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
@@ -16,7 +14,18 @@ from manyviews_score.io.columns import root_column
 from manyviews_score.io.places import Place
 from manyviews_score.io.sources import split_name
 from manyviews_score.io.writers import SPREADSHEET_WRITERS, spreadsheet_bytes
-from manyviews_score.options import SAMPLE_WEIGHT, table_format
+from manyviews_score.options import (
+    ID_COLUMN,
+    LABEL_COLUMN,
+    SAMPLE_WEIGHT,
+    FileFormat,
+    Names,
+    PostColumns,
+    TableFormat,
+    TableSource,
+    checks_keywords,
+    options_from,
+)
 
 MAX_SIZE = 1_000_000
 
@@ -40,23 +49,34 @@ def _class_columns(source: Scored, positive: Positive) -> list[list[str]]:
     return [[stem + suffix for suffix in source.suffixes(positive)]]
 
 
+@checks_keywords()
 def sample(
-    scored: Any,
+    scored: TableSource,
     size: int,
     *,
     output: str | Path | None = None,
-    earlier: Any = None,
+    earlier: TableSource | None = None,
     seed: int = 0,
-    keep: Sequence[str] = (),
+    keep: Names = (),
     positive: Positive = None,
     overwrite: bool = False,
-    id_column: str = "id",
-    text_column: str = "text",
-    context_column: str = "context",
+    id_column: str = ID_COLUMN,
+    text_column: str = PostColumns.text,
+    context_column: str = PostColumns.context,
     prefix: str = "",
-    **reading: Any,
+    # Reading a table
+    encoding: str = TableFormat.encoding,
+    delimiter: str | None = TableFormat.delimiter,
+    skip_rows: int = TableFormat.skip_rows,
+    quoting: bool = TableFormat.quoting,
+    escape: str | None = TableFormat.escape,
+    multiline: bool = TableFormat.multiline,
+    sheet: str | None = TableFormat.sheet,
+    format: FileFormat | None = TableFormat.format,
 ) -> pl.DataFrame:
-    """Draw posts to label, more often where the model is unsure. Its scores are left out, lest they sway.
+    """Draw posts to label, more often where the model is unsure. The scores are hidden from annotators.
+
+    The arguments from `encoding` on say how to read a table, as docs/inputs.md describes.
 
     Args:
         scored: What `score` wrote: a file, folder, glob or s3:// location, a list of those, or a Polars or
@@ -72,7 +92,6 @@ def sample(
         text_column: Their column of texts.
         context_column: Their column of contexts, if they have one.
         prefix: The one that `score` had.
-        **reading: The options for reading a table, such as `encoding`.
 
     Returns:
         Each post's id, text and context as strings, an empty `label`, `sample_weight` and `sample_key`.
@@ -80,16 +99,18 @@ def sample(
     Raises:
         ManyviewsError: A setting is unknown or wrong, the posts are unusable, or the output exists.
     """
+    form = options_from(TableFormat, locals())
     if not 1 <= size <= MAX_SIZE or seed < 0:
         raise ManyviewsError(f"--size is 1 to {MAX_SIZE:,}, and --seed is not negative.")
     place = None if output is None else Place.of(output)
     kind = place and _check_output(place, overwrite)
-    form = table_format(reading)
     source = Scored(scored, form, prefix)
     columns = {"id": id_column, "text": text_column}
-    if context_column != "context" or root_column(source.columns, "context"):
+    if context_column != PostColumns.context or root_column(source.columns, context_column):
         columns["context"] = context_column
-    columns |= {name: name for name in keep if name not in ("label", SAMPLE_WEIGHT, SAMPLE_KEY, *columns)}
+    reserved = {LABEL_COLUMN, SAMPLE_WEIGHT, SAMPLE_KEY, *columns}
+    kept = [keep] if isinstance(keep, str) else keep
+    columns |= {name: name for name in kept if name not in reserved}
     request = Request(size, seed, columns, _class_columns(source, positive))
 
     if earlier is not None:
@@ -103,8 +124,9 @@ def sample(
                 f"{lake.read_without_id:,} post(s) have no {id_column!r}, so their labels could not be "
                 "joined. Check --id-column."
             )
-        found = lake.found["post"].implode()
-        if used := [name for name, own in samples.items() if own["post"].is_in(found).any()]:
+        in_lake = pl.col("post").is_in(lake.found["post"].implode())
+        used = [name for name, sample_keys in samples.items() if len(sample_keys.filter(in_lake))]
+        if used:
             where = f", in {listing(used)}" if earlier is None else ""
             log.info("Adding to %s posts that were drawn before%s", f"{len(lake.found):,}", where)
         drawn = draw(source, lake, keys, request)
