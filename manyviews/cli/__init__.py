@@ -71,12 +71,18 @@ def run(program: typer.Typer, arguments: list[str] | None = None) -> None:
 
 
 def _run_process(program: typer.Typer) -> None:
-    """After a failure or Ctrl-C, Python would wait for threads that are still reading. All is saved."""
+    """Run the program, and after a failure or Ctrl-C exit without waiting for threads that still read.
+
+    That loses nothing, since finished work is already on disk.
+    """
     try:
         run(program)
     except SystemExit as ending:
         deadline = time.monotonic() + _GRACE_SECONDS
-        others = [thread for thread in threading.enumerate()[1:] if ending.code and not thread.daemon]
+        others = []
+        if ending.code:
+            main_thread = threading.main_thread()
+            others = [each for each in threading.enumerate() if each is not main_thread and not each.daemon]
         for thread in others:
             thread.join(max(0, deadline - time.monotonic()))
         if isinstance(ending.code, int) and any(thread.is_alive() for thread in others):

@@ -1,6 +1,5 @@
 """Options that several commands share."""
 
-from collections import ChainMap
 from collections.abc import Callable
 from functools import wraps
 from inspect import Parameter, Signature, signature
@@ -99,24 +98,26 @@ def _parse_bins(texts: list[str]) -> dict[str, dict[str, float]]:
 
 def takes(*groups: Group) -> Callable[[Command], Command]:
     """Add options to a command. It receives those that were given as keywords, in the library's terms."""
-    added = dict(ChainMap(*reversed(groups)))
+    added = {name: annotation for group in groups for name, annotation in group.items()}
 
     def decorate(command: Command) -> Command:
         @wraps(command)
         def with_settings(*arguments: Any, **given: Any) -> None:
-            settings = {k: value for k, value in given.items() if value is not None or k not in added}
+            settings = {
+                name: value for name, value in given.items() if value is not None or name not in added
+            }
             if settings.pop("no_quoting", False):
                 settings["quoting"] = False
             if "bins" in settings:
                 settings["bins"] = _parse_bins(settings["bins"])
             command(*arguments, **settings)
 
-        own = [each for each in signature(command).parameters.values() if each.kind != each.VAR_KEYWORD]
+        declared = [each for each in signature(command).parameters.values() if each.kind != each.VAR_KEYWORD]
         extra = [
             Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=added[name]) for name in added
         ]
-        with_settings.__signature__ = Signature(own + extra)  # type: ignore[attr-defined]
-        with_settings.__annotations__ = {each.name: each.annotation for each in own + extra}
+        with_settings.__signature__ = Signature(declared + extra)  # type: ignore[attr-defined]
+        with_settings.__annotations__ = {each.name: each.annotation for each in declared + extra}
         return with_settings
 
     return decorate

@@ -1,4 +1,4 @@
-"""Parsing that never drops a value."""
+"""Stricter parsing than Typer's."""
 
 from collections import Counter
 from typing import Any

@@ -29,12 +29,16 @@ class ProgressLine(Progress):
             now = time.monotonic()
             if self._done and now - self._shown >= (_TERMINAL_SECONDS if self._live else _LOG_SECONDS):
                 self._shown = now
-                rate, total = self._done / (now - self._started), max(self._total, self._done)
-                left = timedelta(seconds=round((total - self._done) / rate))
-                line = f"{self._done:,} of about {total:,} rows, {rate:,.0f} rows/s, {left} left"
-                line = line if self._total else f"{self._done:,} rows, {rate:,.0f} rows/s"
+                line = self._line(rate=self._done / (now - self._started))
                 sys.stderr.write(f"{_CLEAR_LINE}{line}\r" if self._live else f"{line}\n")
                 sys.stderr.flush()
+
+    def _line(self, rate: float) -> str:
+        if not self._total:
+            return f"{self._done:,} rows, {rate:,.0f} rows/s"
+        total = max(self._total, self._done)
+        left = timedelta(seconds=round((total - self._done) / rate))
+        return f"{self._done:,} of about {total:,} rows, {rate:,.0f} rows/s, {left} left"
 
     def clear(self) -> None:
         sys.stderr.write(_CLEAR_LINE if self._live else "")

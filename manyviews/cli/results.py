@@ -12,13 +12,15 @@ from manyviews_train.runs.run_record import RunRecord
 def _group_verdicts(studies: dict[str, TraitStudy]) -> list[str]:
     findings = {
         "The groups differ by": [
-            f"{trait} ({describe_p_value(own.p_value)})" for trait, own in studies.items() if own.differs
+            f"{trait} ({describe_p_value(result.p_value)})"
+            for trait, result in studies.items()
+            if result.differs
         ],
         "No clear difference by": [
-            trait for trait, own in studies.items() if not (own.differs or own.too_few)
+            trait for trait, result in studies.items() if not (result.differs or result.too_few)
         ],
         "Too few annotators or shared posts to tell for": [
-            trait for trait, own in studies.items() if own.too_few
+            trait for trait, result in studies.items() if result.too_few
         ],
     }
     sentences = (f"{words} {', '.join(traits)}." for words, traits in findings.items() if traits)
@@ -51,8 +53,8 @@ def describe_run(record: RunRecord) -> str:
 
 def describe_groups(study: GroupStudy) -> str:
     parts = [
-        f"{trait}: {own.verdict}\n{text_table(*presentation.group_table(trait, own))}"
-        for trait, own in study.traits.items()
+        f"{trait}: {result.verdict}\n{text_table(*presentation.group_table(trait, result))}"
+        for trait, result in study.traits.items()
     ]
     if parts:
         parts.append(

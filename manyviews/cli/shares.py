@@ -42,11 +42,12 @@ def _readings(overall: Cell) -> Iterator[str]:
 
 
 def _group_table(overall: Cell) -> Iterator[str]:
-    populations = {f"population, by {trait}": own for trait, own in overall["populations"].items()}
-    groups = {name: own for name, own in (overall["perspectives"] | populations).items() if own["labelled"]}
+    populations = {f"population, by {trait}": figures for trait, figures in overall["populations"].items()}
+    everyone = overall["perspectives"] | populations
+    groups = {name: figures for name, figures in everyone.items() if figures["labelled"]}
     rows = [
-        [name, *_percentages(own, _INTERVAL), f"{own['labelled']:,}", own.get("annotators", "")]
-        for name, own in islice(groups.items(), MOST_ROWS)
+        [name, *_percentages(figures, _INTERVAL), f"{figures['labelled']:,}", figures.get("annotators", "")]
+        for name, figures in islice(groups.items(), MOST_ROWS)
     ]
     if rows:
         yield text_table(["one member of", *_INTERVAL, "labelled", "annotators"], rows)

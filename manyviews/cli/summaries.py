@@ -17,8 +17,9 @@ from manyviews_score.jobs.summary import Summary
 
 
 def _job_notes(summary: Summary) -> Iterator[str]:
-    if sum(files := (summary.files_scored, summary.files_unchanged, len(summary.bad_files))) > 1:
-        yield "Files: {:,} scored, {:,} unchanged, {:,} bad".format(*files)
+    scored, unchanged, bad = summary.files_scored, summary.files_unchanged, len(summary.bad_files)
+    if scored + unchanged + bad > 1:
+        yield f"Files: {scored:,} scored, {unchanged:,} unchanged, {bad:,} bad"
     counts = {
         "Null contexts: {:,}": summary.null_contexts,
         "Kept from an earlier run of this job: {:,} rows": summary.rows_resumed,
@@ -59,7 +60,6 @@ def describe_job(summary: Summary) -> str:
 
 
 def describe_model(model: Description, threshold: float | None) -> str:
-    made = model.provenance
     labels = ", ".join(map(str, model.labels))
     if model.merged_labels:
         labels += f", where 1 stands for {', '.join(map(str, model.merged_labels[1]))}"
@@ -68,7 +68,7 @@ def describe_model(model: Description, threshold: float | None) -> str:
     if threshold is not None:
         labels += f" (positive: {model.labels[1]}, at probability {threshold:.3f} or more)"
     return (
-        f"Model: {describe_network(made)}, "
+        f"Model: {describe_network(model.provenance)}, "
         f"{model.preprocessing.context_tokens} context tokens, {len(model.perspectives)} perspective(s)\n"
         f"Labels: {labels}\nLanguages: {describe_languages(model.languages) or 'not known'}"
         + (f"\n{NO_BETTER_THAN_CHANCE}" if model.beats_chance is False else "")
@@ -93,11 +93,11 @@ def describe_precisions(bundle: Bundle) -> str:
 
 
 def describe_bundle(bundle: Bundle) -> str:
-    manifest, made = bundle.manifest, bundle.manifest.provenance
-    example = " (the bundled synthetic example)" if made.example else ""
+    manifest, provenance = bundle.manifest, bundle.manifest.provenance
+    example = " (the bundled synthetic example)" if provenance.example else ""
     threshold = next(iter(manifest.precisions.values())).decision.threshold
     return (
-        f"Bundle {manifest.id}, format {manifest.format_version}, trained on {made.source}{example}\n"
+        f"Bundle {manifest.id}, format {manifest.format_version}, trained on {provenance.source}{example}\n"
         f"{describe_model(manifest, threshold)}\n"
         f"Held out, {manifest.default_rule}: {describe_quality(manifest.quality)}\n\n"
         f"{perspective_table(manifest.perspectives, manifest.labels)}\n\n{describe_precisions(bundle)}"

@@ -15,12 +15,16 @@ Cell = dict[str, Any]
 
 _FIGURES = "share", "low", "high"
 _MOST_CELLS_IN_ALL_PAIRS = 8
-_MOST_CHANGE_OF_ANNOTATORS = 5  # times what dealing the posts at random gives
+_MOST_CHANGE_OF_ANNOTATORS = 5  # as a multiple of the change expected if posts were assigned at random
 
 
 def _figures(finding: CellEstimate, model_share: float | None) -> Cell:
     interval = finding.estimate.interval() if finding.estimate else (None, None, None)
-    return dict(zip(_FIGURES, interval, strict=True)) | {
+    share, low, high = interval
+    return {
+        "share": share,
+        "low": low,
+        "high": high,
         "labelled": finding.labelled,
         "model_share": model_share,
     }
@@ -40,6 +44,7 @@ def _population(mix: dict[str, float], groups: dict[str, Cell]) -> Cell:
 
 
 def _typed(value: str | None, kind: pl.DataType) -> Any:
+    """A cell's key, which is text, in the type that its column had."""
     if value is None or not (kind.is_integer() or kind.is_float() or kind == pl.Boolean):
         return value
     return value == "true" if kind == pl.Boolean else pl.Series([value]).cast(kind, strict=False).item()
@@ -48,27 +53,34 @@ def _typed(value: str | None, kind: pl.DataType) -> Any:
 def _have_same_annotators(first: CellEstimate, second: CellEstimate) -> bool:
     """Whether the annotators' shares of the two cells' votes differ by little more than chance.
 
-    Their leans add variance to a difference in proportion to the summed squares of those gaps.
+    Annotator effects add variance to the difference between the cells, in proportion to the sum of the
+    squared gaps between those shares.
     """
-    ones, others = first.workloads, second.workloads
-    if not (ones and others):
+    if not (first.workloads and second.workloads):
         return True
-    one_total, other_total = sum(ones.values()), sum(others.values())
-    gaps = (ones.get(name, 0) / one_total - others.get(name, 0) / other_total for name in ones | others)
-    return sum(gap**2 for gap in gaps) <= _MOST_CHANGE_OF_ANNOTATORS * (1 / one_total + 1 / other_total)
+    first_total, second_total = sum(first.workloads.values()), sum(second.workloads.values())
+    squared_gaps = 0.0
+    for annotator in first.workloads | second.workloads:
+        first_share = first.workloads.get(annotator, 0) / first_total
+        second_share = second.workloads.get(annotator, 0) / second_total
+        squared_gaps += (first_share - second_share) ** 2
+    expected_by_chance = 1 / first_total + 1 / second_total
+    return squared_gaps <= _MOST_CHANGE_OF_ANNOTATORS * expected_by_chance
 
 
 def _differences(cells: dict[int, CellEstimate]) -> Iterator[tuple[int, int, Cell]]:
     """Later cells less earlier ones. By Bonferroni's correction, all the intervals hold together at 95%."""
-    estimates = {number: own.estimate for number, own in cells.items() if own.estimate}
+    estimates = {number: cell.estimate for number, cell in cells.items() if cell.estimate}
     few = len(estimates) <= _MOST_CELLS_IN_ALL_PAIRS
     pairs = list(combinations(estimates, 2) if few else pairwise(estimates))
-    intervals = {number: own.interval(RISK / len(pairs)) for number, own in estimates.items() if pairs}
+    if not pairs:
+        return
+    intervals = {number: estimate.interval(RISK / len(pairs)) for number, estimate in estimates.items()}
     for earlier, later in pairs:
-        gap: Cell = dict.fromkeys(("difference", "low", "high"))
+        gap = low = high = None
         if _have_same_annotators(cells[earlier], cells[later]):
-            gap = dict(zip(gap, difference(intervals[later], intervals[earlier]), strict=True))
-        yield later, earlier, gap
+            gap, low, high = difference(intervals[later], intervals[earlier])
+        yield later, earlier, {"difference": gap, "low": low, "high": high}
 
 
 class Cells:
@@ -83,19 +95,20 @@ class Cells:
         self._names, self._evidence, self._mixes, self._base_rate = totals.names, evidence, mixes, base_rate
         (_, whole), *parts = totals.cells()
         posts = int(whole.posts.sum())
-        # Labels that leave out a large cell are no sample of the whole, but may be one of the other cells.
-        fair = {
-            name: own
-            for name, own in evidence.items()
-            if not any(own.has_skipped(key or (), cell, posts) for key, cell in parts)
+        # A sample that skips a large cell gives no overall share, but still gives the other cells theirs.
+        representative = {
+            name: labels
+            for name, labels in evidence.items()
+            if not any(labels.has_skipped(key or (), cell, posts) for key, cell in parts)
         }
-        self.overall = self._cell(None, whole, fair)[0]
+        self.overall = self._cell(None, whole, representative)[0]
         self.by = [f"by_{name}" if name in self.overall else name for name in by]
         self.cells: list[Cell] = []
         estimates: dict[int, CellEstimate] = {}
-        for number, (key, own) in enumerate(parts):
-            cell, estimates[number] = self._cell(key, own, evidence)
-            self.cells.append(dict(zip(self.by, map(_typed, key or (), totals.types), strict=True)) | cell)
+        for number, (key, cell_totals) in enumerate(parts):
+            cell, estimates[number] = self._cell(key, cell_totals, evidence)
+            values = map(_typed, key or (), totals.types)
+            self.cells.append(dict(zip(self.by, values, strict=True)) | cell)
         for later, earlier, gap in _differences(estimates):
             against = {name: self.cells[earlier][name] for name in self.by}
             self.cells[later]["differences"].append({"against": against} | gap)
@@ -105,14 +118,16 @@ class Cells:
     ) -> tuple[Cell, CellEstimate]:
         posts = int(totals.posts.sum())
         means = (totals.probabilities.sum(axis=0) / posts).tolist() if posts else [None] * len(self._names)
-        findings = {name: own.estimate_cell(key, totals) for name, own in evidence.items()}
-        overall, groups = findings.get(OVERALL, CellEstimate(None)), {}
+        findings = {name: labels.estimate_cell(key, totals) for name, labels in evidence.items()}
+        overall = findings.get(OVERALL, CellEstimate(None))
+        groups = {}
         for name, mean in zip(self._names[1:], means[1:], strict=True):
             finding = findings.get(name, CellEstimate(None))
             groups[name] = _figures(finding, mean) | {"annotators": len(finding.workloads)}
         shifted = None
         if posts and self._base_rate and not self._evidence:
-            shifted = shifted_share(totals.probabilities[:, 0] / totals.posts, totals.posts, self._base_rate)
+            band_means = totals.probabilities[:, 0] / totals.posts
+            shifted = shifted_share(band_means, totals.posts, self._base_rate)
         cell = {
             "posts": posts,
             **_figures(overall, means[0]),

@@ -33,8 +33,8 @@ class Votes(NamedTuple):
 class AnnotatorVariance(NamedTuple):
     """The variance of a group's share, split by where it comes from."""
 
-    between: float  # between its members, each with their own noise
-    freedom: float  # of that estimate
+    between: float  # between its members, including each one's noise
+    freedom: float  # the degrees of freedom of `between`
     shared: float  # from posts that several members judged
 
 
@@ -42,46 +42,52 @@ class AnnotatorVariance(NamedTuple):
 class Estimate:
     share: float
     variance: float  # over draws of the sample
-    effective: float  # Kish's number of labelled posts
+    effective: float  # Kish's effective sample size
     people: AnnotatorVariance | None = None
     unreached: float = 0.0  # the share of the posts that no sample could have drawn
 
     def interval(self, risk: float = RISK) -> Interval:
-        """Wilson's, at the number of plain random labels that would give this variance."""
+        """Wilson's interval, at the size of the simple random sample that would have this variance."""
         z, variance = normal_quantile(risk), self.variance
         if self.people:
-            # Each part of the variance is weighted by its own quantile (Banerjee, 1961).
+            # `between` gets Student's quantile, and `shared` the normal one (Banerjee, 1961).
             between = self.people.between * (student_quantile(risk, self.people.freedom) / z) ** 2
             variance = max(variance, between + self.people.shared)
         low = high = self.share
         if variance > 0:
-            tempered = (self.share * self.effective + 2) / (self.effective + 4)  # Agresti and Coull's
-            size = tempered * (1 - tempered) / variance
+            # Agresti and Coull's (1998) adjustment keeps the size above 0 at a share of 0 or 1.
+            adjusted = (self.share * self.effective + 2) / (self.effective + 4)
+            size = adjusted * (1 - adjusted) / variance
             # Wilson's undercovers near a small count (Brown, Cai and DasGupta, 2001): widen it by one.
-            below, above = (count < _SMALL_COUNT for count in (self.share * size, (1 - self.share) * size))
-            low = wilson(max(0.0, self.share - below / size), size, z).low
-            high = wilson(min(1.0, self.share + above / size), size, z).high
+            positives, negatives = self.share * size, (1 - self.share) * size
+            below = 1 / size if positives < _SMALL_COUNT else 0.0
+            above = 1 / size if negatives < _SMALL_COUNT else 0.0
+            low = wilson(max(0.0, self.share - below), size, z).low
+            high = wilson(min(1.0, self.share + above), size, z).high
         # Posts that were out of reach may be all negative, or all positive.
-        return Interval(self.share, low * (1 - self.unreached), high * (1 - self.unreached) + self.unreached)
+        reached = 1 - self.unreached
+        return Interval(self.share, low * reached, high * reached + self.unreached)
 
 
 def regression_slope(sample: Sample) -> float:
     """The λ that gives the least variance: the slope of the labels on the probabilities.
 
-    It is 0 where the model says nothing of the labels, so that it can do no harm (Angelopoulos, Duchi and
-    Zrnic, 2023, "PPI++").
+    It is 0 where the two are uncorrelated, so a useless model does not widen the interval (Angelopoulos,
+    Duchi and Zrnic, 2023, "PPI++").
     """
     if np.count_nonzero(sample.weights) < 3:
         return 0.0
-    (spread, together), _ = np.cov(sample.probability, sample.truth, aweights=sample.weights**2)
-    return float(np.clip(together / spread, 0, _STEEPEST_SLOPE)) if spread > 1e-9 else 0.0
+    (variance, covariance), _ = np.cov(sample.probability, sample.truth, aweights=sample.weights**2)
+    return float(np.clip(covariance / variance, 0, _STEEPEST_SLOPE)) if variance > 1e-9 else 0.0
 
 
 def _shares_of_posts(weights: Array, posts: int) -> Array:
     """The weights scaled to sum to 1, with each labelled post standing for itself at least."""
-    others = np.maximum(weights * posts / weights.sum() - 1, 0)
     unlabelled = posts - len(weights)
-    return (1 + (others * unlabelled / others.sum() if unlabelled else 0 * others)) / posts
+    if not unlabelled:
+        return np.full(posts, 1 / posts)
+    others = np.maximum(weights * posts / weights.sum() - 1, 0)  # the other posts that each stands for
+    return (1 + others * unlabelled / others.sum()) / posts
 
 
 def _linearised(truth: Array, shares: Array) -> Array:
@@ -99,14 +105,20 @@ def _annotator_variance(votes: Votes, errors: Array, shares: Array) -> Annotator
 
     Between annotators it is the jackknife's, which leaves out one person at a time.
     """
-    weights = (shares / np.bincount(votes.post))[votes.post]
-    parts = weights * errors
-    workloads, totals = np.bincount(votes.annotator, weights), np.bincount(votes.annotator, parts)
-    between = np.square(totals / (1 - workloads)).sum() * (1 - 1 / len(totals))
-    shared = np.square(np.bincount(votes.post, parts)).sum() - np.square(parts).sum()
-    return AnnotatorVariance(
-        float(between), float(1 / np.square(workloads).sum() - 1), max(0.0, float(shared))
-    )
+    votes_per_post = np.bincount(votes.post)
+    weights = (shares / votes_per_post)[votes.post]
+    weighted_errors = weights * errors
+
+    workloads = np.bincount(votes.annotator, weights)
+    annotator_errors = np.bincount(votes.annotator, weighted_errors)
+    leave_one_out_shifts = annotator_errors / (1 - workloads)
+    between = np.square(leave_one_out_shifts).sum() * (1 - 1 / len(workloads))
+    effective_annotators = 1 / np.square(workloads).sum()
+
+    post_errors = np.bincount(votes.post, weighted_errors)
+    # Each vote's square is already in `between`, so only the products of different votes remain.
+    shared = np.square(post_errors).sum() - np.square(weighted_errors).sum()
+    return AnnotatorVariance(float(between), float(effective_annotators - 1), max(0.0, float(shared)))
 
 
 def prediction_powered(
@@ -126,16 +138,18 @@ def prediction_powered(
     count, shares = len(sample.truth), _shares_of_posts(sample.weights, posts)
     residuals = _linearised(sample.truth, shares) - slope * sample.probability
     correction = shares @ residuals
+    # The finite population correction, per post.
     undrawn = 1 - 1 / (shares * posts) if votes is None else np.ones(count)
     effective = 1 / np.square(shares).sum()
-    variance = undrawn @ np.square(shares * (residuals - correction)) * count / max(1, count - 2)
+    squared_errors = np.square(shares * (residuals - correction))
+    freedom = max(1, count - 2)  # a mean and a slope were fitted
+    variance = undrawn @ squared_errors * count / freedom
     # A floor of two pseudo-errors, since a small sample may hold none of the model's rare mistakes.
     variance += _UNSEEN_MISTAKES * (shares @ undrawn) / effective**2
     people = None
     if votes is not None:
-        people = _annotator_variance(
-            votes, votes.vote - slope * sample.probability[votes.post] - correction, shares
-        )
+        vote_errors = votes.vote - slope * sample.probability[votes.post] - correction
+        people = _annotator_variance(votes, vote_errors, shares)
     share = np.clip(slope * mean_probability + correction, 0, 1)
     return Estimate(float(share), float(variance) if variance > 1e-12 else 0.0, float(effective), people)
 
@@ -151,6 +165,7 @@ def shifted_share(probabilities: Array, posts: Array, base_rate: float) -> float
     low, high = 0.0, 1.0
     for _ in range(_BISECTIONS):
         rate = (low + high) / 2
-        rises = posts @ ((positive - negative) / (rate * positive + (1 - rate) * negative)) > 0
-        low, high = (rate, high) if rises else (low, rate)
+        likelihoods = rate * positive + (1 - rate) * negative
+        gradient = posts @ ((positive - negative) / likelihoods)
+        low, high = (rate, high) if gradient > 0 else (low, rate)
     return (low + high) / 2

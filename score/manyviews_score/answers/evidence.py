@@ -1,4 +1,4 @@
-"""The labels behind one share, which is everyone's or a group's, and what they say of each cell."""
+"""The labels behind one share, which is everyone's or a group's, and each cell's estimate from them."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -49,7 +49,7 @@ class Evidence:
         self.posts = posts.with_columns(pl.col("weight").fill_null(0))
         self._cells: dict[CellKey | None, pl.DataFrame] = {None: self.posts}
         self._cells.update(self.posts.partition_by(keys, as_dict=True) if keys else {})
-        # From all cells together, since one may have few labels.
+        # The slope is fitted on all cells together, since one cell may have few labels.
         as_drawn = self.posts.filter(~self._rescored[self.posts["stratum"].to_numpy()])
         self._slope = regression_slope(self._sample(as_drawn.drop_nulls("truth")))
 
@@ -66,20 +66,19 @@ class Evidence:
         return bool(in_reach > most_posts_without_labels(all_posts, weights))
 
     def estimate_cell(self, key: CellKey | None, cell: CellTotals) -> CellEstimate:
-        if (posts := self._cells.get(key)) is None or (answered := posts.drop_nulls("truth")).is_empty():
+        posts = self._cells.get(key, self.posts.clear())
+        answered = posts.drop_nulls("truth")
+        if answered.is_empty():
             return CellEstimate(None)
         votes = answered.select("post").with_row_index().join(self._votes, on="post", maintain_order="left")
         workloads = dict(votes["annotator"].drop_nulls().value_counts().iter_rows())
         reached = self.reached[cell.stratum]
         count = int(cell.posts[reached].sum())
         unreached = 1 - count / cell.posts.sum()
-        if (
-            len(answered) < min(_FEWEST_POSTS, count)
-            or not answered["weight"].sum()
-            or unreached > _MOST_UNREACHED
-            or (self._is_group and len(workloads) < FEWEST_ANNOTATORS)
-            or (self.estimand == "most annotators" and not have_majorities(answered))
-        ):
+        too_few_posts = len(answered) < min(_FEWEST_POSTS, count) or not answered["weight"].sum()
+        too_few_members = self._is_group and len(workloads) < FEWEST_ANNOTATORS
+        lacks_majorities = self.estimand == "most annotators" and not have_majorities(answered)
+        if too_few_posts or too_few_members or lacks_majorities or unreached > _MOST_UNREACHED:
             return CellEstimate(None, len(answered), workloads)
 
         mean_probability = cell.probabilities[reached, self._perspective].sum() / count
@@ -87,7 +86,7 @@ class Evidence:
         if self._is_group:
             annotator = votes["annotator"].rank("dense") - 1
             people = Votes(votes["index"].to_numpy(), annotator.to_numpy(), votes["vote"].to_numpy())
-            # The mean probability is of all posts, and so says nothing of only those that get an answer.
+            # The mean probability covers unanswered posts too, so it cannot be used if there are any.
             slope = slope if len(answered) == len(posts) else 0.0
             estimate = prediction_powered(self._sample(answered), mean_probability, count, slope, people)
         else:

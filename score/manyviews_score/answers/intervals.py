@@ -40,8 +40,11 @@ def wilson(share: float, size: float, quantile: float) -> Interval:
     """
     prior = quantile**2 / size
     centre = (share + prior / 2) / (1 + prior)
-    half = math.sqrt(prior * share * (1 - share) + prior**2 / 4) / (1 + prior)
-    return Interval(share, max(0.0, min(share, centre - half)), min(1.0, max(share, centre + half)))
+    half_width = math.sqrt(prior * share * (1 - share) + prior**2 / 4) / (1 + prior)
+    # Rounding must not put an end outside [0, 1], or on the wrong side of the share.
+    low = max(0.0, min(share, centre - half_width))
+    high = min(1.0, max(share, centre + half_width))
+    return Interval(share, low, high)
 
 
 def difference(first: Interval, second: Interval) -> Interval:

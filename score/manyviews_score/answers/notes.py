@@ -1,4 +1,4 @@
-"""What `prevalence` says beside its figures: what they mean, and why any is missing."""
+"""The notes beside the figures of `prevalence`: what they mean, and why any is missing."""
 
 from collections.abc import Iterator
 
@@ -23,7 +23,8 @@ def notes_without_labels(has_ids: bool) -> list[str]:
 def why_no_share(labels: Labels, evidence: Evidence, totals: Totals) -> str:
     read = totals.sums.filter("is_read")
     posts = read["posts"].to_numpy()
-    if unreached := posts[~evidence.reached[read["stratum"].to_numpy()]].sum():
+    is_reached = evidence.reached[read["stratum"].to_numpy()]
+    if unreached := posts[~is_reached].sum():
         stale = (
             "They came, or became readable, after it was drawn, or their own sample is not labelled or not "
             "given. `manyviews sample` adds a sample of new posts, and --labelled takes a folder of samples."

@@ -1,4 +1,4 @@
-"""What scored files say of the job that made them, in their metadata or in its ledger."""
+"""The job that made some scored files, from their metadata or its ledger."""
 
 import json
 from collections.abc import Mapping
@@ -52,13 +52,17 @@ class Origins:
     def _ledgers_of(self, output: Place) -> list[Ledger]:
         if output not in self._ledgers:
             self._ledgers[output] = []
-            for ledger in (Ledger.inside(output), *([] if output.is_root else [Ledger.beside(output)])):
+            possible = [Ledger.inside(output)]
+            if not output.is_root:
+                possible.append(Ledger.beside(output))
+            for ledger in possible:
                 with suppress(OSError):  # the user may have no right to look there
-                    self._ledgers[output] += [ledger] if ledger.folder.is_folder() else []
+                    if ledger.folder.is_folder():
+                        self._ledgers[output].append(ledger)
         return self._ledgers[output]
 
     def _entry(self, result: Place) -> Entry | None:
-        """The output that it belongs to may be the file itself, or any folder above it."""
+        """The result's ledger entry. The job's output may be the file itself, or any folder above it."""
         output = result
         while True:
             for ledger in self._ledgers_of(output):
@@ -69,7 +73,10 @@ class Origins:
             output = output.parent
 
     def check_ledger(self, file: SourceFile, rows: int) -> None:
-        """For a file without metadata. An entry with another count of rows is about an earlier file."""
+        """Refuse a file without metadata whose ledger entry shows that --where left rows out.
+
+        An entry with another count of rows describes an earlier file at that path, and is ignored.
+        """
         entry = None if file.place.scheme == "hf" else self._entry(file.place.resolved())
         if entry and entry.counts and rows == entry.counts.rows_written < entry.counts.rows:
             raise _filtered(file)

@@ -1,4 +1,4 @@
-"""Prevalence as a chart. Shares of posts and members' rates differ in kind, so each has its own panel."""
+"""Prevalence as a chart. Shares of posts and members' rates differ in kind, so each has a panel."""
 
 import re
 from pathlib import Path
@@ -31,7 +31,7 @@ def _members(cells: list[Cell]) -> dict[str, list[Cell]]:
         for trait in cells[0]["populations"]
     }
     groups = {name: [cell["perspectives"][name] for cell in cells] for name in cells[0]["perspectives"]}
-    shown = [(name, own) for name, own in (populations | groups).items() if _has_share(own)]
+    shown = [(name, figures) for name, figures in (populations | groups).items() if _has_share(figures)]
     return dict(shown[:_MOST_GROUPS])
 
 
@@ -51,19 +51,22 @@ def _draw_readings(axes: Any, places: Array, cells: list[Cell], line: str) -> No
 
 def draw(cells: list[Cell], by: list[str], path: Path) -> None:
     names = [tidy(", ".join(str(cell[column]) for column in by))[:40] or "all posts" for cell in cells]
-    line = "-" if all(map(_ORDERED.fullmatch, names)) else ""  # only dates and numbers join up
-    places, step, members = np.arange(len(cells)), 1 + len(cells) // _MOST_TICKS, _members(cells)
+    line = "-" if all(map(_ORDERED.fullmatch, names)) else ""  # a line joins only dates and numbers
+    places = np.arange(len(cells))
+    step = 1 + len(cells) // _MOST_TICKS
+    members = _members(cells)
     with chart(9, 7.5 if members else 4.5) as figure:
         panels = figure.subplots(2 if members else 1, sharex=True, squeeze=False)[:, 0]
-        if estimand := next(filter(None, (cell["estimand"] for cell in cells)), None):
+        estimand = next((cell["estimand"] for cell in cells if cell["estimand"]), None)
+        if estimand:
             _draw_shares(panels[0], places, cells, color=MAIN, linestyle=line)
             panels[0].set_title(f"Posts that {estimand} would give the positive label, with 95% intervals")
         else:
             _draw_readings(panels[0], places, cells, line)
-        for number, (name, own) in enumerate(members.items()):
+        for number, (name, figures) in enumerate(members.items()):
             offset = _SPREAD * ((number + 0.5) / len(members) - 0.5)
             label = tidy(name).lstrip("_")  # matplotlib hides a label that starts with one
-            _draw_shares(panels[1], places + offset, own, linestyle=line, linewidth=1, label=label)
+            _draw_shares(panels[1], places + offset, figures, linestyle=line, linewidth=1, label=label)
         if members:
             panels[1].set_title("Posts that one member of a group would give it")
             panels[1].legend(loc="upper left", bbox_to_anchor=(1, 1))

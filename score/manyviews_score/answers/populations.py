@@ -20,7 +20,11 @@ _WEIGHT_NAMES = "weight", "share", "population", "proportion", "count"
 def _weight_rows(given: Weights, form: TableFormat) -> list[tuple[str, str, Any]]:
     """Each row's trait, group and weight."""
     if isinstance(given, Mapping):
-        return [(trait, str(value), weight) for trait, own in given.items() for value, weight in own.items()]
+        return [
+            (trait, str(value), weight)
+            for trait, by_value in given.items()
+            for value, weight in by_value.items()
+        ]
     table = small_table(given, form, Needs("weight"))
     weight = next(filter(None, (find_column(table.columns, name) for name in _WEIGHT_NAMES)), None)
     if weight is None or table.width not in (2, 3):
@@ -28,8 +32,9 @@ def _weight_rows(given: Weights, form: TableFormat) -> list[tuple[str, str, Any]
             f"The weights have the columns {listing(table.columns)}. They need `trait`, `value` and "
             "`weight`, or a trait's own name and `weight`."
         )
-    *traits, values = map(as_text, table.drop(weight))
-    return list(zip(traits[0] if traits else [values.name] * len(table), values, table[weight], strict=True))
+    *trait_column, values = map(as_text, table.drop(weight))
+    traits = trait_column[0] if trait_column else [values.name] * len(table)
+    return list(zip(traits, values, table[weight], strict=True))
 
 
 def _find_group(trait: str, value: str, perspectives: list[str]) -> tuple[str, str]:
@@ -41,7 +46,9 @@ def _find_group(trait: str, value: str, perspectives: list[str]) -> tuple[str, s
             f"The weights name the group {value!r}. The perspectives are {listing(perspectives)}."
         )
     name = found or ending[0]
-    return (name.partition("_")[0] if name_key(name) == name_key(value) else name[: -len(value) - 1]), name
+    if name_key(name) == name_key(value):  # the value was given as the whole name, trait_value
+        return name.partition("_")[0], name
+    return name[: -len(f"_{value}")], name
 
 
 def read_weights(given: Weights, form: TableFormat, perspectives: list[str]) -> dict[str, dict[str, float]]:
@@ -53,13 +60,12 @@ def read_weights(given: Weights, form: TableFormat, perspectives: list[str]) -> 
         if weight is None or not 0 <= weight < math.inf or name in weights.setdefault(trait, {}):
             raise ManyviewsError(f"The group {value!r} needs one weight, which is a number and not negative.")
         weights[trait][name] = weight
-    for trait, own in weights.items():
-        absent = [name for name in perspectives if name.startswith(f"{trait}_") and name not in own]
-        if absent or not sum(own.values()):
-            raise ManyviewsError(
-                f"The weights leave out {listing(absent or own)}. A group that the population lacks gets 0."
-            )
+    for trait, by_group in weights.items():
+        absent = [name for name in perspectives if name.startswith(f"{trait}_") and name not in by_group]
+        if absent or not sum(by_group.values()):
+            names = listing(absent or by_group)
+            raise ManyviewsError(f"The weights leave out {names}. A group that the population lacks gets 0.")
     return {
-        trait: {name: weight / sum(own.values()) for name, weight in own.items()}
-        for trait, own in weights.items()
+        trait: {name: weight / sum(by_group.values()) for name, weight in by_group.items()}
+        for trait, by_group in weights.items()
     }

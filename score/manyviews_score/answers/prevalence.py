@@ -37,13 +37,13 @@ _USUAL_FORMAT = TableFormat()
 
 class Prevalence(NamedTuple):
     overall: Cell
-    cells: list[Cell]  # only the overall one where nothing is --by
+    cells: list[Cell]  # without --by, only the overall one
     by: list[str]  # each column's key in a cell
     notes: list[str]  # what the figures mean, and why any is missing
 
 
 def _has_ids(source: Scored, id_column: str) -> bool:
-    """Refuses ids that repeat."""
+    """Whether the posts have a column of ids. Raises if any id repeats."""
     if id_column == ID_COLUMN and not root_column(source.columns, id_column):
         return False
     with open_lake(source, id_column, pl.Series(dtype=pl.UInt64)):
@@ -51,7 +51,7 @@ def _has_ids(source: Scored, id_column: str) -> bool:
 
 
 def _evidence(labels: Labels, totals: Totals) -> dict[str, Evidence]:
-    """Everyone's, and that of each group that the sample names members of."""
+    """The evidence for the overall share, and for each group that has members in the sample."""
     judgements, coverage = labels.judgements, labels.coverage
     evidence = {OVERALL: Evidence(judgements, coverage, totals.keys, 0)}
     unchanged = np.flatnonzero(evidence[OVERALL].reached & ~coverage.rescored).tolist()
@@ -59,23 +59,28 @@ def _evidence(labels: Labels, totals: Totals) -> dict[str, Evidence]:
     check_balance(evidence[OVERALL].posts.filter(as_drawn), totals.sums.filter("is_read", as_drawn))
     for perspective, name in enumerate(totals.names[1:], 1):
         if (members := labels.table.members(name)) is not None:
-            own = judgements.filter(members.gather(judgements["table_row"])).drop_nulls("annotator")
-            evidence[name] = Evidence(own, coverage, totals.keys, perspective)
+            is_by_member = members.gather(judgements["table_row"])
+            by_members = judgements.filter(is_by_member).drop_nulls("annotator")
+            evidence[name] = Evidence(by_members, coverage, totals.keys, perspective)
     return evidence
 
 
 def _base_rate(source: Scored, bundle: str | Path | None, positive: Positive) -> float | None:
     """The mean probability of the positive class on held-out training posts."""
     rates = source.origins.base_rates
+    label_count = len(source.classes) or 2
     if bundle is not None:
         manifest = Bundle(bundle).manifest
-        if source.origins.bundle_ids - {manifest.id} or len(manifest.labels) != (len(source.classes) or 2):
+        if source.origins.bundle_ids - {manifest.id} or len(manifest.labels) != label_count:
             raise ManyviewsError(f"These posts were not scored by {bundle}, or not by it alone.")
         rates = manifest.baseline.mean_probability if manifest.baseline else None
-    if rates is None or len(rates) != (len(source.classes) or 2):
+    if rates is None or len(rates) != label_count:
         return None
     chosen = source.suffixes(positive)
-    rate = sum(r for name, r in zip(source.classes, rates, strict=False) if f"_{name}" in chosen) or rates[-1]
+    rate = rates[-1]
+    if source.classes:
+        by_class = zip(source.classes, rates, strict=True)
+        rate = sum(class_rate for name, class_rate in by_class if f"_{name}" in chosen)
     return rate if 0 < rate < 1 else None
 
 

@@ -45,11 +45,10 @@ class Scored:
         self._rows: int | None = None
         self.columns = self._first_columns()
         stem = f"{prefix}probability"
-        self.classes = (
-            []
-            if stem in self.columns
-            else [n[len(stem) + 1 :] for n in self.columns if n.startswith(f"{stem}_")]
-        )
+        self.classes: list[str] = []  # empty for two classes, where only the positive one has a column
+        if stem not in self.columns:
+            start = f"{stem}_"
+            self.classes = [name.removeprefix(start) for name in self.columns if name.startswith(start)]
         if stem not in self.columns and len(self.classes) < 2:
             raise ManyviewsError(
                 f"These are not scored posts: there is no {stem!r} among {listing(self.columns)}. "
@@ -77,12 +76,12 @@ class Scored:
         return [f"_{name}" for name in self.classes if label_key(name) in chosen]
 
     def perspectives(self) -> list[str]:
-        """From the p_* columns after `probability`. Any before it are the input's own."""
-        suffix, start = f"_{self.classes[0]}" if self.classes else "", f"{self.prefix}p_"
+        """From the p_* columns after `probability`. Any before it were copied from the input."""
+        start = f"{self.prefix}p_"
+        suffix = f"_{self.classes[0]}" if self.classes else ""
         later = self.columns[self.columns.index(f"{self.prefix}probability{suffix}") :]
-        return [
-            n[len(start) :].removesuffix(suffix) for n in later if n.startswith(start) and n.endswith(suffix)
-        ]
+        matching = [name for name in later if name.startswith(start) and name.endswith(suffix)]
+        return [name.removeprefix(start).removesuffix(suffix) for name in matching]
 
     @property
     def last_probability(self) -> str:
@@ -112,10 +111,10 @@ class Scored:
         """Each of those rows, and its `text`."""
         found = [pl.DataFrame(schema={"row": pl.Int64, "text": pl.String})]
         for window in self.windows([], [column], "Every scored file needs the posts' text."):
-            own = rows[(window.start <= rows) & (rows < window.start + len(window.columns))]
+            in_window = rows[(window.start <= rows) & (rows < window.start + len(window.columns))]
             # Through Python strings, since a slice of a column would keep its whole window in memory.
-            texts = as_text(window.columns[column].gather(own - window.start)).to_list()
-            found.append(pl.DataFrame({"row": own, "text": texts}, found[0].schema))
+            texts = as_text(window.columns[column].gather(in_window - window.start)).to_list()
+            found.append(pl.DataFrame({"row": in_window, "text": texts}, found[0].schema))
         return pl.concat(found)
 
     def windows(self, numbers: Sequence[str], others: Sequence[str], advice: str) -> Iterator[Window]:

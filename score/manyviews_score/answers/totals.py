@@ -1,6 +1,9 @@
 """One pass over scored posts: sums per cell, and the rows of those that are labelled."""
 
 from collections.abc import Iterator, Sequence
+from functools import reduce
+from itertools import chain
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -36,12 +39,11 @@ def _as_key(column: pl.Series) -> pl.Series:
 
 
 def _band(probability: Array) -> Array:
-    """Probabilities in one band are so close that their mean can stand for them."""
+    """Each probability's band of logits. A band is narrow enough for its mean to stand for its members."""
     with np.errstate(divide="ignore", invalid="ignore"):
         logit = np.log(probability) - np.log1p(-np.minimum(probability, 1))
-    return (
-        (np.nan_to_num(logit).clip(-_WIDEST_LOGIT, _WIDEST_LOGIT) * _BANDS_PER_LOGIT).round().astype(np.int64)
-    )
+    clipped = np.nan_to_num(logit).clip(-_WIDEST_LOGIT, _WIDEST_LOGIT)
+    return (clipped * _BANDS_PER_LOGIT).round().astype(np.int64)
 
 
 class CellTotals(NamedTuple):
@@ -56,7 +58,7 @@ class CellTotals(NamedTuple):
 
 
 class Totals:
-    """Columns go by their place: by0, by1 and so on, and probability0, probability1 for each of `names`.
+    """Sums of the scores. Its columns are numbered: by0, by1... for --by, and probability0... for `names`.
 
     Posts are summed by stratum. Where there are no samples to define strata, bands of probability do.
     """
@@ -75,7 +77,7 @@ class Totals:
     def _rows(self, window: Window, strata: Strata | None) -> pl.DataFrame:
         table, rows = window.columns, window.start + np.arange(len(window.columns))
         self.types = self.types or [table[name].dtype for name in self._by]
-        probabilities = [sum((table[name] for name in own[1:]), table[own[0]]) for own in self._columns]
+        probabilities = [reduce(add, (table[name] for name in columns)) for columns in self._columns]
         overall = probabilities[0].to_numpy().astype(np.float64)
         columns = {key: _as_key(table[name]) for key, name in zip(self.keys, self._by, strict=True)}
         columns |= dict(zip(self._probabilities, probabilities, strict=True))
@@ -95,7 +97,7 @@ class Totals:
     def add_up(self, strata: Strata | None, wanted: Array) -> None:
         """Fills `sums`, and `matches` with the wanted rows, whose numbers must rise."""
         scored = self._scored
-        numbers = [scored.last_probability, *(name for own in self._columns for name in own)]
+        numbers = [scored.last_probability, *chain.from_iterable(self._columns)]
         others = [f"{scored.prefix}prediction", *self._by]
         sums = [
             pl.len().cast(pl.Int64).alias("posts"),
@@ -108,12 +110,13 @@ class Totals:
             parts.append(rows.group_by(*self.keys, "stratum", "status", "prediction").agg(sums))
             if len(parts) > _MERGE_EVERY or len(parts[-1]) > MAX_CELLS / _MERGE_EVERY:
                 parts = [self._merged(parts)]
-            own = wanted[slice(*np.searchsorted(wanted, [window.start, window.start + len(rows)]))]
-            places = own - window.start
+            first, end = np.searchsorted(wanted, [window.start, window.start + len(rows)])
+            in_window = wanted[first:end]
+            places = in_window - window.start
             matches.append(
                 rows[places].with_columns(
                     pl.col(self._probabilities).cast(pl.Float64),
-                    row=pl.Series(own),
+                    row=pl.Series(in_window),
                     last_probability=window.columns[scored.last_probability].gather(places).cast(pl.Float64),
                 )
             )
@@ -139,7 +142,9 @@ class Totals:
         by_label = read.group_by("prediction").agg(pl.col("probability0").sum() / pl.col("posts").sum())
         means = {_prediction_key(name): mean for name, mean in by_label.iter_rows()}
         predicted = sorted(means, key=means.__getitem__)
-        return predicted, [key for key in predicted[-1:] if len(predicted) == 2 or means[key] >= 0.5]
+        # If only one label was ever predicted, its mean probability tells whether it is the positive one.
+        has_positive = len(predicted) == 2 or (bool(predicted) and means[predicted[-1]] >= 0.5)
+        return predicted, predicted[-1:] if has_positive else []
 
     def cells(self) -> Iterator[tuple[CellKey | None, CellTotals]]:
         """All the posts together, whose key is None, and then each cell in order."""
@@ -149,6 +154,7 @@ class Totals:
             for name in self.sums["prediction"].drop_nulls().unique()
             if _prediction_key(name) in positive
         ]
+        # Keys that are numbers sort as numbers, and the others as text.
         order = [each for key in self.keys for each in (pl.col(key).cast(pl.Float64, strict=False), key)]
         sums = self.sums.sort(*order, "stratum", "status", "prediction", nulls_last=True)
         kinds = sums.select(
@@ -162,8 +168,9 @@ class Totals:
 
         def totals(rows: Array) -> CellTotals:
             read = rows[is_read[rows]]
+            flagged_posts, empty, unfamiliar = counts[rows].sum(axis=0).tolist()
             return CellTotals(
-                stratum[read], posts[read], probabilities[read], *counts[rows].sum(axis=0).tolist()
+                stratum[read], posts[read], probabilities[read], flagged_posts, empty, unfamiliar
             )
 
         yield None, totals(np.arange(len(sums)))

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
@@ -143,7 +143,7 @@ class Scorer:
         self.columns = score_columns(manifest.labels, self.perspectives, self.decision.ordinal)
         self._figure_columns = self.columns[1:-1]
         self._labels_and_null = pl.Series("prediction", [*manifest.labels, None])
-        figure_types = dict.fromkeys(self._figure_columns, pl.Float32)
+        figure_types: dict[str, Any] = dict.fromkeys(self._figure_columns, pl.Float32)
         self.schema = pl.Schema(
             {"prediction": self._labels_and_null.dtype, **figure_types, "status": pl.String}
         )
@@ -203,7 +203,7 @@ class Scorer:
         if hasattr(posts, "iloc") and hasattr(posts, "columns"):
             return self._score_pandas(posts, context, wanted, prefix)
         if isinstance(posts, dict) or hasattr(posts, "columns"):
-            return self._score_frame(pl.DataFrame(posts), context, wanted, prefix)
+            return self._score_frame(pl.DataFrame(cast(Any, posts)), context, wanted, prefix)
         return self._score_frame(_text_series(text_column, posts).to_frame(), context, wanted, prefix)
 
     def _score_pandas(

@@ -1,1 +1,1 @@
-"""From a labelled table to what its annotators say of each post."""
+"""From a labelled table to each post's truth."""

@@ -50,7 +50,7 @@ def _label_keys(table: pl.DataFrame, label_column: str) -> pl.Series:
 
 
 def _identified(table: pl.DataFrame, id_column: str) -> pl.DataFrame:
-    """Each row's key. A row without one gets its post from its id."""
+    """Each row's sample key and id. For a row without a key, `post` is the hash of its id."""
     keys = read_keys(table)
     name = _first_column(table, [id_column, f"Input.{id_column}", "id", "Input.id"])
     if name is None and not keys["post"].count():
@@ -69,18 +69,21 @@ def _annotators(table: pl.DataFrame, annotator_column: str | None) -> pl.Series:
 
 
 def _skipped_posts(rows: pl.DataFrame) -> pl.Series:
-    """Drawn posts that were left blank here and there, and so by choice and not for lack of time."""
+    """The posts that annotators skipped on purpose, as opposed to those that they have not reached yet.
+
+    A blank post counts as skipped if a later one is labelled, and its draw has many such gaps.
+    """
     posts = rows.drop_nulls(DRAW).group_by(*DRAW, "post", maintain_order=True)
     is_blank = pl.col("labels") == 0
-    marked = posts.agg(labels=pl.col("label").count()).with_columns(
-        is_skipped=is_blank & (pl.col("labels").cum_sum(reverse=True).over(DRAW) > 0)
-    )
-    gaps = (pl.col("is_skipped") & ~pl.col("is_skipped").shift(fill_value=False)).sum().over(DRAW)
+    has_later_label = pl.col("labels").cum_sum(reverse=True).over(DRAW) > 0
+    marked = posts.agg(labels=pl.col("label").count()).with_columns(is_skipped=is_blank & has_later_label)
+    starts_a_gap = pl.col("is_skipped") & ~pl.col("is_skipped").shift(fill_value=False)
+    gaps = starts_a_gap.sum().over(DRAW)
     return marked.filter(pl.col("is_skipped") & (gaps > _MOST_GAPS))["post"]
 
 
 def _lacks_many_rows(rows: pl.DataFrame) -> bool:
-    """The weights of a whole draw sum to about the readable posts of its frame."""
+    """Whether rows were deleted from a draw, whose weights should sum to its frame's readable posts."""
     share = pl.col("weight").sum() / (pl.col("frame_rows") * pl.col("read_share")).first()
     draws = rows.drop_nulls(DRAW).unique([*DRAW, "post"]).group_by(DRAW).agg(present=share)
     return len(rows) >= _FEWEST_TO_SUSPECT and (draws["present"] < _NEARLY_WHOLE).any()
@@ -102,7 +105,7 @@ class Labelled:
         )
         rows = rows.with_row_index("table_row").drop_nulls("post")
         self.has_keys = rows["frame_rows"].count() > 0
-        # The weights of a sample without keys, labelled or not, are all that tells what it was drawn from.
+        # Without keys, only the sum of all rows' weights shows how many posts the sample was drawn from.
         self.written_weights: pl.Series | None = None
         if not self.has_keys:
             written = written_weights(table[rows["table_row"]])
@@ -130,7 +133,9 @@ class Labelled:
             raise ManyviewsError(f"The sample's only labels are {listing(labels)}, which are no answers.")
         chosen = positive_labels(answers, positive, predicted)
         votes = {label: float(label in chosen) for label in answers}
-        if (self._is_partial and all(votes.values())) or (self._has_skips and not any(votes.values())):
+        only_positives_marked = self._is_partial and all(votes.values())
+        only_negatives_marked = self._has_skips and not any(votes.values())
+        if only_positives_marked or only_negatives_marked:
             raise ManyviewsError(
                 f"The sample's only labels are {listing(answers)}, and its other rows are blank or missing, "
                 "which counts as not labelled yet. Fill in the other class too."
@@ -139,17 +144,20 @@ class Labelled:
         return self.rows.with_columns(vote=vote)
 
     def texts(self) -> pl.Series | None:
-        """Of each row of the table."""
+        """The text of each row of the table, if it has such a column."""
         name = _first_column(self._table, ["text", "Input.text"])
         return as_text(self._table[name]) if name else None
 
     def members(self, perspective: str) -> pl.Series | None:
-        """Whether each row of the table is by a member of that group. None if no trait of people tells."""
+        """Whether each row of the table is by a member of that group. None if no column holds its trait."""
+        wanted = name_key(perspective)
         for column in self._table:
-            if name_key(perspective).startswith(f"{name_key(column.name)} ") and not column.dtype.is_nested():
-                texts = as_text(column)
-                values = texts.drop_nulls().unique()
-                own = [v for v in values if name_key(f"{column.name}_{v}") == name_key(perspective)]
-                if own and share_with_several_values(self._annotators, texts) <= MOST_WITH_SEVERAL_VALUES:
-                    return texts.is_in(own).fill_null(False)
+            if column.dtype.is_nested() or not wanted.startswith(f"{name_key(column.name)} "):
+                continue
+            texts = as_text(column)
+            values = texts.drop_nulls().unique()
+            spellings = [value for value in values if name_key(f"{column.name}_{value}") == wanted]
+            # A column whose value changes within an annotator describes posts, not people.
+            if spellings and share_with_several_values(self._annotators, texts) <= MOST_WITH_SEVERAL_VALUES:
+                return texts.is_in(spellings).fill_null(False)
         return None

@@ -25,17 +25,20 @@ class Labels:
 
 
 def _check_same_posts(source: Scored, labels: Labels) -> None:
-    """An id alone is no proof. A key is, unless the post's score is not the one that it was drawn with."""
+    """Check that the matched posts are those that were labelled, since another export may reuse their ids.
+
+    A post with a sample key needs no check, unless its score has changed since it was drawn.
+    """
     doubtful = labels.judgements.unique([*DRAW, "post"], maintain_order=True)
     if labels.table.has_keys:
-        doubtful = doubtful.filter(labels.coverage.rescored[doubtful["stratum"].to_numpy()]).drop_nulls(
-            "frame"
-        )
+        is_rescored = labels.coverage.rescored[doubtful["stratum"].to_numpy()]
+        doubtful = doubtful.filter(is_rescored).drop_nulls("frame")
     texts, text_column = labels.table.texts(), find_column(source.columns, "text")
     if doubtful.is_empty():
         return
     if texts is not None and text_column:
-        doubtful = doubtful.join(source.texts_at(doubtful["row"].unique().to_numpy(), text_column), on="row")
+        scored_texts = source.texts_at(doubtful["row"].unique().to_numpy(), text_column)
+        doubtful = doubtful.join(scored_texts, on="row")
         for draw in doubtful.partition_by(DRAW):
             check_same_texts(texts.gather(draw["table_row"]), draw["text"])
     elif labels.table.has_keys:
@@ -50,9 +53,11 @@ def find_labels(
     with open_lake(source, id_column, table.rows["post"]) as lake:
         coverage = Coverage(table.rows, table.written_weights, lake)
     totals.add_up(coverage.strata, coverage.wanted_rows)
-    judgements = coverage.join_scores(table.with_votes(positive, totals.labels()[0]), totals.matches)
+    model_labels, _ = totals.labels()
+    judgements = coverage.join_scores(table.with_votes(positive, model_labels), totals.matches)
     read = totals.sums.filter("is_read")
-    coverage.mark_changes(judgements, np.bincount(read["stratum"], read["posts"], len(coverage.strata)))
+    stratum_posts = np.bincount(read["stratum"], read["posts"], len(coverage.strata))
+    coverage.mark_changes(judgements, stratum_posts)
     labels = Labels(table, coverage, judgements)
     _check_same_posts(source, labels)
     return labels

@@ -31,8 +31,10 @@ def _named_positive(labels: list[str], named: Positive, predicted: list[str]) ->
     strays = [label for label in labels if label not in predicted]
     # A model of two classes may have merged the data's labels, so a sample can have others than the model's.
     is_merged = len(predicted) <= 2 and bool(chosen & set(labels))
-    has_models_own = len(predicted) == 2 and set(predicted) <= set(labels)
-    if strays and (not is_merged or (has_models_own and not all(map(str.isdigit, strays)))):
+    has_both_model_labels = len(predicted) == 2 and set(predicted) <= set(labels)
+    are_ratings = all(map(str.isdigit, strays))
+    may_have_strays = is_merged and (are_ratings or not has_both_model_labels)
+    if strays and not may_have_strays:
         raise ManyviewsError(
             f"The sample's labels {listing(labels)} do not fit --positive {listing(sorted(chosen))} and the "
             f"model's {listing(predicted)}. Correct {listing(strays)}, or label with yes and no."
@@ -42,7 +44,7 @@ def _named_positive(labels: list[str], named: Positive, predicted: list[str]) ->
 
 
 def positive_labels(labels: list[str], named: Positive, predicted: list[str]) -> set[str]:
-    """`named` is --positive, and `predicted` holds the model's own labels, the positive one last."""
+    """`named` is --positive, and `predicted` holds the model's labels, the positive one last."""
     if set(labels) <= {"no", "yes"} and not set(labels) & set(predicted):
         return {"yes"}
     if named is not None:
@@ -51,7 +53,9 @@ def positive_labels(labels: list[str], named: Positive, predicted: list[str]) ->
         return {predicted[1]}
     if set(labels) <= {"0", "1"} or set(labels) <= {"no", "yes"}:
         return {"1", "yes"}
-    if len(both := list(dict.fromkeys([*labels, *predicted] if len(labels) == 1 else labels))) != 2:
+    # A sample with one label takes the other from the model.
+    both = list(dict.fromkeys([*labels, *predicted] if len(labels) == 1 else labels))
+    if len(both) != 2:
         raise ManyviewsError(
             f"Which of the sample's labels {listing(labels)} count? Name them with --positive."
         )

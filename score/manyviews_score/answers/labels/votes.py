@@ -7,6 +7,7 @@ import polars as pl
 
 Estimand = Literal["one annotator", "most annotators"]
 
+_VOTES_FOR_A_MAJORITY = 3
 _MOST_UNSETTLED = 0.1  # posts without a majority, for each that has three votes
 _STANDARD_ERRORS = 3
 
@@ -27,10 +28,11 @@ def have_majorities(posts: pl.DataFrame) -> bool:
     """Whether nearly all have three votes, or two that agree where a third settles those that do not."""
     votes = posts["votes"]
     unsettled = (votes == 1) | ((votes == 2) & (posts["truth"] == 0.5))
-    return bool(unsettled.sum() <= _MOST_UNSETTLED * int((votes >= 3).sum()))
+    fully_judged = votes >= _VOTES_FOR_A_MAJORITY
+    return bool(unsettled.sum() <= _MOST_UNSETTLED * int(fully_judged.sum()))
 
 
-def _count_follows_the_votes(posts: pl.DataFrame) -> bool:
+def _vote_count_depends_on_label(posts: pl.DataFrame) -> bool:
     correlation = posts.select(pl.corr("votes", "truth")).item() or 0
     return abs(correlation) * math.sqrt(len(posts)) > _STANDARD_ERRORS
 
@@ -40,9 +42,11 @@ def post_truths(votes: pl.DataFrame) -> tuple[pl.DataFrame, Estimand]:
     posts = mean_votes(votes)
     # Unnamed votes that never differ may be copies of one file.
     are_people = votes["annotator"].count() or not posts["truth"].is_in([0.0, 1.0]).all()
-    if are_people and (posts["votes"] >= 3).any() and have_majorities(posts):
-        return posts.with_columns(truth=((pl.col("truth") - 0.5).sign() + 1) / 2), "most annotators"
-    if _count_follows_the_votes(posts):
+    if are_people and (posts["votes"] >= _VOTES_FOR_A_MAJORITY).any() and have_majorities(posts):
+        majority = ((pl.col("truth") - 0.5).sign() + 1) / 2  # 0, 1/2 or 1
+        return posts.with_columns(truth=majority), "most annotators"
+    if _vote_count_depends_on_label(posts):
         # Second looks at only the positives or the ties would bias the mean, so the first votes alone count.
-        posts = mean_votes(votes.filter(pl.int_range(pl.len()).over("post") < posts["votes"].min()))
+        turn = pl.int_range(pl.len()).over("post")
+        posts = mean_votes(votes.filter(turn < posts["votes"].min()))
     return posts, "one annotator"

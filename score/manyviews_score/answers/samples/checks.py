@@ -12,7 +12,7 @@ _STANDARD_ERRORS, _WEIGHTED_STANDARD_ERRORS = 4.5, 7
 _CORRELATED_STANDARD_ERRORS = 2.5
 _FEWEST_POSTS = 30
 _COMPARED_CHARS = 30
-_MEASURES = {
+_BALANCE_MESSAGES = {
     "probability0": "the model's mean probability is {:.2f} for them and {:.2f} for all posts",
     "draw_rate": "the model's mean uncertainty is {:.2f} for them and {:.2f} for all posts",
 }
@@ -27,7 +27,8 @@ def check_same_texts(labelled: pl.Series, scored: pl.Series) -> None:
     first, second = (
         texts.str.replace_all("[^A-Za-z0-9]", "").str.head(_COMPARED_CHARS) for texts in (labelled, scored)
     )
-    if (differ := (first != second).drop_nulls()).sum() > len(differ) / 2:
+    differ = (first != second).drop_nulls()
+    if differ.sum() > len(differ) / 2:
         raise ManyviewsError(
             f"{differ.sum():,} labelled rows have another text than the scored post with their id. "
             + _OTHER_POSTS
@@ -51,17 +52,21 @@ def check_balance(sample: pl.DataFrame, sums: pl.DataFrame) -> None:
     """
     if len(sample) < _FEWEST_POSTS:
         return
-    shares, posts = (sample["weight"] / sample["weight"].sum()).to_numpy(), sums["posts"].sum()
+    shares = (sample["weight"] / sample["weight"].sum()).to_numpy()
+    posts = float(sums["posts"].sum())
     limit = _WEIGHTED_STANDARD_ERRORS if np.ptp(shares) > 1e-12 else _STANDARD_ERRORS
-    for name, words in _MEASURES.items():
-        mean, square = (float(sums[column].sum()) / float(posts) for column in (name, f"squared_{name}"))
+    for name, words in _BALANCE_MESSAGES.items():
+        mean = float(sums[name].sum()) / posts
+        mean_square = float(sums[f"squared_{name}"].sum()) / posts
         values = sample[name].to_numpy()
-        found = shares @ values
+        sample_mean = shares @ values
         # In a small sample either estimate of the variance can be too low.
-        variances = np.square(shares * (values - found)).sum(), (square - mean**2) * np.square(shares).sum()
-        if abs(found - mean) > limit * math.sqrt(max(variances)) + 1e-4:
+        from_sample = np.square(shares * (values - sample_mean)).sum()
+        from_all_posts = (mean_square - mean**2) * np.square(shares).sum()
+        standard_error = math.sqrt(max(from_sample, from_all_posts))
+        if abs(sample_mean - mean) > limit * standard_error + 1e-4:
             raise ManyviewsError(
-                f"The labelled posts are no random sample of these: {words.format(found, mean)}."
+                f"The labelled posts are no random sample of these: {words.format(sample_mean, mean)}."
                 " They may have been picked by hand, filtered, trained on, or have lost the `sample_key` "
                 "column. Draw a new sample with `manyviews sample`, and label it from the top down."
             )

@@ -1,4 +1,4 @@
-"""Which of the scored posts a labelled sample can speak for."""
+"""Which of the scored posts a labelled sample represents."""
 
 import math
 
@@ -12,7 +12,7 @@ from manyviews_score.answers.samples.weights import pooled_weights
 from manyviews_score.arrays import Array
 from manyviews_score.errors import ManyviewsError, listing, log
 
-# A set of posts in which so many labels were to be expected has none by chance once in 160,000 times.
+# If 12 labels are expected in a set of posts, the chance of none is exp(-12), or 1 in 160,000.
 _IMPLAUSIBLE_GAP = 12
 _MOST_UNMATCHED = 0.1
 _MOST_NEWLY_READ = 0.01
@@ -32,7 +32,8 @@ def most_posts_without_labels(posts: int, weights: Array) -> float:
 
 def _check_matched(rows: pl.DataFrame, lake: Lake) -> None:
     posts = rows.unique("post", maintain_order=True)
-    if len(absent := posts.join(lake.found, on="post", how="anti", maintain_order="left")["id"]):
+    absent = posts.join(lake.found, on="post", how="anti", maintain_order="left")["id"]
+    if len(absent):
         problem = f"{len(absent):,} labelled id(s) are not among the scored posts ({listing(absent, 3)})"
         if len(absent) > _MOST_UNMATCHED * len(posts):
             raise ManyviewsError(
@@ -44,11 +45,13 @@ def _check_matched(rows: pl.DataFrame, lake: Lake) -> None:
 def _check_weights_add_up(weights: pl.Series, posts: int) -> None:
     """Their sum estimates the number of posts that they were drawn from (Horvitz and Thompson, 1952)."""
     values = weights.to_numpy()
-    if values.min() < 1:  # they are in another unit
+    if values.min() < 1:  # inverse probabilities are at least 1, so these were rescaled
         return
     # The number of rows is fixed, so the sum varies by the weights' spread and by where the draw stopped.
-    variance = np.square(values - values.mean()).sum() + (values.sum() - len(values)) ** 2 / len(values)
-    if abs(values.sum() - posts) > _STANDARD_ERRORS * math.sqrt(variance) + 0.01 * posts:
+    from_spread = np.square(values - values.mean()).sum()
+    from_stopping = (values.sum() - len(values)) ** 2 / len(values)
+    tolerance = _STANDARD_ERRORS * math.sqrt(from_spread + from_stopping) + 0.01 * posts
+    if abs(values.sum() - posts) > tolerance:
         raise ManyviewsError(
             f"The sample's weights stand for about {values.sum():,.0f} posts, and {posts:,} were read. It "
             "was drawn from other posts, merged with another or cut short, and has no `sample_key` to tell "
@@ -60,7 +63,8 @@ def _files_within_reach(rows: pl.DataFrame, lake: Lake) -> list[range]:
     """For a sample without keys: all files, less any run of them that is too large to have been missed."""
     posts = rows.unique("post").join(lake.found, on="post")
     largest_gap = most_posts_without_labels(lake.file_read.sum(), posts["weight"].to_numpy())
-    labelled = np.unique(np.searchsorted(lake.file_starts, posts["row"].to_numpy(), side="right") - 1)
+    file_of_post = np.searchsorted(lake.file_starts, posts["row"].to_numpy(), side="right") - 1
+    labelled = np.unique(file_of_post)
     within = np.ones(len(lake.file_read), bool)
     for before, after in zip([-1, *labelled], [*labelled, len(within)], strict=True):
         gap = slice(before + 1, after)
@@ -71,7 +75,7 @@ def _files_within_reach(rows: pl.DataFrame, lake: Lake) -> list[range]:
 class Coverage:
     def __init__(self, rows: pl.DataFrame, written_weights: pl.Series | None, lake: Lake) -> None:
         """`rows` are the labelled ones, with the fields of their keys. Keyless ones are one draw."""
-        self._found, self._own_frame = lake.found, None
+        self._found, self._keyless_frame = lake.found, None
         self.has_lost_frames = False
         if rows["frame_rows"].count():
             stated = [Frame(*each) for each in rows[FRAME].drop_nulls().unique(maintain_order=True).rows()]
@@ -83,17 +87,17 @@ class Coverage:
             _check_matched(rows, lake)
             if written_weights is not None:
                 _check_weights_add_up(written_weights, int(lake.file_read.sum()))
-            self._own_frame = lake.whole
+            self._keyless_frame = lake.whole
             frames = {lake.whole: _files_within_reach(rows, lake)}
         self.strata = Strata(lake.rows, frames)
         self.wanted_rows = lake.found["row"].to_numpy()
-        self._frame_posts = np.zeros(len(frames))  # that the model read. 0 where the frame is of no use
+        self._frame_posts = np.zeros(len(frames))  # each frame's readable posts, or 0 if it is unusable
         self.rescored = np.zeros(len(self.strata), bool)
 
     def join_scores(self, rows: pl.DataFrame, matches: pl.DataFrame) -> pl.DataFrame:
         """The labelled rows that the model read, with their scores. `frame` is null if it was not found."""
         frames = pl.DataFrame(self.strata.frames, dict.fromkeys(FRAME, pl.UInt64), orient="row")
-        if self._own_frame:
+        if self._keyless_frame:
             rows = rows.with_columns(pl.lit(frames[name][0], pl.UInt64).alias(name) for name in FRAME)
         rows = rows.join(self._found, on="post", maintain_order="left")
         rows = rows.join(frames.with_row_index("frame"), on=FRAME, how="left", maintain_order="left")
@@ -105,7 +109,7 @@ class Coverage:
         `stratum_posts` counts the posts that the model read.
         """
         self._frame_posts = stratum_posts @ self.strata.inside
-        if self._own_frame:
+        if self._keyless_frame:
             return
         change = (pl.col("last_probability") - pl.col("probability")).abs().mean()
         draws = judgements.drop_nulls("frame").group_by("frame", *DRAW)
@@ -114,7 +118,8 @@ class Coverage:
             # A model that was trained on the labels would look right on them, and not on the other posts.
             if draw["change"] > _MOST_SCORE_CHANGE:
                 self.rescored |= self.strata.inside[:, frame]
-            if self._frame_posts[frame] > draw["frame_rows"] * draw["read_share"] * (1 + _MOST_NEWLY_READ):
+            readable_then = draw["frame_rows"] * draw["read_share"]
+            if self._frame_posts[frame] > readable_then * (1 + _MOST_NEWLY_READ):
                 self._frame_posts[frame] = 0  # posts that were unfamiliar then could not be drawn
 
     def weights(self, judgements: pl.DataFrame) -> tuple[pl.DataFrame, Array]:
@@ -122,5 +127,7 @@ class Coverage:
         usable = pl.col("frame").is_in(np.flatnonzero(self._frame_posts).tolist())
         drawn = judgements.filter(usable).unique([*DRAW, "post"], maintain_order=True)
         labels = np.bincount(drawn["frame"].to_numpy(), minlength=len(self._frame_posts))
-        density = self.strata.inside @ (labels / np.maximum(self._frame_posts, 1))
-        return pooled_weights(drawn, pl.lit(pl.Series(density[drawn["stratum"].to_numpy()]))), density > 0
+        frame_density = labels / np.maximum(self._frame_posts, 1)  # labels per readable post
+        stratum_density = self.strata.inside @ frame_density
+        post_density = pl.Series(stratum_density[drawn["stratum"].to_numpy()])
+        return pooled_weights(drawn, pl.lit(post_density)), stratum_density > 0

@@ -1,7 +1,7 @@
 """Drawing posts in one pass, more often where the model is unsure, and on top of earlier samples.
 
 This is successive sampling by exponential clocks (Rosén, 1972; Efraimidis and Spirakis, 2006). Each post is
-drawn at a random time, exponential with the post's own rate, and a sample is the first posts to come. A
+drawn at a random time, exponential with the post's rate, and a sample is the first posts to come. A
 frame's exposure is the time that its clocks have run. They have no memory, so a later sample only lets them
 run on: posts that are new to the lake catch up first, and then all go on together. Between the exposures s
 and t,
@@ -10,6 +10,7 @@ and t,
 """
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -23,19 +24,20 @@ from manyviews_score.answers.scored import Scored, Window
 from manyviews_score.arrays import Array
 from manyviews_score.errors import ManyviewsError
 from manyviews_score.io.columns import as_text
-from manyviews_score.options import SAMPLE_WEIGHT
+from manyviews_score.options import LABEL_COLUMN, SAMPLE_WEIGHT
 
 _FLOOR = 0.08  # so that a post which the model is wrongly sure of still has a fair chance
 _ADVICE = "Check --text-column, --context-column and --keep."
 
 
 def draw_rates(probabilities: Array) -> Array:
-    """The standard deviation of a post's label, to which its best chance is proportional (Neyman, 1934).
+    """Neyman's (1934) allocation: each post's rate is the standard deviation of its label, plus a floor.
 
     `probabilities` has a column per class, or the positive one alone.
     """
     both = np.hstack([probabilities, 1 - probabilities]) if probabilities.shape[1] == 1 else probabilities
-    return _FLOOR + np.sqrt(np.clip(1 - np.square(both).sum(axis=1), 0, 1) / 2)
+    gini_impurity = np.clip(1 - np.square(both).sum(axis=1), 0, 1)  # 2p(1 - p) for two classes
+    return _FLOOR + np.sqrt(gini_impurity / 2)
 
 
 class Request(NamedTuple):
@@ -49,11 +51,14 @@ def _frames_to_draw_from(lake: Lake, exposed: dict[Frame, float]) -> tuple[Strat
     """Frames that do not overlap and that can be found again, one per stratum, and the exposure of each."""
     located = {frame: runs for frame in exposed if (runs := lake.locate(frame))}
     earlier = Strata(lake.rows, located)
-    exposures = np.where(earlier.inside, [exposed[frame] for frame in located], 0.0).max(axis=1, initial=0)
+    frame_exposures = [exposed[frame] for frame in located]
+    exposures = np.where(earlier.inside, frame_exposures, 0.0).max(axis=1, initial=0)
     frames, exposure_of = {}, {}
     for stratum, exposure in enumerate(exposures):
         runs = earlier.runs(stratum)
-        for part in [runs] if lake.locate(lake.frame_of(runs)) else [[run] for run in runs]:
+        # A stratum that could not be located as a whole gets a frame for each run of rows.
+        parts = [runs] if lake.locate(lake.frame_of(runs)) else [[run] for run in runs]
+        for part in parts:
             frame = lake.frame_of(part)
             frames[frame], exposure_of[frame] = part, exposure
     strata = Strata(lake.rows, frames)
@@ -65,8 +70,8 @@ def _frame_of_each(strata: Strata) -> list[Frame]:
 
 
 def _copied(window: Window, rows: Array, columns: dict[str, str]) -> pl.Series:
-    """Through Python strings, since a slice of a column would keep its whole window in memory."""
-    texts = {name: as_text(window.columns[own].gather(rows)).to_list() for name, own in columns.items()}
+    """Those rows, copied through Python strings, since a slice would keep its whole window in memory."""
+    texts = {name: as_text(window.columns[source].gather(rows)).to_list() for name, source in columns.items()}
     return pl.DataFrame(texts, dict.fromkeys(columns, pl.String)).to_struct()
 
 
@@ -79,28 +84,32 @@ def _first_to_come(
     random: np.random.Generator,
 ) -> tuple[pl.DataFrame, Array]:
     """One more post than the size, in order of time, and each stratum's count of readable posts."""
-    numbers = [scored.last_probability, *(name for own in request.classes for name in own)]
-    kept, cut, read = list[pl.DataFrame](), np.inf, np.zeros(len(strata))
+    numbers = [scored.last_probability, *chain.from_iterable(request.classes)]
+    earliest: pl.DataFrame | None = None
+    cut = np.inf  # no post with a later time can be among the first
+    read = np.zeros(len(strata))
     for window in scored.windows(numbers, list(request.columns.values()), _ADVICE):
         rows, is_read = window.start + np.arange(len(window.columns)), window.is_read.to_numpy()
         stratum = strata.of_rows(rows)
         read += np.bincount(stratum, is_read, len(strata))
-        classes = [window.columns[list(own)].to_numpy().astype(float).sum(axis=1) for own in request.classes]
-        rate = draw_rates(np.stack(classes, axis=1))
+        by_class = [window.columns[list(names)].to_numpy().astype(float) for names in request.classes]
+        rate = draw_rates(np.column_stack([columns.sum(axis=1) for columns in by_class]))
         times = exposures[stratum] + random.exponential(size=len(rows)) / rate
         early = np.flatnonzero(is_read & (times < cut) & ~np.isin(rows, taken))
         early = early[np.argsort(times[early])[: request.size + 1]]
-        candidates = {
+        arrivals = {
             "time": times[early],
             "rate": rate[early],
             "stratum": stratum[early],
             "probability": window.columns[scored.last_probability].gather(early).cast(pl.Float64),
             "copied": _copied(window, early, request.columns),
         }
-        kept = [pl.concat([*kept, pl.DataFrame(candidates)]).sort("time").head(request.size + 1)]
-        if len(kept[0]) > request.size:
-            cut = kept[0]["time"][-1]
-    return kept[0], read
+        so_far = pl.DataFrame(arrivals) if earliest is None else pl.concat([earliest, pl.DataFrame(arrivals)])
+        earliest = so_far.sort("time").head(request.size + 1)
+        if len(earliest) > request.size:
+            cut = earliest["time"][-1]
+    assert earliest is not None  # `draw` has checked that there are posts
+    return earliest, read
 
 
 def draw(scored: Scored, lake: Lake, earlier: pl.DataFrame, request: Request) -> pl.DataFrame:
@@ -108,7 +117,8 @@ def draw(scored: Scored, lake: Lake, earlier: pl.DataFrame, request: Request) ->
     if not lake.file_read.any():
         raise ManyviewsError("There are no scored posts that the model could read.")
     exposed = earlier.drop_nulls().group_by(FRAME, maintain_order=True).agg(pl.col("exposure").max())
-    strata, exposures = _frames_to_draw_from(lake, {Frame(n, total): t for n, total, t in exposed.rows()})
+    by_frame = {Frame(rows, hash_sum): exposure for rows, hash_sum, exposure in exposed.rows()}
+    strata, exposures = _frames_to_draw_from(lake, by_frame)
     taken = lake.found["row"].to_numpy()
     # Samples of different posts must be independent, also under one seed.
     random = np.random.default_rng([request.seed, lake.whole.sum, len(taken)])
@@ -120,9 +130,11 @@ def draw(scored: Scored, lake: Lake, earlier: pl.DataFrame, request: Request) ->
     drawn = first[random.permutation(min(len(first), request.size))]
     rate, stratum = drawn["rate"].to_numpy(), drawn["stratum"].to_numpy()
     start = exposures[stratum]
-    weights = 1 / (np.exp(-rate * start) * -np.expm1(-rate * (end - start)))
+    not_drawn_before = np.exp(-rate * start)
+    drawn_since = -np.expm1(-rate * (end - start))
+    weights = 1 / (not_drawn_before * drawn_since)
     posts, frame_of = drawn["copied"].struct.unnest(), _frame_of_each(strata)
-    frames = [frame_of[own] for own in stratum]
+    frames = [frame_of[number] for number in stratum]
     keys = [
         encode_key(Key(frame.rows, frame.sum, count / frame.rows, end, post, weight, probability))
         for frame, count, post, weight, probability in zip(
@@ -130,7 +142,7 @@ def draw(scored: Scored, lake: Lake, earlier: pl.DataFrame, request: Request) ->
         )
     ]
     return posts.with_columns(
-        pl.lit(None, pl.String).alias("label"),
+        pl.lit(None, pl.String).alias(LABEL_COLUMN),
         pl.Series(SAMPLE_WEIGHT, weights.round(4)),
         pl.Series(SAMPLE_KEY, keys),
     )

@@ -15,7 +15,7 @@ from manyviews_score.io.sources import SourceFile, is_passed_over, split_name
 from manyviews_score.io.tables import Table
 from manyviews_score.options import TableFormat
 
-_LARGEST_BYTES = 32 * 2**20  # of a neighbour that is looked into
+_LARGEST_BYTES = 32 * 2**20  # a larger file in the output's folder is not searched for keys
 _KEYS_ONLY = Needs(SAMPLE_KEY, keeps_all=False)
 # Keys are ASCII, so any 8-bit encoding gives them, whichever a spreadsheet saved the file in.
 _ANY_ENCODING = TableFormat(encoding="latin-1")
@@ -23,7 +23,7 @@ _ANY_ENCODING = TableFormat(encoding="latin-1")
 
 def _keys_in(file: SourceFile) -> pl.DataFrame:
     table, parts = Table(file, _ANY_ENCODING, _KEYS_ONLY), [pl.DataFrame(schema=KEY_SCHEMA)]
-    with suppress(ManyviewsError):  # most neighbours are no samples, and some are no tables
+    with suppress(ManyviewsError):  # other files in the folder need not be readable tables
         for window in table.windows(2**16):
             if SAMPLE_KEY not in window.column_names:
                 break

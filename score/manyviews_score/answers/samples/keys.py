@@ -22,7 +22,7 @@ class Key(NamedTuple):
     # The sampling frame, which is the set of posts that it was drawn from:
     frame_rows: int
     frame_sum: int  # of their ids' hashes, modulo 2**64
-    read_share: float  # that the model could read, and so could be drawn
+    read_share: float  # the share of those rows that the model read, and so could be drawn
     exposure: float  # how far the frame has been sampled, by this draw and earlier ones: see drawing.py
     # The post:
     post: int  # its id's hash
@@ -56,7 +56,7 @@ def _decode_key(text: str) -> Key:
 
 
 def key_columns(table: pl.DataFrame) -> list[str]:
-    """Merged files may each have their own name for it."""
+    """The columns that hold keys. There may be several, since merged files may name theirs differently."""
     texts = (column for column in table if column.dtype == pl.String)
     return [column.name for column in texts if column.str.contains(_PATTERN).any()]
 
@@ -67,6 +67,5 @@ def read_keys(table: pl.DataFrame) -> pl.DataFrame:
     texts = table.with_columns(pl.coalesce(*cells, pl.lit(None, pl.String)).alias(SAMPLE_KEY))[[SAMPLE_KEY]]
     distinct = texts.drop_nulls().unique()
     keys = pl.DataFrame(list(map(_decode_key, distinct[SAMPLE_KEY])), KEY_SCHEMA, orient="row")
-    return texts.join(distinct.hstack(keys), on=SAMPLE_KEY, how="left", maintain_order="left").drop(
-        SAMPLE_KEY
-    )
+    decoded = texts.join(distinct.hstack(keys), on=SAMPLE_KEY, how="left", maintain_order="left")
+    return decoded.drop(SAMPLE_KEY)

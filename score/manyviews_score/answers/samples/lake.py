@@ -59,8 +59,11 @@ class Lake:
         """The sum of the hashes before that row, and before each of the next."""
         return np.fromfile(self._sums_path, np.uint64, count, offset=8 * row)
 
+    def _sum_before(self, row: int) -> int:
+        return int(self._sums(row, 1)[0])
+
     def frame_of(self, runs: Sequence[range]) -> Frame:
-        sums = (int(self._sums(run.stop, 1)[0]) - int(self._sums(run.start, 1)[0]) for run in runs)
+        sums = (self._sum_before(run.stop) - self._sum_before(run.start) for run in runs)
         return Frame(sum(map(len, runs)), sum(sums) % 2**64)
 
     def _as_rows_in_order(self, frame: Frame) -> list[range] | None:
@@ -74,9 +77,12 @@ class Lake:
 
     def _as_files_by_age(self, frame: Frame) -> list[range] | None:
         """For a lake whose new files do not sort after the old ones, such as lang=en/date=2."""
-        order = np.argsort([file.stat.modified or 0 for file in self._scored.files] or [0], kind="stable")
+        times = [file.stat.modified or 0 for file in self._scored.files] or [0]  # a data frame is one file
+        order = np.argsort(times, kind="stable")
+        # Running totals over the files, oldest first.
         rows = np.concatenate([[0], np.cumsum(np.diff(self.file_starts)[order])])
         sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(self._file_sums[order])])
+        # For each first file, where a run of files with the frame's number of rows would end.
         stops = np.searchsorted(rows, rows + frame.rows).clip(max=len(order))
         fits = (rows[stops] - rows == frame.rows) & (sums[stops] - sums == np.uint64(frame.sum))
         for first in np.flatnonzero(fits):
@@ -90,9 +96,10 @@ class Lake:
     def _repeated_hashes(self) -> Iterator[Array]:
         """Equal hashes go to the same bucket on disk, and each bucket is small enough to sort."""
         buckets = [self._folder / str(number) for number in range(1 + self.rows // _CHUNK_ROWS)]
+        bucket_width = np.uint64((2**64 - 1) // len(buckets))
+        edges = np.arange(1, len(buckets), dtype=np.uint64) * bucket_width
         for first in range(0, self.rows, _CHUNK_ROWS):
             hashes = np.sort(np.diff(self._sums(first, _CHUNK_ROWS + 1)))
-            edges = np.arange(1, len(buckets), dtype=np.uint64) * np.uint64((2**64 - 1) // len(buckets))
             parts = np.split(hashes, np.searchsorted(hashes, edges))
             for bucket, part in zip(buckets, parts, strict=True):
                 with bucket.open("ab") as sink:
@@ -135,7 +142,7 @@ class Lake:
 
 @contextmanager
 def open_lake(scored: Scored, id_column: str, wanted: pl.Series) -> Iterator[Lake]:
-    """Refuses posts whose ids repeat."""
+    """A Lake whose temporary files last for the block. Raises if any id repeats."""
     with tempfile.TemporaryDirectory(prefix="manyviews-") as folder:
         lake = Lake(scored, id_column, wanted, Path(folder))
         lake.check_ids_are_unique()

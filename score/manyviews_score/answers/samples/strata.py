@@ -15,8 +15,8 @@ class Strata:
         # A segment is a run of rows in which no frame starts or ends.
         self._edges = np.unique([0, rows, *(run.start for run in runs), *(run.stop for run in runs)])
         inside = np.zeros((len(self._edges) - 1, len(frames)), bool)
-        for place, own in enumerate(frames.values()):
-            for run in own:
+        for place, frame_runs in enumerate(frames.values()):
+            for run in frame_runs:
                 first, last = np.searchsorted(self._edges, [run.start, run.stop])
                 inside[first:last, place] = True
         self.frames = list(frames)

@@ -11,7 +11,7 @@ from manyviews_score.options import SAMPLE_WEIGHT
 
 
 def _weight_columns(table: pl.DataFrame) -> list[str]:
-    """Tools put their own word in front, as in MTurk's Input.sample_weight."""
+    """Tools may add a prefix, as in MTurk's Input.sample_weight."""
     return [name for name in table.columns if name_key(name).endswith(name_key(SAMPLE_WEIGHT))]
 
 
@@ -33,7 +33,7 @@ def written_weights(table: pl.DataFrame) -> pl.Series | None:
 def pooled_weights(drawn: pl.DataFrame, density: pl.Expr) -> pl.DataFrame:
     """The weight of each labelled post, from a row for each draw that it was in.
 
-    Every draw gives a Hájek estimate for its own frame. Where frames overlap, each draw counts by its labels
+    Every draw gives a Hájek estimate for its frame. Where frames overlap, each draw counts by its labels
     per post, as in multiple-frame estimation (Hartley, 1962). For a post i that draw d took,
 
         weight(i) = (w_i / mean of w over d's labelled posts) / density(i),
@@ -50,7 +50,7 @@ def pooled_weights(drawn: pl.DataFrame, density: pl.Expr) -> pl.DataFrame:
 def row_weights(table: pl.DataFrame, post: pl.Series) -> Array | None:
     """The weight of each post number, from labelled rows alone. None unless they come from `sample`.
 
-    Without the scored posts it cannot be seen how different frames overlap, so they are taken not to.
+    Frames are assumed to be disjoint, since only the scored posts could show an overlap.
     """
     if key_columns(table):
         rows = read_keys(table).with_columns(number=post)
