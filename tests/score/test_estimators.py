@@ -1,4 +1,4 @@
-"""The estimators of shares, against reference libraries."""
+"""The estimators of shares, against reference libraries and in simulations."""
 
 import numpy as np
 import pytest
@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from ppi_py import ppi_mean_ci, ppi_mean_pointestimate
 from scipy import stats
+from scipy.special import ndtr
 from statsmodels.api import OLS
 from statsmodels.stats.proportion import confint_proportions_2indep, proportion_confint
 
@@ -85,3 +86,71 @@ def test_the_shifted_share_finds_a_changed_base_rate(rate):
     feature = random.normal(2.0 * (random.random(200_000) < rate))
     odds = 0.3 / 0.7 * np.exp(2 * feature - 2)
     assert shifted_share(odds / (1 + odds), np.ones(len(odds)), 0.3) == pytest.approx(rate, abs=0.005)
+
+
+# Over so many runs, the coverage of a true 95% interval has a standard error of 0.005.
+RUNS, LEAST_COVERAGE = 2000, 0.935
+
+
+def simulated_intervals(seed, rate=0.3, size=200, posts=20_000, model="right", uneven=False, unsure=0.0):
+    """The true share of one lake, and the interval from each of many samples of it."""
+    random = np.random.default_rng(seed)
+    chance = random.beta(2 * rate, 2 * (1 - rate), posts)
+    truth = (random.random(posts) < chance).astype(float)
+    truth[random.random(posts) < unsure * chance] = np.nan
+    probability = {"right": chance, "biased": np.sqrt(chance), "backwards": 1 - chance}[model]
+    rates = 0.08 + np.sqrt(probability * (1 - probability)) if uneven else np.ones(posts)
+    cumulative, intervals = np.cumsum(rates / rates.sum()), []
+    for _ in range(RUNS):
+        if uneven:  # with replacement, which is close enough for 1% of the posts
+            drawn = np.searchsorted(cumulative, random.random(size))
+        else:
+            drawn = random.choice(posts, size, replace=False)
+        sample = Sample(truth[drawn], probability[drawn], 1 / rates[drawn])
+        slope = regression_slope(Sample(*(part[~np.isnan(sample.truth)] for part in sample)))
+        intervals.append(prediction_powered(sample, probability.mean(), posts, slope).interval())
+    return np.nanmean(truth), intervals
+
+
+def coverage(truth, intervals):
+    return np.mean([interval.low <= truth <= interval.high for interval in intervals])
+
+
+@pytest.mark.parametrize(
+    "design",
+    [
+        {},
+        {"model": "biased", "uneven": True},
+        {"model": "backwards"},
+        {"rate": 0.02, "model": "backwards"},
+        {"size": 30},
+        {"size": 300, "posts": 500},
+        {"unsure": 0.3},
+    ],
+    ids=str,
+)
+def test_a_shares_interval_covers_95_percent(design):
+    assert coverage(*simulated_intervals(0, **design)) >= LEAST_COVERAGE
+
+
+def test_a_differences_interval_covers_95_percent():
+    first, first_intervals = simulated_intervals(0, rate=0.5)
+    second, second_intervals = simulated_intervals(1, rate=0.3)
+    differences = map(difference, first_intervals, second_intervals)
+    assert coverage(first - second, differences) >= LEAST_COVERAGE
+
+
+@pytest.mark.parametrize("members", [3, 10, 40])
+def test_a_groups_interval_covers_95_percent(members):
+    """Each run has new posts and new members, three of whom judge each post. The true rate is a half."""
+    random, posts, intervals = np.random.default_rng(0), 200, []
+    post = np.arange(posts).repeat(3)
+    annotator = np.arange(len(post)) % members
+    for _ in range(RUNS):
+        level = random.normal(size=posts)
+        lean = random.normal(0, 0.35, members)
+        vote = (level[post] + lean[annotator] + random.normal(size=len(post)) > 0).astype(float)
+        sample = Sample(vote.reshape(posts, 3).mean(axis=1), ndtr(level), np.ones(posts))
+        votes = Votes(post, annotator, vote)
+        intervals.append(prediction_powered(sample, 0.5, 100_000, regression_slope(sample), votes).interval())
+    assert coverage(0.5, intervals) >= LEAST_COVERAGE

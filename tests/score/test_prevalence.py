@@ -18,6 +18,7 @@ from manyviews_score.answers import scored as scored_module
 NO_FIGURE = None, None, None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [
@@ -33,9 +34,10 @@ NO_FIGURE = None, None, None
     ],
 )
 def test_every_interval_covers_the_truth(name):
-    found = shares(check_lake, ROUTINES[name], 40)
+    """Over 200 runs, intervals that cover 85% of the time pass with a chance of 1.5%, and 95% with 99.7%."""
+    found = shares(check_lake, ROUTINES[name], 200)
     assert found.pop("refused") == 0
-    assert min(found.values()) >= 0.85
+    assert min(found.values()) >= 181 / 200
 
 
 def test_a_good_model_narrows_the_interval_and_a_useless_one_does_not():
