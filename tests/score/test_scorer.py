@@ -180,6 +180,17 @@ def test_one_post_comes_back_as_it_does_among_others(scorer, text):
     )
 
 
+def test_ratings_come_back_alone_as_they_do_among_others(trainer, annotations, posts):
+    rating = 1 + 2 * (pl.col("label") == "ironic") + pl.int_range(pl.len()) % 2
+    run = trainer(annotations.with_columns(label=rating), scale="ordinal", preset="instant", layers=None)
+    scorer = Scorer(manyviews.export(run, out=run.folder.with_name("bundle")), device="cpu")
+    texts = [None, *posts["text"].head(5)]
+    together = scorer.score(texts, no_context=True)
+    assert together.drop("text").schema == scorer.schema
+    assert together["expected"].null_count() == together["prediction"].null_count() == 1
+    assert_frame_equal(pl.concat(scorer.score([text], no_context=True) for text in texts), together)
+
+
 def test_a_lazy_frame_stays_lazy(scorer, posts, tmp_path):
     posts.head(1).write_csv(tmp_path / "a.csv")
     lazy = scorer.score(pl.scan_csv(tmp_path / "a.csv"), prefix="x_")

@@ -9,7 +9,7 @@ from tiny import make_corpora
 
 import manyviews
 from manyviews_score.runtime.engine import Engine
-from manyviews_train.assess import comparison, predictions, trials
+from manyviews_train.assess import comparison, evaluation, predictions, trials
 from manyviews_train.config import EXAMPLE_DATA, make_config
 from manyviews_train.data.annotations import read_annotations
 
@@ -100,12 +100,15 @@ def test_evaluate_and_score_agree_on_awkward_posts(bundles, posts, kind, options
 
 
 def test_evaluate_refuses_an_overflow_as_score_does(bundle, scorer, posts, monkeypatch):
+    monkeypatch.setattr(
+        evaluation, "Scorer", lambda *_, **__: scorer
+    )  # a new one would fail its start-up check
     call = Engine._call
     monkeypatch.setattr(Engine, "_call", lambda *given: [output * np.nan for output in call(*given)])
     with pytest.raises(manyviews.ManyviewsError, match="overflowed"):
         scorer.score(posts)
     with pytest.raises(manyviews.ManyviewsError, match="overflowed"):
-        manyviews.evaluate(EXAMPLE_DATA, bundle=bundle, device="cpu", precision="fp32")
+        manyviews.evaluate(EXAMPLE_DATA, bundle=bundle)
 
 
 def test_the_report_is_self_contained_and_escapes_users_text(trainer, annotations, tmp_path):

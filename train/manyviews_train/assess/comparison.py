@@ -187,8 +187,8 @@ def compare(
     if base.unlabelled:
         raise ManyviewsError("compare does not distil: remove `unlabelled` from the config.")
     calibrations = list(dict.fromkeys(calibrations or ["none", base.calibration]))
-    for calibration in calibrations:
-        check_choice("calibration", calibration, Calibration)
+    for name in calibrations:
+        check_choice("calibration", name, Calibration)
     anchor = Arm.parse(reference, list(configs), calibrations)
     if base.has_target and anchor.rule != "sum-confidence":
         raise ManyviewsError("A target precision or recall is compared under sum-confidence alone.")

@@ -16,7 +16,7 @@ PLACEHOLDERS = (
 )  # fmt: skip
 
 
-class DataConfig(Record, TableFormat):
+class DataConfig(Record, TableFormat):  # type: ignore[misc]  # mypy cannot see that a Record is frozen
     """Where the annotations are and how to read them. It inherits the options for reading a table."""
 
     data: str | list[str]
