@@ -180,6 +180,7 @@ def test_one_post_comes_back_as_it_does_among_others(scorer, text):
     )
 
 
+@pytest.mark.slow
 def test_ratings_come_back_alone_as_they_do_among_others(trainer, annotations, posts):
     rating = 1 + 2 * (pl.col("label") == "ironic") + pl.int_range(pl.len()) % 2
     run = trainer(annotations.with_columns(label=rating), scale="ordinal", preset="instant", layers=None)
