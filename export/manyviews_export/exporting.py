@@ -31,7 +31,7 @@ from manyviews_score.format.manifest import (
     Variant,
 )
 from manyviews_score.format.records import FORMAT_VERSION, write_record
-from manyviews_score.options import DEFAULT_BUNDLE, Precision, check_choice
+from manyviews_score.options import DEFAULT_BUNDLE, Precision, check_choice, checks_keywords
 from manyviews_score.runtime.devices import CPU, cuda_problems, gpu_count
 from manyviews_train.encoding.activations import Observed, observe
 from manyviews_train.options import DEFAULT_RUN
@@ -122,6 +122,7 @@ class Exporter:
         return write_variant(folder, self.model, self._for_each_encoder(Fused), None)
 
 
+@checks_keywords()
 def export(
     run: Run | str | Path = DEFAULT_RUN,
     *,

@@ -151,7 +151,7 @@ def test_arguments_override_a_config_file_which_overrides_the_preset(tmp_path, m
     assert "seed" not in config.model_fields_set
 
 
-@pytest.mark.parametrize("name", [name for name in PUBLIC if name != "export"])
+@pytest.mark.parametrize("name", PUBLIC)
 def test_an_unknown_setting_is_named(name):
     with pytest.raises(ManyviewsError, match=r"Unknown setting 'sed'\. The settings are \w+, "):
         attrgetter(name)(manyviews)("a.csv", sed=1)

@@ -90,7 +90,12 @@ def _per_perspective(
     verdicts, known = said.calibrated, truth[said.sample] != NO_LABEL
     posts = said.sample[known]
     for place, own in enumerate(cells.by_perspective(verdicts.votes.shape[1])):
-        votes = cells.counts[own], said.own_probabilities[own], said.own_votes[own], weights[cells.post[own]]
+        votes = (
+            cells.counts[own],
+            said.cell_probabilities[own],
+            said.cell_votes[own],
+            weights[cells.post[own]],
+        )
         yield PerspectiveResult(
             macro_f1=macro_f1(truth[posts], verdicts.votes[known, place], weights[posts]),
             auc=auc(truth[posts], verdicts.probabilities[known, place], weights[posts]),
@@ -104,7 +109,7 @@ def _annotator_error(
     """The mean over posts of the mean error in its annotators' labels. A newcomer is taken as the average."""
     post, label, weight = (annotations.judgements[name].to_numpy() for name in ("post", "label", "weight"))
     probabilities, known = said.mean_probabilities[post], person != NO_GROUP
-    probabilities[known] = said.own_probabilities[cells.find(post[known], person[known])]
+    probabilities[known] = said.cell_probabilities[cells.find(post[known], person[known])]
     if ratings is None:
         errors = last_argmax(probabilities) != label
     else:

@@ -24,8 +24,8 @@ class Predictions:
     unfamiliar: Array
     labels: dict[Rule, Array]  # also for an unfamiliar post, whose `prediction` in a scored file is null
     # Per cell, which is a post and a perspective that labelled it:
-    own_probabilities: Array
-    own_votes: Array
+    cell_probabilities: Array
+    cell_votes: Array
     # Every perspective's verdicts, after and before calibration, on as many posts as fit in memory:
     sample: Array
     calibrated: Verdicts
@@ -88,8 +88,8 @@ def predict(scorer: Scorer, posts: pl.DataFrame, cells: Cells) -> Predictions:
         mean_probabilities=kept.mean_probabilities,
         unfamiliar=kept.unfamiliar,
         labels=dict(zip(rules, kept.labels.T, strict=True)),
-        own_probabilities=kept.cell_probabilities,
-        own_votes=kept.cell_votes,
+        cell_probabilities=kept.cell_probabilities,
+        cell_votes=kept.cell_votes,
         sample=np.flatnonzero(is_sampled),
         calibrated=Verdicts(kept.calibrated, scorer.decision),
         uncalibrated=Verdicts(kept.uncalibrated, neutral_decision(perspectives, labels)),

@@ -1,13 +1,23 @@
 """The settings of training, in parts, so that each stage takes only what it reads."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field, PositiveInt
 
 from manyviews_score.format.records import Record
 from manyviews_score.options import Rule
 from manyviews_train.config.reading import DataConfig
-from manyviews_train.options import Calibration, ModelName, Preset, Scale, Span, TrainingDevice
+from manyviews_train.options import (
+    Calibration,
+    Kernel,
+    LearnFrom,
+    ModelName,
+    Preset,
+    Scale,
+    Span,
+    TrainingDevice,
+    Validation,
+)
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 Depth = PositiveInt | Annotated[float, Field(gt=0, le=1)]
@@ -32,7 +42,7 @@ class ModelConfig(Record):
 class VoteConfig(Record):
     """How judgements become what a model learns."""
 
-    learn_from: Literal["judgements", "majority"] = "judgements"
+    learn_from: LearnFrom = "judgements"
     scale: Scale = "auto"
 
 
@@ -48,9 +58,7 @@ class SearchConfig(ModelConfig):
 
 class HeadConfig(ModelConfig):
     share_strength: bool = True
-    kernel: Literal["auto", "linear", "rbf"] = (
-        "linear"  # an RBF head would put embeddings of posts in the bundle
-    )
+    kernel: Kernel = "linear"  # an RBF head would put embeddings of posts in the bundle
 
     @property
     def fits_apart(self) -> bool:
@@ -68,7 +76,7 @@ class TuningConfig(ModelConfig):
 class NetworkConfig(SearchConfig, HeadConfig, TuningConfig):
     """All that shapes a network, given its data and encoder."""
 
-    validation: Literal["folds", "holdout"] = "folds"
+    validation: Validation = "folds"
 
 
 class DecisionConfig(Record):
@@ -82,7 +90,7 @@ class DecisionConfig(Record):
         return bool(self.target_precision or self.target_recall)
 
 
-class Config(DataConfig, VoteConfig, NetworkConfig, DecisionConfig):
+class Config(DataConfig, VoteConfig, NetworkConfig, DecisionConfig):  # type: ignore[misc]
     """Every key, flat as users write them. A stage takes only the part above that it reads."""
 
     preset: Preset = "default"
