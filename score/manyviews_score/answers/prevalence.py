@@ -1,8 +1,7 @@
 """`manyviews prevalence`: what share of the posts would get the positive label?"""
 
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -13,7 +12,7 @@ from manyviews_score.answers.labels.labelled import Labelled
 from manyviews_score.answers.labels.matching import Labels, find_labels
 from manyviews_score.answers.notes import notes_on_labels, notes_without_labels, why_no_share
 from manyviews_score.answers.plot import draw
-from manyviews_score.answers.populations import read_weights
+from manyviews_score.answers.populations import Weights, read_weights
 from manyviews_score.answers.samples.checks import check_balance
 from manyviews_score.answers.samples.lake import open_lake
 from manyviews_score.answers.scored import Positive, Scored
@@ -22,26 +21,37 @@ from manyviews_score.charts import picture_kind
 from manyviews_score.errors import ManyviewsError, log
 from manyviews_score.format.bundle import Bundle
 from manyviews_score.io.columns import root_column
-from manyviews_score.options import table_format
+from manyviews_score.options import (
+    ID_COLUMN,
+    LABEL_COLUMN,
+    FileFormat,
+    Names,
+    TableFormat,
+    TableSource,
+    checks_keywords,
+    options_from,
+)
+
+_USUAL_FORMAT = TableFormat()
 
 
 class Prevalence(NamedTuple):
     overall: Cell
-    cells: list[Cell]  # only the overall one where nothing is --by
+    cells: list[Cell]  # without --by, only the overall one
     by: list[str]  # each column's key in a cell
     notes: list[str]  # what the figures mean, and why any is missing
 
 
 def _has_ids(source: Scored, id_column: str) -> bool:
-    """Refuses ids that repeat."""
-    if id_column == "id" and not root_column(source.columns, id_column):
+    """Whether the posts have a column of ids. Raises if any id repeats."""
+    if id_column == ID_COLUMN and not root_column(source.columns, id_column):
         return False
     with open_lake(source, id_column, pl.Series(dtype=pl.UInt64)):
         return True
 
 
 def _evidence(labels: Labels, totals: Totals) -> dict[str, Evidence]:
-    """Everyone's, and that of each group that the sample names members of."""
+    """The evidence for the overall share, and for each group that has members in the sample."""
     judgements, coverage = labels.judgements, labels.coverage
     evidence = {OVERALL: Evidence(judgements, coverage, totals.keys, 0)}
     unchanged = np.flatnonzero(evidence[OVERALL].reached & ~coverage.rescored).tolist()
@@ -49,45 +59,50 @@ def _evidence(labels: Labels, totals: Totals) -> dict[str, Evidence]:
     check_balance(evidence[OVERALL].posts.filter(as_drawn), totals.sums.filter("is_read", as_drawn))
     for perspective, name in enumerate(totals.names[1:], 1):
         if (members := labels.table.members(name)) is not None:
-            own = judgements.filter(members.gather(judgements["table_row"])).drop_nulls("annotator")
-            evidence[name] = Evidence(own, coverage, totals.keys, perspective)
+            is_by_member = members.gather(judgements["table_row"])
+            by_members = judgements.filter(is_by_member).drop_nulls("annotator")
+            evidence[name] = Evidence(by_members, coverage, totals.keys, perspective)
     return evidence
 
 
 def _base_rate(source: Scored, bundle: str | Path | None, positive: Positive) -> float | None:
     """The mean probability of the positive class on held-out training posts."""
     rates = source.origins.base_rates
+    label_count = len(source.classes) or 2
     if bundle is not None:
         manifest = Bundle(bundle).manifest
-        if source.origins.bundle_ids - {manifest.id} or len(manifest.labels) != (len(source.classes) or 2):
+        if source.origins.bundle_ids - {manifest.id} or len(manifest.labels) != label_count:
             raise ManyviewsError(f"These posts were not scored by {bundle}, or not by it alone.")
         rates = manifest.baseline.mean_probability if manifest.baseline else None
-    if rates is None or len(rates) != (len(source.classes) or 2):
+    if rates is None or len(rates) != label_count:
         return None
     chosen = source.suffixes(positive)
-    rate = sum(r for name, r in zip(source.classes, rates, strict=False) if f"_{name}" in chosen) or rates[-1]
+    rate = rates[-1]
+    if source.classes:
+        by_class = zip(source.classes, rates, strict=True)
+        rate = sum(class_rate for name, class_rate in by_class if f"_{name}" in chosen)
     return rate if 0 < rate < 1 else None
 
 
 def estimate(
-    scored: Any,
+    scored: TableSource,
     *,
-    by: str | Sequence[str] = (),
-    labelled: Any = None,
-    weights: Any = None,
+    by: Names = (),
+    labelled: TableSource | None = None,
+    weights: Weights | None = None,
     positive: Positive = None,
     plot: str | Path | None = None,
     bundle: str | Path | None = None,
-    id_column: str = "id",
-    label_column: str = "label",
+    id_column: str = ID_COLUMN,
+    label_column: str = LABEL_COLUMN,
     annotator_column: str | None = None,
     prefix: str = "",
-    **reading: Any,
+    form: TableFormat = _USUAL_FORMAT,
 ) -> Prevalence:
     """`prevalence`, with the overall figures and the notes that the command prints too."""
     if plot is not None:
         picture_kind(Path(plot))
-    form, by = table_format(reading), list(dict.fromkeys([by] if isinstance(by, str) else by))
+    by = list(dict.fromkeys([by] if isinstance(by, str) else by))
     source = Scored(scored, form, prefix)
     mixes = {} if weights is None else read_weights(weights, form, source.perspectives())
     totals = Totals(source, by, positive)
@@ -111,22 +126,33 @@ def estimate(
     return result
 
 
+@checks_keywords()
 def prevalence(
-    scored: Any,
+    scored: TableSource,
     *,
-    by: str | Sequence[str] = (),
-    labelled: Any = None,
-    weights: Any = None,
+    by: Names = (),
+    labelled: TableSource | None = None,
+    weights: Weights | None = None,
     positive: Positive = None,
     plot: str | Path | None = None,
     bundle: str | Path | None = None,
-    id_column: str = "id",
-    label_column: str = "label",
+    id_column: str = ID_COLUMN,
+    label_column: str = LABEL_COLUMN,
     annotator_column: str | None = None,
     prefix: str = "",
-    **reading: Any,
+    # Reading a table
+    encoding: str = TableFormat.encoding,
+    delimiter: str | None = TableFormat.delimiter,
+    skip_rows: int = TableFormat.skip_rows,
+    quoting: bool = TableFormat.quoting,
+    escape: str | None = TableFormat.escape,
+    multiline: bool = TableFormat.multiline,
+    sheet: str | None = TableFormat.sheet,
+    format: FileFormat | None = TableFormat.format,
 ) -> list[Cell]:
     """Estimate the share of posts that annotators, and each group of them, would give the positive label.
+
+    The arguments from `encoding` on say how to read a table, as docs/inputs.md describes.
 
     Args:
         scored: What `score` wrote: a file, folder, glob or s3:// location, a list of those, or a Polars or
@@ -141,7 +167,6 @@ def prevalence(
         label_column: The sample's column of labels.
         annotator_column: The sample's column of annotators, which a group's share needs.
         prefix: The one that `score` had.
-        **reading: The options for reading a table, such as `encoding`.
 
     Returns:
         What `--json` prints: a dictionary per cell. `share`, `low` and `high` are None where none is valid.
@@ -161,7 +186,7 @@ def prevalence(
         label_column=label_column,
         annotator_column=annotator_column,
         prefix=prefix,
-        **reading,
+        form=options_from(TableFormat, locals()),
     )
     for note in result.notes:
         log.info("%s", note)

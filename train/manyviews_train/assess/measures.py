@@ -114,8 +114,8 @@ def _per_perspective(
         if len(group_cells):
             against_group = _against_group_labels(
                 counts=cells.counts[group_cells],
-                probabilities=predictions.own_probabilities[group_cells],
-                predicted=predictions.own_votes[group_cells],
+                probabilities=predictions.cell_probabilities[group_cells],
+                predicted=predictions.cell_votes[group_cells],
                 weights=weights[cells.post[group_cells]],
                 ordinal=verdicts.decision.ordinal,
             )
@@ -141,7 +141,7 @@ def _annotator_error(
     post, label, weight = (annotations.judgements[name].to_numpy() for name in ("post", "label", "weight"))
     probabilities = predictions.mean_probabilities[post]  # (judgements, classes)
     known = perspective != NO_GROUP
-    probabilities[known] = predictions.own_probabilities[cells.find(post[known], perspective[known])]
+    probabilities[known] = predictions.cell_probabilities[cells.find(post[known], perspective[known])]
     if ratings is None:
         errors = last_argmax(probabilities) != label
     else:
