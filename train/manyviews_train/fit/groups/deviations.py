@@ -22,6 +22,7 @@ from manyviews_train.fit.groups.variances import learn_variance, learn_variances
 from manyviews_train.fit.heads.base import rating_steps, standardiser
 
 _ROUNDS = 3
+_FLAT_VARIANCE = 100.0
 _EVERYONES_VARIANCE, _FIRST_GUESS = 4.0, 0.3
 _MOST_SLOPES, _MOST_DIRECTIONS, _FEWEST_DIRECTIONS = 4, 128, 8
 _MOST_DESIGN_CELLS = 30_000_000
@@ -60,11 +61,10 @@ def _contrasts(classes: int, ratings: Array | None) -> tuple[Array, Array]:
 class _Annotators:
     """Who belongs where. Without an annotator column, each combination of groups stands in for one."""
 
-    def __init__(self, dataset: Dataset) -> None:
-        names, count = dataset.annotations.judgements["annotator"], len(dataset.perspectives)
-        first, self.of_judgement = distinct_rows(pl.DataFrame(dataset.memberships).with_columns(names))
-        self.are_people, self.personal = names.count() > 0, dataset.personal
-        memberships = [indicator(column, count) for column in dataset.memberships[first].T]
+    def __init__(self, names: pl.Series, groups: Array, personal: Array) -> None:
+        first, self.of_judgement = distinct_rows(pl.DataFrame(groups).with_columns(names))
+        self.are_people, self.personal = names.count() > 0, personal
+        memberships = [indicator(column, len(personal)) for column in groups[first].T]
         self.members = sum(memberships[1:], memberships[0])  # (annotators, perspectives)
         in_use = [np.flatnonzero(each.sum(axis=0) * ~self.personal) for each in memberships]
         self.traits = [each[:, used] for each, used in zip(memberships, in_use, strict=True) if len(used) > 1]
@@ -85,13 +85,18 @@ class _Annotators:
 class JudgementModel:
     """Learns the variances from every judgement, and then fits the effects on any part of the posts."""
 
-    def __init__(self, dataset: Dataset, features: Array, shared: Array, emphasis: Array) -> None:
-        """`shared` is shaped (posts, 1, labels), and is out of sample wherever that can be had."""
+    def __init__(
+        self, dataset: Dataset, features: Array, shared: Array, emphasis: Array, scored: Array | None = None
+    ) -> None:
+        """`features` (posts, features) and `shared` (posts, 1, labels) are read only where `scored`."""
         judgements, classes = dataset.annotations.judgements, len(dataset.labels)
-        self._post, self._people = judgements["post"].to_numpy(), _Annotators(dataset)
+        self._people = _Annotators(judgements["annotator"], dataset.memberships, dataset.personal)
+        self._post = judgements["post"].to_numpy()
+        self._scored = np.ones(len(shared), bool) if scored is None else scored
+        features, shared = features[self._scored], shared[self._scored]
         weights = judgements["weight"].to_numpy().astype(np.float32)
         self._votes = one_hot(judgements["label"].to_numpy(), classes) * weights[:, None]
-        self._offsets = shared[self._post, 0].astype(np.float32)
+        self._offsets = self._per_judgement(shared[:, 0], shared[:, 0].mean(axis=0))
         leans, habits = _contrasts(classes, dataset.ratings)
 
         mean, scale = standardiser(features, emphasis)
@@ -101,15 +106,24 @@ class JudgementModel:
         room = min(_MOST_DIRECTIONS // len(leans), _MOST_DESIGN_CELLS // len(judgements))
         directions = _main_axes(features, scale, max(room, _FEWEST_DIRECTIONS))
 
-        ones, posts = np.ones((len(judgements), 1), np.float32), len(dataset.posts)
-        itself = eye_array(posts, dtype=np.float32)
-        self._posts = Term(self._post, ones, leans, itself, np.full(posts, _FIRST_GUESS))
+        ones, posts = np.ones((len(judgements), 1), np.float32), len(self._scored)
+        # Unscored posts share an intercept, so that an error in their offset moves no perspective.
+        sums = hstack([eye_array(posts), ~self._scored[:, None]], format="csr", dtype=np.float32)
+        # An unscored post's effect also has to take up what its score would have explained.
+        variances = _FIRST_GUESS + ~self._scored * float((scores @ np.linalg.pinv(leans)).var(axis=0).mean())
+        self._posts = Term(self._post, ones, leans, sums, np.append(variances, _FLAT_VARIANCE))
         self._biases = [self._term(ones, loadings) for loadings in (leans, habits) if len(loadings)]
-        self._slopes = self._term((scores @ slopes)[self._post], leans)
-        self._directions = self._term((features @ directions)[self._post], leans)
+        self._slopes = self._term(self._per_judgement(scores @ slopes), leans)
+        self._directions = self._term(self._per_judgement(features @ directions), leans)
         self._axes = np.roll(block_diag(directions, slopes), slopes.shape[1], axis=1)  # slopes first
         for rounds_left in reversed(range(_ROUNDS)):
             self._improve_variances(with_directions=not rounds_left)
+
+    def _per_judgement(self, of_scored: Array, of_unscored: Array | float = 0.0) -> Array:
+        """From (scored posts, columns) to (judgements, columns)."""
+        of_posts = np.full((len(self._scored), of_scored.shape[1]), of_unscored, np.float32)
+        of_posts[self._scored] = of_scored
+        return of_posts[self._post]
 
     def _term(self, covariates: Array, loadings: Array) -> Term:
         people = self._people
@@ -123,8 +137,12 @@ class JudgementModel:
         weights = self._votes.sum(axis=1, keepdims=True)
         residuals = self._votes - weights * probabilities
         precision = posts.precision(weights * posts.curvature(probabilities))
-        uncertainty = (posts.variances[0] / (1 + posts.variances[0] * precision))[self._post]
-        posts.variances[:] = learn_variance(of_posts + posts.gradient(residuals) / precision, precision)
+        variances = posts.variances[:-1]
+        uncertainty = (variances[:, None] / (1 + variances[:, None] * precision))[self._post]
+        estimates = of_posts[:-1] + posts.gradient(residuals) / precision
+        for rows in (self._scored, ~self._scored):
+            if rows.any():
+                variances[rows] = learn_variance(estimates[rows], precision[rows])
 
         present = {term: term.sums @ effect for term, effect in zip(terms, effects, strict=True)}
         for term in [*terms, self._directions] if with_directions else terms:
@@ -136,8 +154,8 @@ class JudgementModel:
             precision = term.precision(curvature)
             estimates = present.get(term, 0) + term.gradient(residuals) / precision
             expected = term in self._biases
-            variances = learn_variances(estimates, precision, people.traits, people.are_people, expected)
-            term.variances = people.per_effect(variances)
+            learnt = learn_variances(estimates, precision, people.traits, people.are_people, expected)
+            term.variances = people.per_effect(learnt)
 
     def fit(self, held: Array) -> Deviations:
         """Without the judgements of the held posts."""
