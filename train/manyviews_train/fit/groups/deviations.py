@@ -1,32 +1,58 @@
-"""The judgement model: logit = the text's shared score + the post's, the groups' and the annotator's effects.
+"""The judgement model: a mixed-effects multinomial logit with the shared score as its offset.
 
-An effect has up to four parts: a lean towards labels, a habit of using a rating scale, a slope on the shared
-score, and a direction in the features. Each part has a variance per trait and one for annotators, which is
-learnt. The post's own effect takes up what its annotators all saw and the shared score missed.
+The label that annotator a gives post i is drawn from softmax(logits), with
+
+    logits = shared[i] + (post[i] + lean[a] + z[i] @ slope[a] + x[i] @ direction[a]) @ L + habit[a] @ H
+
+    shared[i]     (labels,)              the post's held-out score
+    L             (contrasts, labels)    on a rating scale, one linear trend: the adjacent-category model.
+                                         Otherwise a basis of all contrasts between labels
+    H             (habits, labels)       on a rating scale, the remaining contrasts. Otherwise empty
+    z[i], x[i]    (axes,)                principal components of the shared score, and of the features
+    post[i]       (contrasts,)           what the post's annotators agree on and the shared score missed
+    lean[a]       (contrasts,)           a random intercept
+    habit[a]      (habits,)              random intercepts for response style, such as using only the ends
+    slope[a], direction[a]  (axes, contrasts)    random slopes
+
+Each of an annotator's four coefficients is a sum of random effects: one that everyone shares, one for their
+group in each trait, and an individual one. Their prior variances are learnt (see `variances`) by alternating
+the posterior mode with REML on the linearised model, as in penalised quasi-likelihood. Predictions are for
+new posts, so they leave out the post's effect.
+
+Individual leans, habits and slopes are Student-t, so that one unusual annotator does not pass for a group. An
+annotator who gives every post the same label has no finite estimate to reweight. Where their groups' effects
+make that improbable, their intercepts get a flat prior, which leaves them no weight in those groups.
+
+A post without a held-out score has the mean score as its offset, zeros for z and x, and an effect with a
+variance of its own. Its judgements inform leans and habits only.
+
+References:
+    Breslow and Clayton (1993), JASA 88: penalised quasi-likelihood.
+    Agresti (2010), Analysis of Ordinal Categorical Data: adjacent-category logits.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 from scipy.linalg import block_diag, helmert, null_space
 from scipy.sparse import eye_array, hstack
 
-from manyviews_score.arrays import Array
+from manyviews_score.arrays import Array, softmax
 from manyviews_score.io.columns import distinct_rows
 from manyviews_train.data.dataset import Dataset
 from manyviews_train.data.votes import one_hot
 from manyviews_train.fit.groups.effects import Term, fit_effects, indicator
-from manyviews_train.fit.groups.variances import learn_variance, learn_variances
+from manyviews_train.fit.groups.variances import VarianceComponents, learn_variance, learn_variances
 from manyviews_train.fit.heads.base import rating_steps, standardiser
 
 _ROUNDS = 3
-_FLAT_VARIANCE = 100.0
-_EVERYONES_VARIANCE, _FIRST_GUESS = 4.0, 0.3
+_INITIAL_VARIANCE, _COMMON_VARIANCE, _FLAT_VARIANCE = 0.3, 4.0, 100.0
 _MOST_SLOPES, _MOST_DIRECTIONS, _FEWEST_DIRECTIONS = 4, 128, 8
 _MOST_DESIGN_CELLS = 30_000_000
 _AXES_POSTS = 5000
+_STRAIGHT_LINE_CHANCE = 0.01
 
 
 @dataclass(frozen=True)
@@ -39,85 +65,122 @@ class Deviations:
     bias: Array  # (perspectives, labels)
 
     def apply(self, features: Array, shared: Array) -> Array:
+        """From (posts, features) and (posts, 1, labels) to logits (posts, perspectives, labels)."""
         covariates = (np.hstack([features, shared[:, 0]]) - self.centre) @ self.axes
         return shared + np.tensordot(covariates, self.weights, axes=1) + self.bias
 
 
-def _main_axes(centred: Array, scale: Array | float, count: int) -> Array:
-    """Axes along which the rows vary most, scaled so that their variances sum to one."""
+def _principal_axes(centred: Array, scale: Array | float, count: int) -> Array:
+    """(columns, count): the projection on the leading principal components, whose variances sum to one."""
     sample = (centred[:: 1 + len(centred) // _AXES_POSTS] / scale).astype(np.float32)
     variances, axes = np.linalg.eigh(sample.T @ sample / len(sample))
-    return (axes[:, -count:].T / scale).T / np.sqrt(max(variances[-count:].sum(), 1e-12))
+    total_variance = max(variances[-count:].sum(), 1e-12)
+    return (axes[:, -count:].T / scale).T / np.sqrt(total_variance)
 
 
 def _contrasts(classes: int, ratings: Array | None) -> tuple[Array, Array]:
-    """Leans and habits, each (contrasts, labels). With two labels, a lean of one adds one to the log odds."""
+    """The loadings L and H. With two labels, a lean of one adds one to the log odds."""
     if ratings is None:
         return (helmert(classes) / np.sqrt(2)).astype(np.float32), np.zeros((0, classes), np.float32)
-    lean = rating_steps(ratings)[None]
-    return lean, null_space(np.vstack([np.ones(classes), lean])).T.astype(np.float32)
+    trend = rating_steps(ratings)[None]
+    return trend, null_space(np.vstack([np.ones(classes), trend])).T.astype(np.float32)
 
 
 class _Annotators:
-    """Who belongs where. Without an annotator column, each combination of groups stands in for one."""
+    """Who is in which group. Without an annotator column, each combination of groups stands in for one.
+
+    Effects come in this order: the common one, each trait's groups, and the individual ones.
+    """
 
     def __init__(self, names: pl.Series, groups: Array, personal: Array) -> None:
-        first, self.of_judgement = distinct_rows(pl.DataFrame(groups).with_columns(names))
-        self.are_people, self.personal = names.count() > 0, personal
-        memberships = [indicator(column, len(personal)) for column in groups[first].T]
-        self.members = sum(memberships[1:], memberships[0])  # (annotators, perspectives)
-        in_use = [np.flatnonzero(each.sum(axis=0) * ~self.personal) for each in memberships]
-        self.traits = [each[:, used] for each, used in zip(memberships, in_use, strict=True) if len(used) > 1]
-        levels = [np.ones((len(first), 1), np.float32), *self.traits, eye_array(len(first), dtype=np.float32)]
-        self.sums, self._sizes = hstack(levels, format="csr"), [level.shape[1] for level in levels]
+        """`groups` (judgements, traits) holds perspectives' indices. `personal` marks those of one person."""
+        first_judgements, self.of_judgement = distinct_rows(pl.DataFrame(groups).with_columns(names))
+        self.count, self.are_people, self._personal = len(first_judgements), names.count() > 0, personal
+        by_trait = [indicator(column, len(personal)) for column in groups[first_judgements].T]
+        self._members = sum(by_trait[1:], by_trait[0])  # (annotators, perspectives)
+        self.traits = []  # (annotators, groups) for each trait that has groups to compare
+        for members in by_trait:
+            in_use = np.flatnonzero(members.sum(axis=0) * ~personal)
+            if len(in_use) > 1:
+                self.traits.append(members[:, in_use])
+        common, individual = np.ones((self.count, 1), np.float32), eye_array(self.count, dtype=np.float32)
+        self.membership = hstack([common, *self.traits, individual], format="csr")  # (annotators, effects)
 
-    def per_effect(self, variances: Sequence[float]) -> Array:
-        """From a variance for each trait and one for annotators."""
-        return np.repeat([_EVERYONES_VARIANCE, *variances], self._sizes)
+    def prior_variances(self, components: VarianceComponents) -> Array:
+        """(effects,)."""
+        of_groups = np.repeat(components.traits, [members.shape[1] for members in self.traits])
+        return np.concatenate([[_COMMON_VARIANCE], of_groups, components.annotators])
 
     def per_perspective(self, effects: Array) -> Array:
-        """A group's is its members' mean without what is their own, so that it stands for any member."""
-        whole = self.sums @ effects
-        mean_of = self.members.T / self.members.sum(axis=0)[:, None]
-        return mean_of @ whole - (mean_of @ effects[-len(whole) :]) * ~self.personal[:, None]
+        """(perspectives, columns): the mean of the members' coefficients.
+
+        A group's leaves out their individual effects, so that it also holds for a new member.
+        """
+        averaging = self._members.T / self._members.sum(axis=0)[:, None]
+        coefficients = averaging @ (self.membership @ effects)
+        individual = averaging @ effects[-self.count :]
+        return coefficients - individual * ~self._personal[:, None]
+
+
+class _Mode(NamedTuple):
+    """The posterior mode on all judgements, around which the likelihood is linearised."""
+
+    coefficients: list[Array]  # (annotators, columns) for each intercept term, and then for the slopes
+    probabilities: Array  # (judgements, labels)
+    group_probabilities: Array  # the same without the individual effects
+    post_uncertainty: Array  # (judgements, contrasts): the posterior variance of the post's effect
 
 
 class JudgementModel:
-    """Learns the variances from every judgement, and then fits the effects on any part of the posts."""
+    """Linearises the model on every judgement once, and then fits it on any part of the posts.
+
+    features: (posts, features).
+    shared: (posts, 1, labels), held-out logits.
+    emphasis: (features,), each feature's weight after standardising.
+    scored: (posts,), the rows of `features` and `shared` that may be read. By default, all.
+    """
 
     def __init__(
         self, dataset: Dataset, features: Array, shared: Array, emphasis: Array, scored: Array | None = None
     ) -> None:
-        """`features` (posts, features) and `shared` (posts, 1, labels) are read only where `scored`."""
         judgements, classes = dataset.annotations.judgements, len(dataset.labels)
-        self._people = _Annotators(judgements["annotator"], dataset.memberships, dataset.personal)
-        self._post = judgements["post"].to_numpy()
-        self._scored = np.ones(len(shared), bool) if scored is None else scored
-        features, shared = features[self._scored], shared[self._scored]
-        weights = judgements["weight"].to_numpy().astype(np.float32)
-        self._votes = one_hot(judgements["label"].to_numpy(), classes) * weights[:, None]
-        self._offsets = self._per_judgement(shared[:, 0], shared[:, 0].mean(axis=0))
+        self._annotators = _Annotators(judgements["annotator"], dataset.memberships, dataset.personal)
         leans, habits = _contrasts(classes, dataset.ratings)
 
-        mean, scale = standardiser(features, emphasis)
-        self._centre = np.concatenate([mean, shared[:, 0].mean(axis=0)]).astype(np.float32)
-        scores, features = shared[:, 0] - self._centre[len(mean) :], features - mean
-        slopes = leans.T @ _main_axes(scores @ leans.T, 1.0, _MOST_SLOPES)
-        room = min(_MOST_DIRECTIONS // len(leans), _MOST_DESIGN_CELLS // len(judgements))
-        directions = _main_axes(features, scale, max(room, _FEWEST_DIRECTIONS))
+        self._post = judgements["post"].to_numpy()
+        weights = judgements["weight"].to_numpy().astype(np.float32)
+        self._votes = one_hot(judgements["label"].to_numpy(), classes) * weights[:, None]
+        self._scored = np.ones(len(shared), bool) if scored is None else scored
+        features, scores = features[self._scored], shared[self._scored, 0]
 
-        ones, posts = np.ones((len(judgements), 1), np.float32), len(self._scored)
-        # Unscored posts share an intercept, so that an error in their offset moves no perspective.
-        sums = hstack([eye_array(posts), ~self._scored[:, None]], format="csr", dtype=np.float32)
-        # An unscored post's effect also has to take up what its score would have explained.
-        variances = _FIRST_GUESS + ~self._scored * float((scores @ np.linalg.pinv(leans)).var(axis=0).mean())
-        self._posts = Term(self._post, ones, leans, sums, np.append(variances, _FLAT_VARIANCE))
-        self._biases = [self._term(ones, loadings) for loadings in (leans, habits) if len(loadings)]
-        self._slopes = self._term(self._per_judgement(scores @ slopes), leans)
-        self._directions = self._term(self._per_judgement(features @ directions), leans)
-        self._axes = np.roll(block_diag(directions, slopes), slopes.shape[1], axis=1)  # slopes first
-        for rounds_left in reversed(range(_ROUNDS)):
-            self._improve_variances(with_directions=not rounds_left)
+        mean_features, scale = standardiser(features, emphasis)
+        mean_scores = scores.mean(axis=0)
+        self._centre = np.concatenate([mean_features, mean_scores]).astype(np.float32)
+        self._offsets = self._per_judgement(scores, mean_scores)
+        features, scores = features - mean_features, scores - mean_scores
+
+        score_axes = leans.T @ _principal_axes(scores @ leans.T, 1.0, _MOST_SLOPES)
+        affordable = min(_MOST_DIRECTIONS // len(leans), _MOST_DESIGN_CELLS // len(judgements))
+        feature_axes = _principal_axes(features, scale, max(affordable, _FEWEST_DIRECTIONS))
+        # The rows are features and then scores, as in `Deviations`. The slopes' columns come first.
+        self._axes = np.roll(block_diag(feature_axes, score_axes), score_axes.shape[1], axis=1)
+
+        ones = np.ones((len(judgements), 1), np.float32)
+        self._posts = self._post_term(ones, leans, scores)
+        intercepts = [self._annotator_term(ones, each) for each in (leans, habits) if len(each)]
+        self._terms = [*intercepts, self._annotator_term(self._per_judgement(scores @ score_axes), leans)]
+        self._mode = self._find_mode(self._terms)
+        for round_ in range(1, _ROUNDS):
+            # The first mode has no group effects, so a whole group that is unanimous would look improbable.
+            terms = self._with_learnt_priors(self._votes, find_straight_liners=round_ > 1)
+            self._mode = self._find_mode(terms)
+
+        # Directions are estimated by a step from zero: with so many columns, a fit leaves too little residual.
+        directions = self._annotator_term(self._per_judgement(features @ feature_axes), leans)
+        estimates, precisions = self._newton_step(directions, self._votes)
+        traits, are_people = self._annotators.traits, self._annotators.are_people
+        components = learn_variances(estimates, precisions, traits, are_people, expected=False, robust=False)
+        self._directions = directions.with_prior(self._annotators.prior_variances(components))
 
     def _per_judgement(self, of_scored: Array, of_unscored: Array | float = 0.0) -> Array:
         """From (scored posts, columns) to (judgements, columns)."""
@@ -125,55 +188,103 @@ class JudgementModel:
         of_posts[self._scored] = of_scored
         return of_posts[self._post]
 
-    def _term(self, covariates: Array, loadings: Array) -> Term:
-        people = self._people
-        variances = people.per_effect([0] * len(people.traits) + [_FIRST_GUESS * people.are_people])
-        return Term(people.of_judgement, covariates, loadings, people.sums, variances)
+    def _post_term(self, ones: Array, loadings: Array, scores: Array) -> Term:
+        """An effect per post, and a last one that unscored posts share, for the error in their offset."""
+        unscored = ~self._scored
+        membership = hstack([eye_array(len(unscored)), unscored[:, None]], format="csr", dtype=np.float32)
+        # An unscored post's effect also has to cover what its score would have explained.
+        score_variance = float((scores @ np.linalg.pinv(loadings)).var(axis=0).mean())
+        variances = np.append(_INITIAL_VARIANCE + unscored * score_variance, _FLAT_VARIANCE)
+        return Term(self._post, ones, loadings, membership, variances)
 
-    def _improve_variances(self, with_directions: bool) -> None:
-        """From a Newton step past the present effects. With many axes, that holds only from zero."""
-        terms, people, posts = [*self._biases, self._slopes], self._people, self._posts
-        (of_posts, *effects), probabilities = fit_effects([posts, *terms], self._offsets, self._votes)
-        weights = self._votes.sum(axis=1, keepdims=True)
-        residuals = self._votes - weights * probabilities
-        precision = posts.precision(weights * posts.curvature(probabilities))
-        variances = posts.variances[:-1]
-        uncertainty = (variances[:, None] / (1 + variances[:, None] * precision))[self._post]
-        estimates = of_posts[:-1] + posts.gradient(residuals) / precision
+    def _annotator_term(self, covariates: Array, loadings: Array) -> Term:
+        annotators = self._annotators
+        individual = np.full(annotators.count, _INITIAL_VARIANCE if annotators.are_people else 0.0)
+        variances = annotators.prior_variances(VarianceComponents([0.0] * len(annotators.traits), individual))
+        return Term(annotators.of_judgement, covariates, loadings, annotators.membership, variances)
+
+    def _find_mode(self, terms: list[Term]) -> _Mode:
+        """Also updates the variances of the posts' effects."""
+        (post_effects, *effects), probabilities = fit_effects([self._posts, *terms], self._offsets, self._votes)
+        coefficients, group_logits = [], self._offsets + self._posts.logits(post_effects)
+        for term, effect in zip(terms, effects, strict=True):
+            coefficients.append(term.membership @ effect)
+            effect[-self._annotators.count :] = 0
+            group_logits += term.logits(effect)
+        post_uncertainty = self._update_post_variances(post_effects, probabilities)
+        return _Mode(coefficients, probabilities, softmax(group_logits), post_uncertainty)
+
+    def _update_post_variances(self, effects: Array, probabilities: Array) -> Array:
+        """Returns the posterior variance of each judgement's post effect, (judgements, contrasts)."""
+        posts, weights = self._posts, self._votes.sum(axis=1, keepdims=True)
+        variances = posts.prior_variances[:-1]  # a view, without the unscored posts' intercept
+        precisions = posts.information(weights * posts.curvature(probabilities))
+        posterior_variances = variances[:, None] / (1 + variances[:, None] * precisions)
+        estimates = effects[:-1] + posts.gradient(self._votes - weights * probabilities) / precisions
         for rows in (self._scored, ~self._scored):
             if rows.any():
-                variances[rows] = learn_variance(estimates[rows], precision[rows])
+                variances[rows] = learn_variance(estimates[rows], precisions[rows])
+        return posterior_variances[self._post]
 
-        present = {term: term.sums @ effect for term, effect in zip(terms, effects, strict=True)}
-        for term in [*terms, self._directions] if with_directions else terms:
-            curvature = weights * term.curvature(probabilities)
-            if (
-                term.loadings is posts.loadings
-            ):  # what a judgement says of its post, it cannot say of a person
-                curvature *= 1 - curvature * uncertainty
-            precision = term.precision(curvature)
-            estimates = present.get(term, 0) + term.gradient(residuals) / precision
-            expected = term in self._biases
-            learnt = learn_variances(estimates, precision, people.traits, people.are_people, expected)
-            term.variances = people.per_effect(learnt)
+    def _newton_step(self, term: Term, votes: Array) -> tuple[Array, Array]:
+        """From the mode towards each annotator's unshrunk estimate, and its precision: (annotators, columns)."""
+        probabilities, weights = self._mode.probabilities, votes.sum(axis=1, keepdims=True)
+        curvature = weights * term.curvature(probabilities)
+        if term.loadings is self._posts.loadings:
+            # The term is confounded with the post's effect, which takes a share of the information.
+            curvature *= 1 - curvature * self._mode.post_uncertainty
+        precisions = term.information(curvature)
+        return term.gradient(votes - weights * probabilities) / precisions, precisions
+
+    def _straight_liners(self, votes: Array) -> Array:
+        """(annotators,): who gave one label only, though a typical member of their groups would not have."""
+        judgements_of = indicator(self._annotators.of_judgement, self._annotators.count).T
+        labels_used = np.count_nonzero(judgements_of @ votes, axis=1)
+        log_chance = judgements_of @ (votes * np.log(self._mode.group_probabilities + 1e-30)).sum(axis=1)
+        return (labels_used == 1) & (log_chance < np.log(_STRAIGHT_LINE_CHANCE))
+
+    def _with_learnt_priors(self, votes: Array, find_straight_liners: bool = True) -> list[Term]:
+        """The intercept terms and then the slopes, with prior variances learnt from these votes."""
+        annotators, terms = self._annotators, []
+        straight_liners = self._straight_liners(votes) & (find_straight_liners and annotators.are_people)
+        informative_votes = votes * ~straight_liners[annotators.of_judgement, None]
+        for term, coefficients in zip(self._terms, self._mode.coefficients, strict=True):
+            is_intercept = term is not self._terms[-1]
+            step, precisions = self._newton_step(term, informative_votes)
+            components = learn_variances(
+                coefficients + step, precisions, annotators.traits, annotators.are_people, is_intercept
+            )
+            if is_intercept:
+                components.annotators[straight_liners] = _FLAT_VARIANCE
+            terms.append(term.with_prior(annotators.prior_variances(components)))
+        return terms
 
     def fit(self, held: Array) -> Deviations:
-        """Without the judgements of the held posts."""
-        votes, people = self._votes * ~held[self._post, None], self._people
-        terms = [*self._biases, self._slopes]
+        """Without the judgements of the posts in the mask `held`. Slopes need scored posts outside it."""
+        votes = self._votes * ~held[self._post, None]
+        # An annotator's own prior variance reflects their labels, so the held ones must not inform it.
+        *intercepts, slopes = terms = self._with_learnt_priors(votes)
         (_, *fitted), _ = fit_effects([self._posts, *terms], self._offsets, votes)
         effects = dict(zip(terms, fitted, strict=True))
-        if self._directions.variances[1:].any():
-            # Fitted beside the slopes, directions would take over the shared score, from far fewer axes.
-            offsets = self._offsets + sum(term.logits(effect) for term, effect in effects.items())
-            (_, directions), _ = fit_effects([self._posts, self._directions], offsets, votes)
-            shares = np.bincount(people.of_judgement, votes.sum(axis=1)) / votes.sum()
-            directions[0] -= shares @ (people.sums @ directions)  # what all share is the head's business
-            effects[self._directions] = directions
-        parts = [
-            people.per_perspective(effect).reshape(-1, term.width, len(term.loadings)) @ term.loadings
-            for term, effect in effects.items()
-        ]
-        bias, weights = sum(parts[: len(self._biases)]), np.concatenate(parts[len(self._biases) :], axis=1)
-        arrays = self._axes[:, : weights.shape[1]], weights.swapaxes(0, 1), np.squeeze(bias, 1)
+        bias = sum(self._per_perspective(term, effects[term])[:, 0] for term in intercepts)
+        weights = self._per_perspective(slopes, effects[slopes])
+        if self._directions.prior_variances[1:].any():
+            directions = self._per_perspective(self._directions, self._fit_directions(effects, votes))
+            weights = np.concatenate([weights, directions], axis=1)
+        arrays = self._axes[:, : weights.shape[1]], weights.swapaxes(0, 1), bias
         return Deviations(self._centre, *(np.ascontiguousarray(each, np.float32) for each in arrays))
+
+    def _fit_directions(self, others: dict[Term, Array], votes: Array) -> Array:
+        """After the other terms. Fitted jointly, they would replace the shared score with a coarser one."""
+        annotators = self._annotators
+        offsets = self._offsets + sum(term.logits(effects) for term, effects in others.items())
+        (_, directions), _ = fit_effects([self._posts, self._directions], offsets, votes)
+        # Centre them on the mean judgement: a direction that everyone shares is the head's to learn.
+        shares = np.bincount(annotators.of_judgement, votes.sum(axis=1)) / votes.sum()
+        directions[0] -= shares @ (annotators.membership @ directions)
+        return directions
+
+    def _per_perspective(self, term: Term, effects: Array) -> Array:
+        """A term's coefficients on the logits, (perspectives, covariates, labels)."""
+        coefficients = self._annotators.per_perspective(effects)
+        return coefficients.reshape(-1, term.width, len(term.loadings)) @ term.loadings

@@ -1,61 +1,107 @@
-"""How much groups and annotators differ, learnt from each annotator's own estimate and its precision."""
+"""Variance components, from each unit's unshrunk estimate and its precision, as in a meta-analysis.
+
+For annotator a and column c, in a group g(t, a) of each trait t:
+
+    estimates[a, c] ~ Normal(mean[c] + sum_t group[t, g(t, a), c] + annotator[a, c], 1 / precisions[a, c])
+    group[t, g, c] ~ Normal(0, trait_variance[t])
+    annotator[a, c] ~ Normal(0, annotator_variance * inflation[a]),  1 / inflation[a] ~ Gamma(df / 2, df / 2)
+
+The last line makes annotators' effects Student-t. An outlier gets a large inflation, so its own effect
+explains it and it weighs little in its groups.
+
+References:
+    Patterson and Thompson (1971), Biometrika 58: restricted maximum likelihood (REML).
+    Lange, Little and Taylor (1989), JASA 84: fitting Student-t errors by reweighting.
+"""
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from manyviews_score.arrays import Array
 
-_VARIANCES = np.square(np.geomspace(0.02, 5, 30))
+_VARIANCE_GRID = np.square(np.geomspace(0.02, 5, 30))
 _CLEAR_EVIDENCE = 2.0  # in log likelihood, which chance passes about once in forty times
-_PASSES = 2
+_DEGREES_OF_FREEDOM = 4.0
+_PASSES, _REWEIGHTINGS = 3, 4
 
 
-def _weighed(values: Array, precisions: Array, variance: float) -> tuple[Array, Array]:
-    """Each value's weight, and its distance from its column's weighted mean."""
-    weights = precisions / (1 + variance * precisions)
-    return weights, values - (weights * values).sum(axis=0) / weights.sum(axis=0)
+class VarianceComponents(NamedTuple):
+    traits: list[float]
+    annotators: Array  # (annotators,): the common variance times each one's inflation
 
 
-def learn_variance(values: Array, precisions: Array, plausible: float = math.inf) -> float:
-    """The variance of the truths behind noisy (units, columns) values, by restricted maximum likelihood.
+def _weights_and_residuals(
+    estimates: Array, precisions: Array, prior_variance: Array | float
+) -> tuple[Array, Array]:
+    """Each estimate's inverse marginal variance, and its distance from its column's weighted mean."""
+    weights = precisions / (1 + prior_variance * precisions)
+    means = (weights * estimates).sum(axis=0) / weights.sum(axis=0)
+    return weights, estimates - means
 
-    Past what is plausible anyway, it needs clear evidence.
+
+def learn_variance(
+    estimates: Array, precisions: Array, plausible: float = math.inf, inflation: Array | float = 1.0
+) -> float:
+    """The REML estimate, on a grid, of the variance of the true values behind (units, columns) estimates.
+
+    Each column has a mean of its own. A variance above `plausible` needs clear evidence against zero.
+    `inflation` (units, 1) multiplies the variance of single units.
     """
 
     def log_likelihood(variance: float) -> float:
-        weights, distances = _weighed(values, precisions, variance)
-        spread = np.log1p(variance * precisions).sum() + np.log(weights.sum(axis=0)).sum()
-        return -0.5 * float(spread + (weights * np.square(distances)).sum())
+        prior_variance = variance * inflation
+        weights, residuals = _weights_and_residuals(estimates, precisions, prior_variance)
+        log_determinant = np.log1p(prior_variance * precisions).sum() + np.log(weights.sum(axis=0)).sum()
+        return -0.5 * float(log_determinant + (weights * np.square(residuals)).sum())
 
-    best = max(_VARIANCES, key=log_likelihood)
+    best = float(max(_VARIANCE_GRID, key=log_likelihood))
     evidence = log_likelihood(best) - log_likelihood(0)
-    return 0.0 if evidence <= 0 else float(best if evidence > _CLEAR_EVIDENCE else min(best, plausible))
+    if evidence <= 0:
+        return 0.0
+    return best if evidence > _CLEAR_EVIDENCE else min(best, plausible)
+
+
+def _reweight(estimates: Array, precisions: Array, variance: float, inflation: Array) -> Array:
+    """EM steps for each annotator's inflation (annotators, 1), at a given common variance."""
+    for _ in range(_REWEIGHTINGS):
+        prior_variance = variance * inflation
+        weights, residuals = _weights_and_residuals(estimates, precisions, prior_variance)
+        posterior_mean = prior_variance * weights * residuals
+        posterior_variance = prior_variance / (1 + prior_variance * precisions)
+        squared_distance = (np.square(posterior_mean) + posterior_variance).sum(axis=1, keepdims=True) / variance
+        inflation = (_DEGREES_OF_FREEDOM + squared_distance) / (_DEGREES_OF_FREEDOM + estimates.shape[1])
+    return inflation
 
 
 def learn_variances(
-    values: Array, precisions: Array, traits: Sequence[Any], are_people: bool, expected: bool
-) -> list[float]:
-    """One per trait, then the annotators' own. A trait is a sparse (annotators, groups) matrix of ones.
+    estimates: Array, precisions: Array, traits: Sequence[Any], are_people: bool, expected: bool, robust: bool = True
+) -> VarianceComponents:
+    """By backfitting. Estimates and precisions are (annotators, columns).
 
-    However much an annotator judged, their weight in a group stops at one over the annotators' variance.
-    In an effect that is `expected`, annotators may plausibly differ, and groups as much as they do.
+    A trait is a sparse (annotators, groups) matrix of ones. Unless the annotators `are_people`, they have no
+    effects of their own. Every variance needs clear evidence, unless the effect is `expected`: then the
+    annotators' needs none, and nor does a trait's that is no larger. Unless `robust`, annotators are normal.
     """
-    variances, explained = [0.0] * len(traits), [np.zeros_like(values) for _ in traits]
+    trait_variances = [0.0] * len(traits)
+    group_effects = [np.zeros_like(estimates) for _ in traits]  # of each annotator's group, per trait
+    variance, inflation = 0.0, np.ones((len(estimates), 1))
     for _ in range(_PASSES):
-        own = (
-            learn_variance(values - sum(explained), precisions, math.inf if expected else 0)
-            if are_people
-            else 0.0
-        )
-        weights = precisions / (1 + own * precisions)
-        for number, members in enumerate(traits):
-            rest = values - sum(explained) + explained[number]
+        if are_people:
+            within_groups = estimates - sum(group_effects)
+            variance = learn_variance(within_groups, precisions, math.inf if expected else 0, inflation)
+            if robust and variance:
+                inflation = _reweight(within_groups, precisions, variance, inflation)
+        # However much an annotator judged, their weight in a group is at most one over their prior variance.
+        weights = precisions / (1 + variance * inflation * precisions)
+        for trait, members in enumerate(traits):
+            partial_residuals = estimates - sum(group_effects) + group_effects[trait]
             group_precisions = members.T @ weights
-            means = members.T @ (weights * rest) / group_precisions
-            variances[number] = learn_variance(means, group_precisions, own if expected else 0)
-            group_weights, distances = _weighed(means, group_precisions, variances[number])
-            explained[number] = members @ (variances[number] * group_weights * distances)
-    return [*variances, own]
+            group_means = members.T @ (weights * partial_residuals) / group_precisions
+            trait_variance = learn_variance(group_means, group_precisions, variance if expected else 0)
+            group_weights, residuals = _weights_and_residuals(group_means, group_precisions, trait_variance)
+            trait_variances[trait] = trait_variance
+            group_effects[trait] = members @ (trait_variance * group_weights * residuals)
+    return VarianceComponents(trait_variances, variance * inflation[:, 0])
