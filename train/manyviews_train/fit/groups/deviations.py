@@ -36,7 +36,7 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy.linalg import block_diag, helmert, null_space
+from scipy.linalg import block_diag, helmert
 from scipy.sparse import eye_array, hstack
 
 from manyviews_score.arrays import Array, softmax
@@ -78,12 +78,19 @@ def _principal_axes(centred: Array, scale: Array | float, count: int) -> Array:
     return (axes[:, -count:].T / scale).T / np.sqrt(total_variance)
 
 
-def _contrasts(classes: int, ratings: Array | None) -> tuple[Array, Array]:
-    """The loadings L and H. With two labels, a lean of one adds one to the log odds."""
+def _contrasts(classes: int, ratings: Array | None) -> tuple[Array, list[Array]]:
+    """The loadings L, and H in blocks. With two labels, a lean of one adds one to the log odds.
+
+    Annotators differ far more in their use of a scale's ends than in other habits, so the quadratic
+    contrast is a block of its own, with its own variances.
+    """
     if ratings is None:
-        return (helmert(classes) / np.sqrt(2)).astype(np.float32), np.zeros((0, classes), np.float32)
-    trend = rating_steps(ratings)[None]
-    return trend, null_space(np.vstack([np.ones(classes), trend])).T.astype(np.float32)
+        return (helmert(classes) / np.sqrt(2)).astype(np.float32), []
+    trend = rating_steps(ratings)
+    polynomials = np.vander(trend, min(3, classes), increasing=True)
+    basis = np.linalg.qr(polynomials, mode="complete")[0].T.astype(np.float32)
+    quadratic, others = basis[2:3], basis[3:]
+    return trend[None], [block for block in (quadratic, others) if len(block)]
 
 
 class _Annotators:
@@ -167,7 +174,7 @@ class JudgementModel:
 
         ones = np.ones((len(judgements), 1), np.float32)
         self._posts = self._post_term(ones, leans, scores)
-        intercepts = [self._annotator_term(ones, each) for each in (leans, habits) if len(each)]
+        intercepts = [self._annotator_term(ones, each) for each in (leans, *habits)]
         self._terms = [*intercepts, self._annotator_term(self._per_judgement(scores @ score_axes), leans)]
         self._mode = self._find_mode(self._terms)
         for round_ in range(1, _ROUNDS):
