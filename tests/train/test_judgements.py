@@ -19,14 +19,16 @@ def simulate(posts, seed=0, groups=GROUPS, per_post=9, spread=0.0, lean=0.0, on_
     tone, asks = random.integers(3, size=len(posts)), random.random(len(posts)) < 0.3
     texts = pl.Series(TONES[tone]) + " " + posts["text"].str.head(25) + pl.Series(np.where(asks, "?????", ""))
     group = np.repeat(list(groups), list(groups.values()))
-    own = random.normal(0, spread, len(group))
+    individual = random.normal(0, spread, len(group))
     post = np.repeat(np.arange(len(posts)), per_post)
     who = np.concatenate([random.choice(len(group), per_post, replace=False) for _ in range(len(posts))])
-    latent = (tone - 2 + random.normal(0, 0.8, len(posts)))[post] + own[who]
+    latent = (tone - 2 + random.normal(0, 0.8, len(posts)))[post] + individual[who]
     latent += (group[who] == "middle") * (lean + on_questions * asks[post])
     rating = np.digitize(latent + random.logistic(size=len(post)), [-2, -1, 0, 1]) + 1
     columns = {"id": post, "text": texts[post], "annotator": who, "group": group[who], "rating": rating}
-    return pl.DataFrame(columns | {"label": (rating > 3).astype(int), "asks": asks[post], "own": own[who]})
+    return pl.DataFrame(
+        columns | {"label": (rating > 3).astype(int), "asks": asks[post], "individual": individual[who]}
+    )
 
 
 @pytest.fixture
@@ -39,9 +41,9 @@ def scored(trainer):
             run.model(),
             table.unique("id", maintain_order=True).with_columns(context=pl.lit(None, pl.String)),
         )
-        said = model.verdicts(model.network.features(posts)).probabilities[..., 1]
+        predicted = model.verdicts(model.network.features(posts)).probabilities[..., 1]
         return posts.select("asks").hstack(
-            pl.DataFrame(said, [each.value for each in run.record.perspectives])
+            pl.DataFrame(predicted, [each.value for each in run.record.perspectives])
         )
 
     return score
@@ -52,11 +54,11 @@ def scored(trainer):
 def test_labels_shuffled_within_posts_give_no_differences(scored, posts, seed, anonymous):
     table = simulate(posts, seed, spread=1, lean=1.5)
     table = table.with_columns(pl.col("label").shuffle(seed).over("id")).drop(["annotator"] * anonymous)
-    said = scored(table).select(*GROUPS).to_numpy()
-    assert np.ptp(said.mean(axis=0)) <= 0.03
-    assert np.ptp(said, axis=1).mean() <= 0.05
-    assert said.mean() == pytest.approx(table["label"].mean(), abs=0.02)
-    assert said.std() > 0.08
+    predicted = scored(table).select(*GROUPS).to_numpy()
+    assert np.ptp(predicted.mean(axis=0)) <= 0.03
+    assert np.ptp(predicted, axis=1).mean() <= 0.05
+    assert predicted.mean() == pytest.approx(table["label"].mean(), abs=0.02)
+    assert predicted.std() > 0.08
 
 
 def test_majority_labels_would_invent_them(scored, posts):
@@ -67,26 +69,34 @@ def test_majority_labels_would_invent_them(scored, posts):
 def test_a_real_lean_is_found_at_its_size(scored, posts, model):
     table = simulate(posts, spread=0.3, lean=1.5)
     rates = dict(table.group_by("group").agg(pl.col("label").mean()).iter_rows())
-    said = scored(table, model=model, learning_rate=2e-3).mean()
-    assert (said["middle"] - said["large"]).item() == pytest.approx(
+    predicted = scored(table, model=model, learning_rate=2e-3).mean()
+    assert (predicted["middle"] - predicted["large"]).item() == pytest.approx(
         rates["middle"] - rates["large"], abs=0.08
     )
 
 
 def test_annotators_are_the_unit_of_evidence(scored, posts):
     """Three people who lean as a quarter of all people do are no evidence, however much they judged."""
-    table, rank = simulate(posts, per_post=30, spread=1.2), pl.col("own").rank("dense")
+    table, rank = simulate(posts, per_post=30, spread=1.2), pl.col("individual").rank("dense")
     others = pl.when(rank % 2 == 0).then(pl.lit("large")).otherwise(pl.lit("middle"))
     table = table.with_columns(group=pl.when(rank.is_between(55, 57)).then(pl.lit("small")).otherwise(others))
     rates = dict(table.group_by("group").agg(pl.col("label").mean()).iter_rows())
     known, anonymous = (scored(each).mean() for each in (table, table.drop("annotator")))
-    gaps = [(said["small"] - said["large"]).item() for said in (known, anonymous)]
+    gaps = [(predicted["small"] - predicted["large"]).item() for predicted in (known, anonymous)]
     assert gaps[0] < 0.6 * (rates["small"] - rates["large"]) < gaps[1]
 
 
+def test_one_annotator_who_always_says_yes_is_not_a_groups_lean(scored, posts):
+    table = simulate(posts, spread=0.3)
+    table = table.with_columns(label=pl.when(pl.col("annotator") == 74).then(1).otherwise("label"))
+    rates = dict(table.group_by("group").agg(pl.col("label").mean()).iter_rows())
+    predicted = scored(table).mean()
+    assert abs((predicted["small"] - predicted["large"]).item()) <= (rates["small"] - rates["large"]) / 3
+
+
 def test_a_difference_on_one_kind_of_post_stays_on_that_kind(scored, posts):
-    said = scored(simulate(posts, per_post=20, spread=0.3, on_questions=2.5))
-    gaps = dict(said.group_by("asks").agg((pl.col("middle") - pl.col("large")).mean()).iter_rows())
+    predicted = scored(simulate(posts, per_post=20, spread=0.3, on_questions=2.5))
+    gaps = dict(predicted.group_by("asks").agg((pl.col("middle") - pl.col("large")).mean()).iter_rows())
     assert gaps[True] > 0.3
     assert abs(gaps[False]) < 0.07
 
@@ -122,7 +132,7 @@ def test_an_ordinal_model_gives_expected_ratings_and_each_annotators_label(train
     )
     expected = [scored[f"expected_{names[who]}"][row] for row, who in enumerate(test["annotator"])]
     assert np.allclose(expected, chances @ np.arange(1, 6), atol=1e-4)
-    assert np.corrcoef(expected - scored["expected"].to_numpy(), test["own"])[0, 1] > 0.9
+    assert np.corrcoef(expected - scored["expected"].to_numpy(), test["individual"])[0, 1] > 0.9
     assert scored["expected"].mean() == pytest.approx(test["label"].mean(), abs=0.2)
 
     test.write_parquet(path := run.folder.with_name("test.parquet"))

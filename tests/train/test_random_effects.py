@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from scipy.special import expit, logit
+from scipy.special import expit, logit, softmax
 
 from manyviews_train.config import make_config
 from manyviews_train.data.annotations import read_annotations
@@ -29,14 +29,14 @@ def simulate(seed=0, groups=GROUPS, posts=400, per_post=9, rate=0.3, spread=0.3,
 
 @pytest.fixture
 def predict(tmp_path):
-    """Fits on a table, and gives each perspective's probability of label 1 on each post."""
+    """Fits on a table, and gives each perspective's probability of the last label on each post."""
 
     def fit_and_predict(table, by="group", scored=None, held=None, filler=np.nan):
         table.write_parquet(path := tmp_path / "judgements.parquet")
         config = make_config({"data": str(path), "by": [by], "encoder": "unused"})
         dataset = make_dataset(read_annotations(config), config)
         score = table.unique("id").sort("id")["score"].to_numpy()[dataset.posts["id"].cast(int)]
-        shared = np.stack([np.zeros_like(score), score], axis=1)[:, None]
+        shared = score[:, None, None] * np.linspace(0, 1, len(dataset.labels))
         features = np.random.default_rng(0).normal(size=(len(score), 8))
         given = [features.copy(), shared.copy()]
         if scored is not None:
@@ -45,13 +45,22 @@ def predict(tmp_path):
         model = JudgementModel(dataset, *given, np.ones(8), scored)
         logits = model.fit(np.zeros(len(score), bool) if held is None else held).apply(features, shared)
         names = [dataset.pseudonyms.get(each.name, each.value) for each in dataset.perspectives]
-        return pl.DataFrame(expit(logits[..., 1] - logits[..., 0]), names)
+        return pl.DataFrame(softmax(logits, axis=-1)[..., -1], names)
 
     return fit_and_predict
 
 
 def gap(probabilities, group):
     return (probabilities[group] - probabilities["large"]).mean()
+
+
+def raw_gap(table, group):
+    rates = dict(table.group_by("group").agg(pl.col("label").mean()).iter_rows())
+    return rates[group] - rates["large"]
+
+
+def answering(table, who, label):
+    return table.with_columns(label=pl.when(who).then(label).otherwise("label"))
 
 
 def test_the_rows_of_unscored_posts_are_never_read(predict):
@@ -68,3 +77,70 @@ def test_unscored_posts_alone_give_the_leans(predict, by):
     leans = [logit(each.to_numpy()).mean(axis=0) for each in (from_all, from_unscored)]
     assert np.corrcoef(*leans)[0, 1] > 0.97
     assert np.polyfit(*leans, deg=1)[0] == pytest.approx(1, abs=0.12)
+
+
+def share_of_raw_move(predict, table, answers):
+    """How far the last annotator's answers move their group, as a share of how far they move its raw rate."""
+    last = pl.col("annotator") == pl.col("annotator").max()
+    # They keep one judgement, since a group of two would be left out.
+    before, after = (
+        table.filter(~last | pl.col("annotator").is_first_distinct()),
+        answering(table, last, answers),
+    )
+    move = gap(predict(after), "small") - gap(predict(before), "small")
+    return move / (raw_gap(after, "small") - raw_gap(before, "small"))
+
+
+PANELS = [
+    {"groups": {"large": 60, "middle": 12, "small": 3}, "posts": 400},
+    {"groups": {"large": 6, "middle": 3, "small": 3}, "posts": 300, "per_post": 5},
+]
+
+
+@pytest.mark.parametrize("panel", PANELS, ids=["75 annotators", "12 annotators"])
+@pytest.mark.parametrize(("spread", "other_lean"), [(0.3, 0), (1, 1.5)])
+@pytest.mark.parametrize(("seed", "rate", "answer"), [(0, 0.1, 1), (1, 0.3, 1), (2, 0.6, 1), (3, 0.4, 0)])
+def test_an_annotator_with_one_answer_barely_moves_a_group_of_three(
+    predict, panel, spread, other_lean, seed, rate, answer
+):
+    """Another group's real lean makes it harder, since groups are then known to differ."""
+    table = simulate(seed, rate=rate, spread=spread, leans={"middle": other_lean}, **panel)
+    assert abs(share_of_raw_move(predict, table, answer)) <= 1 / 3
+
+
+@pytest.mark.parametrize(("seed", "answer"), [(0, 0), (1, 1)])
+def test_nor_does_one_who_nearly_always_gives_it(predict, seed, answer):
+    table = simulate(seed, posts=600, rate=0.4, leans={"middle": 1.5})
+    answers = pl.when(pl.col("id") % 25 == 0).then(1 - answer).otherwise(answer)
+    assert abs(share_of_raw_move(predict, table, answers)) <= 1 / 3
+
+
+@pytest.mark.parametrize(("group", "lean"), [("middle", 1), ("small", 1.5), ("small", -1.5), ("small", 5)])
+def test_a_lean_that_a_whole_group_shares_is_recovered(predict, group, lean):
+    """At a lean of 5, all three members nearly always say yes."""
+    table = simulate(rate=0.4, leans={group: lean})
+    assert gap(predict(table), group) / raw_gap(table, group) == pytest.approx(1, abs=0.25)
+
+
+def test_held_labels_do_not_decide_who_is_an_outlier(predict):
+    """On the other posts, the annotator mostly says yes. The held ones confirm or contradict that."""
+    table, held = simulate(posts=200, spread=0.5), np.arange(200) % 2 == 0
+    table = answering(table, (pl.col("annotator") == 0) & (pl.col("id") % 3 > 0), 1)
+    on_held_posts = (pl.col("annotator") == 0) & (pl.col("id") % 2 == 0)
+    always_no, always_yes = (
+        predict(answering(table, on_held_posts, answer), "annotator", held=held)["0"].mean()
+        for answer in (0, 1)
+    )
+    assert -0.06 < always_yes - always_no < 0.01
+
+
+@pytest.mark.parametrize("ratings", [3, 4, 7])
+def test_a_habit_of_using_only_the_ends_of_a_scale_is_learnt(predict, ratings):
+    table, random = simulate(), np.random.default_rng(0)
+    table = table.with_columns(label=random.integers(ratings, size=len(table)), score=0.0)
+    ends = pl.Series(random.integers(2, size=len(table)) * (ratings - 1))
+    top_rating = predict(answering(table, pl.col("annotator") < 10, ends), "annotator").mean()
+    for annotator in range(5, 15):
+        assert top_rating[str(annotator)].item() == pytest.approx(
+            0.5 if annotator < 10 else 1 / ratings, abs=0.1
+        )

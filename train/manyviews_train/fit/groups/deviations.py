@@ -182,7 +182,7 @@ class JudgementModel:
             terms = self._with_learnt_priors(self._votes, find_straight_liners=round_ > 1)
             self._mode = self._find_mode(terms)
 
-        # Directions are estimated by a step from zero: with so many columns, a fit leaves too little residual.
+        # Directions take their Newton step from zero, since a fit with so many columns would overfit.
         directions = self._annotator_term(self._per_judgement(features @ feature_axes), leans)
         estimates, precisions = self._newton_step(directions, self._votes)
         traits, are_people = self._annotators.traits, self._annotators.are_people
@@ -212,7 +212,9 @@ class JudgementModel:
 
     def _find_mode(self, terms: list[Term]) -> _Mode:
         """Also updates the variances of the posts' effects."""
-        (post_effects, *effects), probabilities = fit_effects([self._posts, *terms], self._offsets, self._votes)
+        (post_effects, *effects), probabilities = fit_effects(
+            [self._posts, *terms], self._offsets, self._votes
+        )
         coefficients, group_logits = [], self._offsets + self._posts.logits(post_effects)
         for term, effect in zip(terms, effects, strict=True):
             coefficients.append(term.membership @ effect)
@@ -234,7 +236,7 @@ class JudgementModel:
         return posterior_variances[self._post]
 
     def _newton_step(self, term: Term, votes: Array) -> tuple[Array, Array]:
-        """From the mode towards each annotator's unshrunk estimate, and its precision: (annotators, columns)."""
+        """The step from the mode to the unshrunk estimates, and their precisions: (annotators, columns)."""
         probabilities, weights = self._mode.probabilities, votes.sum(axis=1, keepdims=True)
         curvature = weights * term.curvature(probabilities)
         if term.loadings is self._posts.loadings:
@@ -269,7 +271,8 @@ class JudgementModel:
     def fit(self, held: Array) -> Deviations:
         """Without the judgements of the posts in the mask `held`. Slopes need scored posts outside it."""
         votes = self._votes * ~held[self._post, None]
-        # An annotator's own prior variance reflects their labels, so the held ones must not inform it.
+        # An annotator's own prior variance reflects their labels, so it is learnt without the held ones.
+        # They still affect the point of linearisation, which matters only to second order.
         *intercepts, slopes = terms = self._with_learnt_priors(votes)
         (_, *fitted), _ = fit_effects([self._posts, *terms], self._offsets, votes)
         effects = dict(zip(terms, fitted, strict=True))

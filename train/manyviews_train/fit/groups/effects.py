@@ -46,7 +46,9 @@ class Term:
         columns = unit[:, None].astype(np.int32) * self.width + np.arange(self.width, dtype=np.int32)
         row_starts = np.arange(judgements + 1) * self.width
         entries = covariates.astype(np.float32).ravel()
-        self._design = csr_array((entries, columns.ravel(), row_starts), (judgements, self.units * self.width))
+        self._design = csr_array(
+            (entries, columns.ravel(), row_starts), (judgements, self.units * self.width)
+        )
 
     def with_prior(self, prior_variances: Array) -> "Term":
         """A copy that shares the design matrix."""

@@ -71,13 +71,20 @@ def _reweight(estimates: Array, precisions: Array, variance: float, inflation: A
         weights, residuals = _weights_and_residuals(estimates, precisions, prior_variance)
         posterior_mean = prior_variance * weights * residuals
         posterior_variance = prior_variance / (1 + prior_variance * precisions)
-        squared_distance = (np.square(posterior_mean) + posterior_variance).sum(axis=1, keepdims=True) / variance
+        squared_distance = (np.square(posterior_mean) + posterior_variance).sum(
+            axis=1, keepdims=True
+        ) / variance
         inflation = (_DEGREES_OF_FREEDOM + squared_distance) / (_DEGREES_OF_FREEDOM + estimates.shape[1])
     return inflation
 
 
 def learn_variances(
-    estimates: Array, precisions: Array, traits: Sequence[Any], are_people: bool, expected: bool, robust: bool = True
+    estimates: Array,
+    precisions: Array,
+    traits: Sequence[Any],
+    are_people: bool,
+    expected: bool,
+    robust: bool = True,
 ) -> VarianceComponents:
     """By backfitting. Estimates and precisions are (annotators, columns).
 
