@@ -11,7 +11,7 @@ from benchmarks.quality import OUTER_SEED
 from manyviews_train.config import make_config
 from manyviews_train.data.annotations import read_annotations
 from manyviews_train.data.perspectives import make_dataset
-from manyviews_train.data.splits import FOLDS, assign_folds
+from manyviews_train.data.splits import FOLDS, Split
 from manyviews_train.data.votes import NO_LABEL
 from manyviews_train.encoding.encoders import Encoder
 from manyviews_train.encoding.features import Embedder
@@ -26,12 +26,15 @@ def main(arguments=None):
     args = parser.parse_args(arguments)
     config = make_config({"data": args.data})
     dataset = make_dataset(read_annotations(config), config)
-    embedder, known = Embedder(Encoder(args.encoder)), dataset.overall != NO_LABEL
+    embedder, known = Embedder(Encoder(args.encoder)), dataset.question.consensus != NO_LABEL
     features = embedder.features(
         dataset.posts, embedder.encoder.tokenizer(256, 0, config.cleaning), [Tap(6, "reply")]
     )[known]
-    truth, folds = dataset.overall[known], assign_folds(dataset, OUTER_SEED)[known]
-    probability = np.zeros((len(truth), len(dataset.labels)))
+    truth, folds = (
+        dataset.question.consensus[known],
+        Split.cross_validation(dataset, OUTER_SEED).fold_numbers[known],
+    )
+    probability = np.zeros((len(truth), len(dataset.question.labels)))
     for fold in range(FOLDS):
         logistic = LogisticRegressionCV(
             Cs=np.logspace(-4, -1, 7), class_weight="balanced", scoring="balanced_accuracy", max_iter=300

@@ -15,11 +15,12 @@ from manyviews_train.config.presets import ENCODERS
 from manyviews_train.data.annotations import read_annotations
 from manyviews_train.data.languages import with_encoder
 from manyviews_train.data.perspectives import make_dataset
-from manyviews_train.data.splits import FOLDS, among, assign_folds
+from manyviews_train.data.splits import FOLDS, Split, has_duplicate_in
 from manyviews_train.encoding.encoders import Encoder
 from manyviews_train.encoding.features import Embedder
 from manyviews_train.fit.decisions import fit_decision
-from manyviews_train.fit.fitting import fit_network
+from manyviews_train.fit.estimators import estimator_class
+from manyviews_train.fit.held_out import validate
 from manyviews_train.fit.metrics import calibration_error
 
 CORPORA = {
@@ -50,18 +51,21 @@ class Study:
     def scores(self, table, posts, **settings):
         """By perspective's name, the probabilities on these posts of a model trained on the table."""
         dataset, config = self.read(table, **settings)
-        fit = fit_network(dataset, config, self.embedder, Path("unused"))
-        calibrators, _ = fit_decision(fit.held, config)
-        said = calibrators.apply(fit.network.scores(self.embedder.features(posts, *fit.network.setting)))
-        return pl.DataFrame(said[..., 1], [perspective.name for perspective in dataset.perspectives])
+        estimator = estimator_class(config)(config, self.embedder, Path("unused"))
+        network, held_out, _ = validate(estimator.fit(dataset, estimator.split(dataset)))
+        calibrators, _ = fit_decision(held_out, config)
+        scores = calibrators.apply(network.scores(self.embedder.features(posts, *network.setting)))
+        return pl.DataFrame(scores[..., 1], [perspective.name for perspective in dataset.perspectives])
 
     def held_out_scores(self, table, **settings):
         """The same for the table's own posts, each from a model that did not see it."""
         dataset, _ = self.read(table)
-        folds, parts = assign_folds(dataset, OUTER_SEED), []
+        folds, parts = Split.cross_validation(dataset, OUTER_SEED).fold_numbers, []
         for fold in range(FOLDS):
             held = dataset.posts.filter(folds == fold)
-            parts.append(self.scores(table.filter(~among(table["text"], held["text"])), held, **settings))
+            parts.append(
+                self.scores(table.filter(~has_duplicate_in(table["text"], held["text"])), held, **settings)
+            )
         return dataset, pl.concat(parts, how="diagonal")[np.argsort(np.argsort(folds, kind="stable"))]
 
 
@@ -71,21 +75,21 @@ def shuffled(study):
             (np.random.default_rng(seed).random(len(study.table)), study.table["id"].rank("dense"))
         )
         table = study.table.with_columns(pl.col("label").gather(order))
-        said = study.scores(table, study.read(table)[0].posts).to_numpy()
-        means, disagreement = np.ptp(said.mean(axis=0)), np.ptp(said, axis=1).mean()
+        scores = study.scores(table, study.read(table)[0].posts).to_numpy()
+        means, disagreement = np.ptp(scores.mean(axis=0)), np.ptp(scores, axis=1).mean()
         yield f"seed {seed}: groups' means within {means:.3f}, mean disagreement {disagreement:.3f}"
 
 
 def real(study):
-    dataset, said = study.held_out_scores(study.table)
-    sides, rows = [said, study.held_out_scores(study.table, learn_from="majority")[1]], []
-    for perspective, own in zip(
-        dataset.perspectives, dataset.cells.by_perspective(len(said.columns)), strict=True
+    dataset, scores = study.held_out_scores(study.table)
+    sides, rows = [scores, study.held_out_scores(study.table, learn_from="majority")[1]], []
+    for perspective, cells in zip(
+        dataset.perspectives, dataset.question.cells.by_perspective(len(scores.columns)), strict=True
     ):
-        cell, label = np.nonzero(dataset.cells.counts[own])
-        weights, figures = dataset.cells.counts[own][cell, label], []
+        cell, label = np.nonzero(dataset.question.cells.counts[cells])
+        weights, figures = dataset.question.cells.counts[cells][cell, label], []
         for side in sides:
-            positive = side[perspective.name].to_numpy()[dataset.cells.post[own][cell]]
+            positive = side[perspective.name].to_numpy()[dataset.question.cells.post[cells][cell]]
             both = np.stack([1 - positive, positive], axis=1)
             loss = -np.average(np.log(both[np.arange(len(label)), label]), weights=weights)
             figures += [side[perspective.name].mean(), calibration_error(label, both, weights), loss]
@@ -104,9 +108,9 @@ def planted(study):
     table = study.table.with_columns(label=pl.when(chosen).then(pl.col("label").max()).otherwise("label"))
     study.settings = study.settings | {"by": ["gender"]}
     for name, source in (("as they are", study.table), ("planted", table)):
-        dataset, said = study.held_out_scores(source)
+        dataset, scores = study.held_out_scores(source)
         women, men = (
-            said.select(f"^gender_({names})$").to_series() for names in ("Woman|Female", "Man|Male")
+            scores.select(f"^gender_({names})$").to_series() for names in ("Woman|Female", "Man|Male")
         )
         questions = dataset.posts.select(asks).to_series()
         on, off = ((women - men).filter(rows).mean() for rows in (questions, ~questions))

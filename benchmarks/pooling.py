@@ -15,7 +15,8 @@ from manyviews_train.data.votes import NO_LABEL, consensus
 from manyviews_train.encoding.encoders import Encoder
 from manyviews_train.encoding.features import Embedder
 from manyviews_train.fit.decisions import fit_decision
-from manyviews_train.fit.fitting import fit_network
+from manyviews_train.fit.estimators import estimator_class
+from manyviews_train.fit.held_out import validate
 from manyviews_train.fit.metrics import auc, bootstrap_f1, interval, macro_f1
 
 
@@ -31,14 +32,15 @@ def main(arguments=None):
     for shared in (False, True):
         with tempfile.TemporaryDirectory() as work:
             settings = config.model_copy(update={"share_strength": shared})
-            held = fit_network(dataset, settings, embedder, Path(work)).held
+            estimator = estimator_class(settings)(settings, embedder, Path(work))
+            held = validate(estimator.fit(dataset, estimator.split(dataset))).held_out
         calibrators, decision = fit_decision(held, config)
         arms.append(Verdicts(calibrators.apply(held.scores), decision))
-    rows, targets = [], consensus(held.targets, dataset.ordinal)
+    rows, targets = [], consensus(held.targets, dataset.question.ordinal)
     for place in np.argsort((targets != NO_LABEL).sum(axis=0), kind="stable"):
-        own = targets[:, place] != NO_LABEL
-        truth = targets[own, place]
-        alone, pooled = (arm.votes[own, place] for arm in arms)
+        judged = targets[:, place] != NO_LABEL
+        truth = targets[judged, place]
+        alone, pooled = (arm.votes[judged, place] for arm in arms)
         gain = interval(bootstrap_f1(truth, pooled) - bootstrap_f1(truth, alone))
         rows.append(
             [
@@ -46,7 +48,7 @@ def main(arguments=None):
                 f"{len(truth):,}",
                 *(f"{100 * macro_f1(truth, votes):.1f}" for votes in (alone, pooled)),
                 "{:+.1f} to {:+.1f}".format(*(100 * end for end in gain)),
-                *(f"{auc(truth, arm.probabilities[own, place]):.3f}" for arm in arms),
+                *(f"{auc(truth, arm.probabilities[judged, place]):.3f}" for arm in arms),
             ]
         )
     header = ["perspective", "posts", "F1 alone", "F1 pooled", "gain, 95%", "AUC alone", "AUC pooled"]

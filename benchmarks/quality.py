@@ -16,9 +16,10 @@ from manyviews_score.format.aggregation import RULES
 from manyviews_train.config import make_config
 from manyviews_train.data.annotations import read_annotations
 from manyviews_train.data.perspectives import make_dataset
-from manyviews_train.data.splits import FOLDS, among, assign_folds
+from manyviews_train.data.splits import FOLDS, Split, has_duplicate_in
 from manyviews_train.data.votes import NO_LABEL
 from manyviews_train.encoding.encoders import Encoder
+from manyviews_train.fit.estimators import estimator_class
 from manyviews_train.fit.metrics import macro_f1, quality
 
 OUTER_SEED = 1234
@@ -26,16 +27,19 @@ OUTER_SEED = 1234
 
 def outer_fold(table, held, settings, unlabelled, folder):
     """The verdicts on the held-out posts of a model that never saw their texts, not even unlabelled."""
-    table.filter(~among(table["text"], held["text"])).write_parquet(folder / "train.parquet")
+    table.filter(~has_duplicate_in(table["text"], held["text"])).write_parquet(folder / "train.parquet")
     if unlabelled is not None:
         settings = settings | {"unlabelled": folder / "unlabelled.parquet"}
-        unlabelled.filter(~among(unlabelled["text"], held["text"])).write_parquet(settings["unlabelled"])
+        unlabelled.filter(~has_duplicate_in(unlabelled["text"], held["text"])).write_parquet(
+            settings["unlabelled"]
+        )
     run = manyviews.train(folder / "train.parquet", out=folder / "run", **settings)
     model = run.model()
     network, config = model.network, make_config(run.record.config)
-    if not config.trains_encoder:  # the cache knows the original encoder, not the run's copy of it
+    trains_encoder = estimator_class(config).trains_encoder
+    if not trains_encoder:  # the cache knows the original encoder, not the run's copy of it
         network = replace(network, encoders=[Encoder(config.encoder)])
-    return run, model.verdicts(network.features(held, cache=None if config.trains_encoder else config.cache))
+    return run, model.verdicts(network.features(held, cache=None if trains_encoder else config.cache))
 
 
 def main(arguments=None):
@@ -56,8 +60,8 @@ def main(arguments=None):
     raw = make_config(settings | {"data": str(args.data), "clean": False})
     dataset = make_dataset(read_annotations(raw), raw)
     folds, truth, names = (
-        assign_folds(dataset, OUTER_SEED),
-        dataset.overall,
+        Split.cross_validation(dataset, OUTER_SEED).fold_numbers,
+        dataset.question.consensus,
         [p.name for p in dataset.perspectives],
     )
     if args.consensus:
@@ -90,7 +94,7 @@ def main(arguments=None):
         )
 
     labels = {rule: joined(lambda verdicts, _, rule=rule: verdicts.labels(rule)) for rule in RULES}
-    deciders = joined(lambda verdicts, own: np.array(own)[verdicts.decider])
+    deciders = joined(lambda verdicts, names: np.array(names)[verdicts.decider])
     shares = [float((deciders == name).mean()) for name in names]
     report = quality(
         truth, labels["sum-confidence"], joined(lambda verdicts, _: verdicts.probability)

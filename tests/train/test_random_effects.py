@@ -36,7 +36,7 @@ def predict(tmp_path):
         config = make_config({"data": str(path), "by": [by], "encoder": "unused"})
         dataset = make_dataset(read_annotations(config), config)
         score = table.unique("id").sort("id")["score"].to_numpy()[dataset.posts["id"].cast(int)]
-        shared = score[:, None, None] * np.linspace(0, 1, len(dataset.labels))
+        shared = score[:, None, None] * np.linspace(0, 1, len(dataset.question.labels))
         features = np.random.default_rng(0).normal(size=(len(score), 8))
         given = [features.copy(), shared.copy()]
         if scored is not None:

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 import transformers
+from manyviews_train.fit.lessons import Lessons
 
 import manyviews
 from manyviews import ManyviewsError
@@ -17,7 +18,6 @@ from manyviews_train.data.perspectives import make_dataset
 from manyviews_train.encoding import features
 from manyviews_train.encoding.encoders import Encoder
 from manyviews_train.fit import search
-from manyviews_train.fit.lessons import Lessons
 from manyviews_train.fit.trunks import paper
 from manyviews_train.runs.run import Run
 

@@ -75,7 +75,9 @@ def train_run(given: Config, table: pl.DataFrame | None, out: Path, overwrite: b
             nominal = config.model_copy(update={"scale": "nominal"})
             dataset = _checked_dataset(annotations, nominal, already_logged=dataset.warnings)
         findings = Study(annotations, dataset.question.ordinal, config.seed).traits
-        chosen = _best_candidate(dataset, estimator, config, _tuned_rival(given, dataset, languages), languages)
+        chosen = _best_candidate(
+            dataset, estimator, config, _tuned_rival(given, dataset, languages), languages
+        )
         record = _save(
             staged,
             chosen,
@@ -94,7 +96,9 @@ def train_run(given: Config, table: pl.DataFrame | None, out: Path, overwrite: b
     return Run(out, record)
 
 
-def _checked_dataset(annotations: Annotations, config: Config, already_logged: tuple[str, ...] = ()) -> Dataset:
+def _checked_dataset(
+    annotations: Annotations, config: Config, already_logged: tuple[str, ...] = ()
+) -> Dataset:
     dataset = make_dataset(annotations, config)
     for warning in dataset.warnings:
         if warning not in already_logged:
@@ -133,7 +137,9 @@ def _best_candidate(
     if rival is None:
         return first
     embedder = Embedder(Encoder(rival.encoder), rival.device)
-    second = _candidate(dataset, split, estimator_class(rival)(rival, embedder, estimator.work), rival, teaching)
+    second = _candidate(
+        dataset, split, estimator_class(rival)(rival, embedder, estimator.work), rival, teaching
+    )
     common_rows = np.intersect1d(first.predictions.rows, second.predictions.rows)
     first_loss, second_loss = (each.predictions.log_loss(common_rows) for each in (first, second))
     log.info(

@@ -10,7 +10,15 @@ from manyviews_export.graphs.graph import Graph, Value
 from manyviews_export.graphs.kernels import MASKED, Linear, Norm, Portable, array_of
 from manyviews_score.arrays import Array
 from manyviews_score.format.manifest import Preprocessing
-from manyviews_train.encoding.families import FAMILIES, Bert, Family, ModernBert, Roberta, Table, family_of
+from manyviews_train.encoding.families import (
+    FAMILIES,
+    Bert,
+    Family,
+    ModernBert,
+    Roberta,
+    TokenTableFamily,
+    family_of,
+)
 from manyviews_train.encoding.setting import Setting
 
 KernelFactory = Callable[[Graph, int, int], Portable]
@@ -170,7 +178,7 @@ _BLUEPRINTS: dict[type[Family], Blueprint] = {
     Bert: Blueprint(_bert),
     Roberta: Blueprint(_bert),
     ModernBert: Blueprint(_modernbert, portable_only=True),
-    Table: Blueprint(_table),
+    TokenTableFamily: Blueprint(_table),
 }
 
 

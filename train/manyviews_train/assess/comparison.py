@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product, starmap
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -18,18 +18,19 @@ from manyviews_score.format.manifest import Label
 from manyviews_score.format.records import write_record
 from manyviews_score.options import FileFormat, Names, Rule, check_choice, checks_keywords, select_arguments
 from manyviews_train.assess.significance import Arm, Comparison, Outcomes, family_of, summarise, too_few_seeds
-from manyviews_train.assess.trials import TimedEmbedder, Trial, Trials
+from manyviews_train.assess.timed_fits import TimedEmbedder, TimedFit, TimedFits
 from manyviews_train.config import Config, DecisionConfig, given_settings, make_config
 from manyviews_train.data.annotations import Annotations, Terms, read_annotations
 from manyviews_train.data.dataset import Dataset
 from manyviews_train.data.languages import find_languages, with_encoder
 from manyviews_train.data.perspectives import make_dataset
-from manyviews_train.data.splits import among
+from manyviews_train.data.splits import has_duplicate_in, has_given_split
 from manyviews_train.data.votes import NO_LABEL, consensus
 from manyviews_train.encoding.encoders import Encoder
 from manyviews_train.fit.decisions import fit_decision
+from manyviews_train.fit.estimators import estimator_class
 from manyviews_train.fit.metrics import decision_shares
-from manyviews_train.fit.scale import settle_scale
+from manyviews_train.fit.scale import is_ordinal
 from manyviews_train.options import (
     DEFAULT_COMPARISON,
     Bins,
@@ -56,36 +57,97 @@ def parse_seeds(text: str) -> list[int]:
 
 
 def shuffle_groups(annotations: Annotations, seed: int) -> Annotations:
-    """Random groups of the same sizes: annotators swap traits, or else a post's labels swap groups."""
+    """Random groups of the same sizes: annotators swap traits, or else a post's judgements swap groups.
+
+    Either way, a given split holds out the same posts as before.
+    """
     random, judgements = np.random.default_rng(seed), annotations.judgements
     if judgements["annotator"].null_count() or annotations.personal:
         post = judgements["post"].to_numpy()
         donors = np.empty(len(post), np.int64)
         donors[np.argsort(post, kind="stable")] = np.lexsort((random.random(len(post)), post))
+        # A split may differ by group, so it moves with the traits. Donors are rows of the same post.
+        judgements = judgements.with_columns(pl.col("validation").gather(donors))
     else:
         annotators = judgements["annotator"].to_numpy()
-        _, first_row, who = np.unique(annotators, return_index=True, return_inverse=True)
-        donors = random.permutation(first_row)[who]
-    swapped = judgements.with_columns(pl.col("validation").gather(donors))
-    return replace(annotations, traits=annotations.traits[donors], judgements=swapped)
+        _, first_row, annotator = np.unique(annotators, return_index=True, return_inverse=True)
+        donors = random.permutation(first_row)[annotator]
+    return replace(annotations, traits=annotations.traits[donors], judgements=judgements)
 
 
 def _record(
-    outcomes: Outcomes, arm: Arm, dataset: Dataset, trial: Trial, ways: Sequence[DecisionConfig]
+    outcomes: Outcomes, arm: Arm, dataset: Dataset, fit: TimedFit, decisions: Sequence[DecisionConfig]
 ) -> None:
     """Add one fit's labels under each calibration and rule."""
     started = time.perf_counter()
-    for way in ways:
-        calibrators, decision = fit_decision(trial.held, way)
-        verdicts = Verdicts(calibrators.apply(trial.test_scores), decision)
-        for rule in RULES if len(dataset.perspectives) > 1 and not way.has_target else [arm.rule]:
-            variation = arm._replace(calibration=way.calibration, rule=rule)
+    for config in decisions:
+        calibrators, decision = fit_decision(fit.held_out, config)
+        verdicts = Verdicts(calibrators.apply(fit.test_scores), decision)
+        rules_differ = len(dataset.perspectives) > 1 and not config.has_target
+        for rule in RULES if rules_differ else [arm.rule]:
+            variation = arm._replace(calibration=config.calibration, rule=rule)
             outcomes.labels[variation].append(verdicts.labels(rule))
         if arm.groups == "real":
-            shares = zip((p.name for p in dataset.perspectives), decision_shares(verdicts), strict=True)
-            outcomes.shares[f"{arm.model}/{way.calibration}"].append(dict(shares))
-    calibrating = (time.perf_counter() - started) / len(ways)
-    outcomes.seconds[arm.model, arm.groups].append(trial.seconds | {"calibrating": calibrating})
+            names = [perspective.name for perspective in dataset.perspectives]
+            shares = dict(zip(names, decision_shares(verdicts), strict=True))
+            outcomes.shares[f"{arm.model}/{config.calibration}"].append(shares)
+    calibrating = (time.perf_counter() - started) / len(decisions)
+    outcomes.seconds[arm.model, arm.groups].append(fit.seconds | {"calibrating": calibrating})
+
+
+class _Inputs(NamedTuple):
+    train: Annotations
+    control: Annotations  # without perspectives
+    test: Annotations
+
+
+def _read_inputs(config: Config, test: str | Path, control_data: str | Path | None) -> _Inputs:
+    """The test and control sets are read with the training set's labels and cleaning."""
+    annotations = read_annotations(config)
+    has_context = annotations.posts["context"].count() > 0 and any(config.context_tokens)
+    terms = Terms(annotations.labels, annotations.cleaning, has_context)
+    ungrouped = config.model_copy(update=_WITHOUT_GROUPS)
+    tested = read_annotations(ungrouped.model_copy(update={"data": str(test), "split_column": None}), terms)
+    control = replace(annotations, traits=pl.DataFrame())
+    if control_data is not None:
+        control = read_annotations(ungrouped.model_copy(update={"data": str(control_data)}), terms)
+    return _Inputs(annotations, control, tested)
+
+
+def _run_arms(
+    inputs: _Inputs,
+    configs: dict[str, Config],
+    groupings: Sequence[str],
+    calibrations: Sequence[str],
+    seeds: Sequence[int],
+    anchor: Arm,
+    out: Path,
+) -> Comparison:
+    # All models share the first one's encoder, so that the posts are embedded once.
+    base = with_encoder(next(iter(configs.values())), find_languages(inputs.train.posts["text"]))
+    embedder = TimedEmbedder(Encoder(base.encoder), base.device, base.cache or out / "features")
+    real = make_dataset(inputs.train, base)
+    for warning in real.warnings:
+        log.warning("%s", warning)
+    ordinal = is_ordinal(real, base, estimator_class(base)(base, embedder, out / "fits"))
+    settled = {"encoder": base.encoder, "scale": "ordinal" if ordinal else "nominal"}
+
+    truth = consensus(inputs.test.label_counts(), ordinal)
+    posts, truth = inputs.test.posts.filter(truth != NO_LABEL), truth[truth != NO_LABEL]
+    fits, outcomes = TimedFits(embedder, posts, out / "fits"), Outcomes()
+    decisions = [base.model_copy(update={"calibration": calibration}) for calibration in calibrations]
+    for model, grouping, seed in product(configs, groupings, seeds):
+        log.info("%s, groups: %s, seed %d", model, grouping, seed)
+        config = with_encoder(configs[model].model_copy(update=settled | {"seed": seed}), {})
+        annotations = inputs.control if grouping == "none" else inputs.train
+        if grouping == "shuffled":
+            annotations = shuffle_groups(annotations, seed)
+        dataset = make_dataset(annotations, config)
+        arm = anchor._replace(model=model, groups=grouping)
+        _record(outcomes, arm, dataset, fits.get(dataset, config), decisions)
+
+    seen_in_training = int(has_duplicate_in(posts["text"], inputs.train.posts["text"]).sum())
+    return summarise(outcomes, truth, anchor, seen_in_training, redrawn=not has_given_split(real.question))
 
 
 @checks_keywords(ignored=("model", "source", "licence", "teacher_encoder", "unlabelled_posts"))
@@ -192,43 +254,17 @@ def compare(
     anchor = Arm.parse(reference, list(configs), calibrations)
     if base.has_target and anchor.rule != "sum-confidence":
         raise ManyviewsError("A target precision or recall is compared under sum-confidence alone.")
-    annotations = read_annotations(base)
-    has_context = annotations.posts["context"].count() > 0 and any(base.context_tokens)
-    terms = Terms(annotations.labels, annotations.cleaning, has_context)
-    plain = base.model_copy(update=_WITHOUT_GROUPS)
-    testing = plain.model_copy(update={"data": str(test), "split_column": None})
-    tested = read_annotations(testing, terms)
-    control = replace(annotations, traits=pl.DataFrame())
-    if control_data is not None:
-        control = read_annotations(plain.model_copy(update={"data": str(control_data)}), terms)
+    for each in configs.values():
+        estimator_class(each)  # refuses a model that cannot be validated as asked, before any is fitted
+    inputs = _read_inputs(base, test, control_data)
+
     groupings = ["real", "none", "shuffled"] if controls and base.by else ["real"]
     rules = RULES if base.by and not base.has_target else [anchor.rule]
     arms = starmap(Arm, product(configs, groupings, calibrations, rules))
-    for warning in [] if base.split_column else too_few_seeds(len(seeds), len(family_of(arms, anchor))):
-        log.warning("%s", warning)
-    languages = find_languages(annotations.posts["text"])
-    base = with_encoder(base, languages)
-    configs = {
-        model: with_encoder(own.model_copy(update={"encoder": base.encoder}), {})
-        for model, own in configs.items()
-    }
-    embedder = TimedEmbedder(Encoder(base.encoder), base.device, base.cache or out / "features")
-    real = settle_scale(make_dataset(annotations, base), base, base, embedder)
-    votes = base.model_copy(update={"scale": "ordinal" if real.ordinal else "nominal"})
-    truth = consensus(tested.label_counts(), real.ordinal)
-    posts, truth = tested.posts.filter(truth != NO_LABEL), truth[truth != NO_LABEL]
-    trials, outcomes = Trials(embedder, posts, out / "fits"), Outcomes()
-    ways = [base.model_copy(update={"calibration": calibration}) for calibration in calibrations]
-
-    for model, grouping, seed in product(configs, groupings, seeds):
-        log.info("%s, groups: %s, seed %d", model, grouping, seed)
-        source = control if grouping == "none" else annotations
-        dataset = make_dataset(shuffle_groups(source, seed) if grouping == "shuffled" else source, votes)
-        trial = trials.get(dataset, configs[model].model_copy(update={"seed": seed}))
-        _record(outcomes, anchor._replace(model=model, groups=grouping), dataset, trial, ways)
-
-    seen_in_training = int(among(posts["text"], annotations.posts["text"]).sum())
-    result = summarise(outcomes, truth, anchor, seen_in_training, redrawn=not real.has_split)
+    if not base.split_column:
+        for warning in too_few_seeds(len(seeds), len(family_of(arms, anchor))):
+            log.warning("%s", warning)
+    result = _run_arms(inputs, configs, groupings, calibrations, seeds, anchor, out)
     with whole_file(out / "results.json") as temporary:
         write_record(result, temporary)
     return result

@@ -22,7 +22,7 @@ from manyviews_train.assess.results import Evaluation, LabelResult, PerspectiveR
 from manyviews_train.data.annotations import Annotations
 from manyviews_train.data.annotators import match_ids
 from manyviews_train.data.perspectives import memberships_of, trait_columns
-from manyviews_train.data.splits import among
+from manyviews_train.data.splits import has_duplicate_in
 from manyviews_train.data.votes import NO_GROUP, NO_LABEL, Cells, consensus, count_cells, tally
 from manyviews_train.fit.metrics import (
     auc_by_perspective,
@@ -240,7 +240,7 @@ def evaluate_bundle(
     if counts.sum() > len(counts):  # with one vote a post, there are no shares to compare with
         soft_distance = _soft_distance(predictions.mean_probabilities, counts, weights)
     if run:
-        seen_in_training = int(among(annotations.posts["text"], run.posts()["text"])[known].sum())
+        seen_in_training = int(has_duplicate_in(annotations.posts["text"], run.posts()["text"])[known].sum())
 
     def by_name(values: Iterable[T]) -> dict[str, T]:
         return dict(zip(scorer.perspectives, values, strict=True))

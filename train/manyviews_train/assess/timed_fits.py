@@ -77,7 +77,9 @@ class TimedFits:
         embedder, posts = self._embedder, pl.concat([dataset.posts, self._test])
         embedder.seconds = 0
         estimator = estimator_class(config)(config, embedder, work)
-        (network, held_out, _), fitting = _timed(lambda: validate(estimator.fit(dataset, estimator.split(dataset))))
+        (network, held_out, _), fitting = _timed(
+            lambda: validate(estimator.fit(dataset, estimator.split(dataset)))
+        )
         training = fitting - embedder.seconds
         sequences, tokenising = _timed(network.setting.tokenizer.encode, posts["text"], posts["context"])
         if estimator.trains_encoder:  # no other fit shares that encoder, so its pass counts as predicting

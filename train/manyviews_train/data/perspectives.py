@@ -119,9 +119,7 @@ def _why_left_out(perspective: Perspective, personal: bool, by_majority: bool, f
     return None
 
 
-def _select_groups(
-    dataset: Dataset, groups: list[Group], has_traits: bool
-) -> tuple[list[Group], list[str]]:
+def _select_groups(dataset: Dataset, groups: list[Group], has_traits: bool) -> tuple[list[Group], list[str]]:
     """The groups that have enough to learn from, and warnings about the rest."""
     warnings, fewest = [], FEWEST_ANNOTATORS
     largest = max((each.annotators or 0 for each in dataset.perspectives), default=0)

@@ -37,7 +37,9 @@ def duplicate_groups(posts: pl.DataFrame, cleaning: Sequence[CleaningStep]) -> A
     count = len(posts)
     keyed = posts.select("id", text=text_keys(posts["text"], cleaning)).with_row_index()
     first_with_text = pl.col("index").first().over("text")
-    first_with_id = pl.when(pl.col("id").is_null()).then("index").otherwise(pl.col("index").first().over("id"))
+    first_with_id = (
+        pl.when(pl.col("id").is_null()).then("index").otherwise(pl.col("index").first().over("id"))
+    )
     linked = np.concatenate([keyed.select(first).to_series() for first in (first_with_text, first_with_id)])
     links = coo_array((np.ones(2 * count), (np.tile(np.arange(count), 2), linked)), shape=(count, count))
     return connected_components(links, directed=False)[1]
@@ -89,12 +91,12 @@ class Fold:
     @property
     def unseen(self) -> Array:
         """(posts,): whether no perspective trains on it."""
-        return ~self.train.any(axis=1)
+        return np.logical_not(self.train.any(axis=1))
 
     @property
     def hidden(self) -> Array:
         """(posts,): whether any of its labels is kept from training."""
-        return ~self.train.all(axis=1)
+        return np.logical_not(self.train.all(axis=1))
 
     def train_targets(self, targets: Array) -> Array:
         """Targets shaped (posts, outputs, labels), with zeros outside training."""
@@ -190,7 +192,7 @@ class Split:
     def cross_fitting_parts(self) -> list[Array]:
         """Masks (posts,) that divide the held-out posts: the folds, or the subfolds of a holdout."""
         if len(self.folds) > 1:
-            return [fold.test.any(axis=1) for fold in self.folds]
+            return [self.fold_numbers == number for number in range(FOLDS)]
         rows, numbers = self.served.test_rows, np.full(len(self.groups), -1)
         numbers[rows] = self.subfolds(rows)
         return [numbers == number for number in range(FOLDS)]
@@ -204,7 +206,9 @@ def _given_per_post(question: Question, groups: Array) -> Fold:
         log.warning("The split differs within posts. A post that is in any validation row is held out whole")
     test = with_duplicates(named, groups)
     if moved := np.count_nonzero(test & ~named):
-        log.warning("%d training post(s) share a text or id with a validation post, and are held out too", moved)
+        log.warning(
+            "%d training post(s) share a text or id with a validation post, and are held out too", moved
+        )
     for side, rows in (("train on", ~test), ("validate on", test)):
         if (distinct := len(np.unique(groups[rows]))) < FOLDS:
             raise ManyviewsError(
@@ -221,7 +225,7 @@ def _given_per_perspective(question: Question, groups: Array) -> Fold | None:
     named[post[is_validation, None], question.memberships[is_validation]] = True
     test = with_duplicates(named[:, :-1], groups)
     is_labelled = question.perspective_targets().any(axis=2)
-    seen = with_duplicates((is_labelled & ~test).any(axis=1), groups)
+    seen = with_duplicates(np.any(is_labelled & ~test, axis=1), groups)
     unseen = test.any(axis=1) & ~seen
     if np.count_nonzero(unseen) < _FEWEST_UNSEEN_POSTS or not seen.any():
         return None

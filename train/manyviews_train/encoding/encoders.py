@@ -112,7 +112,9 @@ class Encoder:
     ) -> PostTokenizer:
         backend, pad_id = self._backend_tokenizer, self.config.pad_token_id or 0
         longest = min(max_tokens, self.max_tokens)
-        return make_tokenizer(backend, self.family.markers(backend), pad_id, longest, context_tokens, cleaning)
+        return make_tokenizer(
+            backend, self.family.markers(backend), pad_id, longest, context_tokens, cleaning
+        )
 
     def keep(self, layers: int) -> None:
         """Let every later load() of this depth share one module, which its users must then not change."""

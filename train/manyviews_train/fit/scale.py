@@ -20,7 +20,9 @@ def _wins_as_ordinal(dataset: Dataset, estimator: Estimator) -> bool:
     targets, folds = dataset.question.pooled_targets()[rows], []
     for number in range(_TESTED_FOLDS):
         test = split.fold_numbers[rows] == number
-        folds.append(TrainTest(Examples(features[~test], targets[~test]), Examples(features[test], targets[test])))
+        folds.append(
+            TrainTest(Examples(features[~test], targets[~test]), Examples(features[test], targets[test]))
+        )
 
     def loss(ratings: Array | None) -> float:
         learner = make_learner(HeadConfig(), ratings=ratings)

@@ -25,7 +25,9 @@ _PENALTIES = (0.6, 2.0, 6.0)  # per feature
 
 def _poolings(config: SearchConfig, reads_context: bool) -> list[tuple[Span, ...]]:
     """The distinct lists of spans that are left when there may be no context to pool."""
-    possible = (tuple(span for span in spans if reads_context or span != "context") for spans in config.pooling)
+    possible = (
+        tuple(span for span in spans if reads_context or span != "context") for spans in config.pooling
+    )
     return [spans or ("reply",) for spans in dict.fromkeys(possible)]
 
 

@@ -61,7 +61,9 @@ def table_quality(fit: Fit, beside: CrossFitted, config: DecisionConfig) -> Qual
     counts = TokenCounts(replies, fit.network.setting.tokenizer, len(dataset.question.labels))
     scores = cross_validate_table(counts, replace(fit.training_set, pseudo_labels=None), fit.split).scores
     targets = dataset.question.pooled_targets()
-    held_out = replace(beside.held_out, scores=scores[rows], targets=targets[rows], calibrator=np.zeros(1, int))
+    held_out = replace(
+        beside.held_out, scores=scores[rows], targets=targets[rows], calibrator=np.zeros(1, int)
+    )
     return CrossFitted(fit, held_out, rows, DecisionConfig(calibration=config.calibration)).quality
 
 

@@ -67,7 +67,8 @@ class Estimator(ABC):
         question = dataset.question
         if (question.consensus == NO_LABEL).all():
             raise ManyviewsError(
-                f"Every post's votes on {question.name!r} are tied, so there is no majority to calibrate against."
+                f"Every post's votes on {question.name!r} are tied, so there is no majority to calibrate "
+                "against."
             )
         is_pooled = not (question.by_majority or self.separates_perspectives)
         targets = question.pooled_targets() if is_pooled else question.perspective_targets()
@@ -98,4 +99,6 @@ def holdout_fit(network: Network, training_set: TrainingSet, split: Split, devic
     posts, rows = training_set.dataset.posts, split.served.test_rows
     features = network.features(posts[rows], device)
     scores = network.head.scores(features)
-    return Fit(network, training_set, split, scatter(scores, rows, len(posts)), scatter(features, rows, len(posts)))
+    return Fit(
+        network, training_set, split, scatter(scores, rows, len(posts)), scatter(features, rows, len(posts))
+    )

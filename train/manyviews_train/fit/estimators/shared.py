@@ -28,5 +28,7 @@ class SharedEncoder(Estimator):
         train, test = training_set.train_targets(split.served), training_set.test_targets(split.served)
         targets = [(train[:, part], test[:, part]) for part in self.outputs_per_encoder(train.shape[1])]
         log.info("Fine-tuning %s: %s", encoder.name, setting)
-        network = fine_tune(encoder, setting, training_set.posts, targets, self.recipe, self.config, self.work)
+        network = fine_tune(
+            encoder, setting, training_set.posts, targets, self.recipe, self.config, self.work
+        )
         return holdout_fit(network, training_set, split, self.config.device)

@@ -150,9 +150,10 @@ class JudgementModel:
     def __init__(
         self, dataset: Dataset, features: Array, shared: Array, emphasis: Array, scored: Array | None = None
     ) -> None:
-        judgements, classes = dataset.annotations.judgements, len(dataset.labels)
-        self._annotators = _Annotators(judgements["annotator"], dataset.memberships, dataset.personal)
-        leans, habits = _contrasts(classes, dataset.ratings)
+        question = dataset.question
+        judgements, classes = question.judgements, len(question.labels)
+        self._annotators = _Annotators(judgements["annotator"], question.memberships, dataset.personal)
+        leans, habits = _contrasts(classes, question.ratings)
 
         self._post = judgements["post"].to_numpy()
         weights = judgements["weight"].to_numpy().astype(np.float32)

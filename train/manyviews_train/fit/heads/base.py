@@ -83,7 +83,10 @@ class Learner(ABC):
         """Hyperparameters to try, the cheapest first."""
 
     def fit_each(self, training_sets: Sequence[Examples], hyperparameters: Hyperparameters) -> Sequence[Head]:
-        return [self.fit(examples, hyperparameters) for examples in track(training_sets, "Fitting", len(training_sets))]
+        return [
+            self.fit(examples, hyperparameters)
+            for examples in track(training_sets, "Fitting", len(training_sets))
+        ]
 
     def choose(self, folds: Sequence[TrainTest]) -> Hyperparameters:
         """Search with one pooled head, which costs a fraction of a head per perspective."""

@@ -12,10 +12,10 @@ from scipy.special import expit
 from manyviews_score.arrays import Array, softmax
 from manyviews_train.fit.calibration import fit_platt
 from manyviews_train.fit.heads.base import (
-    Hyperparameters,
-    Head,
-    Learner,
     Examples,
+    Head,
+    Hyperparameters,
+    Learner,
     TrainTest,
     rating_steps,
     standardiser,

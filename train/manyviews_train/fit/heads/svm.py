@@ -6,7 +6,14 @@ import numpy as np
 from sklearn.svm import SVC
 
 from manyviews_score.arrays import Array
-from manyviews_train.fit.heads.base import Hyperparameters, Head, Learner, Examples, standardiser, with_negative_class
+from manyviews_train.fit.heads.base import (
+    Examples,
+    Head,
+    Hyperparameters,
+    Learner,
+    standardiser,
+    with_negative_class,
+)
 from manyviews_train.fit.heads.linear import LinearHead
 
 MAX_POSTS = 10_000  # the kernel matrix grows with the square of this

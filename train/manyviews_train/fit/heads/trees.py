@@ -13,7 +13,7 @@ import numpy as np
 
 from manyviews_score.arrays import Array
 from manyviews_score.threads import usable_cores
-from manyviews_train.fit.heads.base import Hyperparameters, Head, Learner, Examples, standardiser
+from manyviews_train.fit.heads.base import Examples, Head, Hyperparameters, Learner, standardiser
 
 FOREST_FLOOR = 1e-3
 _CELLS_AT_ONCE = 2_000_000
@@ -89,7 +89,9 @@ class TreeLearner(Learner):
     ramp_width: float  # in standard deviations of the feature
 
     @abstractmethod
-    def grow(self, features: Array, labels: Array, weights: Array, classes: int, hyperparameters: Hyperparameters) -> Any:
+    def grow(
+        self, features: Array, labels: Array, weights: Array, classes: int, hyperparameters: Hyperparameters
+    ) -> Any:
         """One perspective's trees as their library stores them."""
 
     @abstractmethod
@@ -118,7 +120,9 @@ class Forest(TreeLearner):
     def grid(self) -> list[Hyperparameters]:
         return [{"depth": depth, "trees": 120} for depth in (4, 6)]
 
-    def grow(self, features: Array, labels: Array, weights: Array, classes: int, hyperparameters: Hyperparameters) -> Any:
+    def grow(
+        self, features: Array, labels: Array, weights: Array, classes: int, hyperparameters: Hyperparameters
+    ) -> Any:
         from sklearn.ensemble import RandomForestRegressor
 
         # Squared error on one-hot labels is the Gini criterion, and keeps a column for absent classes.
@@ -146,7 +150,9 @@ class Boosting(TreeLearner):
         shapes = (2, 200), (4, 150)
         return [{"depth": depth, "trees": trees, "min_child_weight": 1} for depth, trees in shapes]
 
-    def grow(self, features: Array, labels: Array, weights: Array, classes: int, hyperparameters: Hyperparameters) -> Any:
+    def grow(
+        self, features: Array, labels: Array, weights: Array, classes: int, hyperparameters: Hyperparameters
+    ) -> Any:
         import xgboost
 
         task: Hyperparameters = {"objective": "binary:logistic"}

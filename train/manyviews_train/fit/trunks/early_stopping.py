@@ -15,9 +15,9 @@ from manyviews_score.format.tokens import Sequences
 from manyviews_train.config import TuningConfig
 from manyviews_train.encoding.encoders import Encoder
 from manyviews_train.encoding.setting import Setting
-from manyviews_train.train.calibration import balanced
-from manyviews_train.train.network import Network
-from manyviews_train.train.trunks.trainee import (
+from manyviews_train.fit.calibration import balanced
+from manyviews_train.fit.network import Network
+from manyviews_train.fit.trunks.trainee import (
     EVALUATION_BATCH,
     Trainee,
     batches_of,

@@ -13,9 +13,9 @@ from manyviews_score.folders import whole_file
 from manyviews_train.config import TuningConfig
 from manyviews_train.encoding.encoders import Encoder
 from manyviews_train.encoding.setting import Setting
-from manyviews_train.targets.network import Network
-from manyviews_train.targets.trunks.pruning import prune
-from manyviews_train.targets.trunks.trainee import Trainee, batches_of, saved_network, trunk_name
+from manyviews_train.fit.network import Network
+from manyviews_train.fit.trunks.pruning import prune
+from manyviews_train.fit.trunks.trainee import Trainee, batches_of, saved_network, trunk_name
 from manyviews_train.progress import track
 
 _WARM_UP = 0.06  # of the steps

@@ -14,8 +14,8 @@ from manyviews_score.folders import staged_folder
 from manyviews_score.format.tokens import PostTokenizer
 from manyviews_train.encoding.encoders import Encoder
 from manyviews_train.encoding.setting import Setting, Tap
-from manyviews_train.fit.heads.base import Hyperparameters, Examples
 from manyviews_train.encoding.token_table import TokenTable, TokenTableConfig, pair_offsets, table_rows
+from manyviews_train.fit.heads.base import Examples, Hyperparameters
 from manyviews_train.fit.heads.linear import LinearHead, Logistic
 from manyviews_train.fit.network import Network
 
