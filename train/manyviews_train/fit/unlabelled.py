@@ -15,7 +15,7 @@ from manyviews_train.data.splits import has_duplicate_in
 _WINDOW_ROWS = 65_536
 
 
-def _posts_in(table: TableFile, window: pa.TableFile) -> pl.DataFrame:
+def _posts_in(table: TableFile, window: pa.Table) -> pl.DataFrame:
     present = [name for name in table.needs.read if find_column(window.column_names, name)]
     text, *context = map(as_text, table.frame(window, [table.needs.key, *present], "Check --text-column."))
     nothing = pl.lit(None, pl.String)
