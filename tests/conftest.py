@@ -90,7 +90,7 @@ def cli(capsys, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def said(caplog, monkeypatch):
+def logs(caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("manyviews"), "propagate", True)
     return caplog
 

@@ -14,26 +14,26 @@ from manyviews_train.data.annotations import read_annotations
 from manyviews_train.runs.questions import question_of
 
 
-def label_studio(question, text, who, said):
-    result = [{"from_name": question, "value": {"choices": [said]}}]
+def label_studio(question, text, who, label):
+    result = [{"from_name": question, "value": {"choices": [label]}}]
     return {"data": {"text": text}, "annotations": [{"completed_by": who, "result": result}]}
 
 
-def argilla(question, text, who, said):
-    return {"text": text, f"{question}.responses": [said], f"{question}.responses.users": [who]}
+def argilla(question, text, who, label):
+    return {"text": text, f"{question}.responses": [label], f"{question}.responses.users": [who]}
 
 
-def mturk(question, text, who, said):
-    return {"Input.text": text, "WorkerId": who, f"Answer.{question}": said}
+def mturk(question, text, who, label):
+    return {"Input.text": text, "WorkerId": who, f"Answer.{question}": label}
 
 
-def prodigy(question, text, who, said):
-    answer = "accept" if said == "ironic" else "reject"
+def prodigy(question, text, who, label):
+    answer = "accept" if label == "ironic" else "reject"
     return {"text": text, "_annotator_id": who, "label": question, "answer": answer}
 
 
-def plain(question, text, who, said):
-    return {"text": text, "annotator": who, question: said}
+def plain(question, text, who, label):
+    return {"text": text, "annotator": who, question: label}
 
 
 TOOLS = [label_studio, argilla, mturk]

@@ -42,16 +42,16 @@ def is_private(folder):
     return os.name != "posix" or not any(path.stat().st_mode & 0o077 for path in (folder, *folder.rglob("*")))
 
 
-def test_the_last_five_are_kept_and_one_that_is_dropped_is_named(train, said):
+def test_the_last_five_are_kept_and_one_that_is_dropped_is_named(train, logs):
     runs, bundles = [], []
     for step in range(KEPT + 2):
-        assert "Dropping" not in said.text
+        assert "Dropping" not in logs.text
         runs.insert(0, train(target_recall=0.3 + step / 10).id)
         bundles.insert(0, manyviews.export(out="served", target="triton").manifest.id)
     assert kept_runs() == runs[1:-1]
     assert [Bundle(folder).manifest.id for folder in history_of(Path("served"))[:KEPT]] == bundles[1:-1]
-    assert f"run.previous.5 (id {runs[-1]}" in said.text
-    assert f"served.previous.5 (id {bundles[-1]}" in said.text
+    assert f"run.previous.5 (id {runs[-1]}" in logs.text
+    assert f"served.previous.5 (id {bundles[-1]}" in logs.text
     assert len(list(Path("artifacts").iterdir())) == KEPT + 1
     assert all(map(is_private, Path("artifacts").iterdir()))
     assert manyviews.evaluate("a.csv", bundle="served.previous.5").seen_in_training
@@ -160,11 +160,11 @@ def test_another_question_needs_overwrite(train, first, second, monkeypatch):
 
 @pytest.mark.parametrize("option", ["label_columns", "count_columns", "judgements"])
 def test_every_layout_has_its_question_and_a_bundle_names_no_annotator(train, annotations, option):
-    said = pl.col("label") == "ironic"
+    ironic = pl.col("label") == "ironic"
     columns = {
-        "label_columns": {"rater_alice": said.first().cast(int), "rater_bob": said.last().cast(int)},
-        "count_columns": {"no": (~said).sum(), "yes": said.sum()},
-        "judgements": {"list": "[" + said.cast(int).cast(str).str.join(",") + "]"},
+        "label_columns": {"rater_alice": ironic.first().cast(int), "rater_bob": ironic.last().cast(int)},
+        "count_columns": {"no": (~ironic).sum(), "yes": ironic.sum()},
+        "judgements": {"list": "[" + ironic.cast(int).cast(str).str.join(",") + "]"},
     }[option]
     both = {f"{question}_{name}": cells for question in "ab" for name, cells in columns.items()}
     annotations.group_by("text", maintain_order=True).agg(**both).write_csv("a.csv")

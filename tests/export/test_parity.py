@@ -62,8 +62,8 @@ def assert_scores_match(run, posts, device="cpu", precisions=("fp32", "int8")):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_encoder_types_with_a_pair_of_layers(trainer, encoders, posts, kind, monkeypatch):
-    candidates = search.candidates
-    monkeypatch.setattr(search, "candidates", lambda *given: candidates(*given)[-1:])
+    setting_grid = search.setting_grid
+    monkeypatch.setattr(search, "setting_grid", lambda *given: setting_grid(*given)[-1:])
     spans = ["first", "all", "reply", "context"]
     run = trainer(encoder=encoders(kind), layers=[2, 4], combine_layers=True, pooling=[spans])
     on_cpu = ("fp32",) if kind == "modernbert" else ("fp32", "int8")

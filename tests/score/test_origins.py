@@ -16,13 +16,13 @@ STORED = Path(__file__).with_name("stored")
 
 def test_a_result_says_which_input_bundle_and_options_made_it(night, scorer, tmp_path):
     night("--threshold", "0.9", "--keep", "id")
-    said = pl.read_parquet_metadata("out/day=1/part.parquet")
-    assert (said["manyviews.input"], said["manyviews.bundle_id"]) == (
+    stamp = pl.read_parquet_metadata("out/day=1/part.parquet")
+    assert (stamp["manyviews.input"], stamp["manyviews.bundle_id"]) == (
         "day=1/part.parquet",
         scorer.manifest.id,
     )
-    assert json.loads(said["manyviews.options"]) == {"threshold": 0.9, "keep": ["id"]}
-    assert str(tmp_path) not in str(said)
+    assert json.loads(stamp["manyviews.options"]) == {"threshold": 0.9, "keep": ["id"]}
+    assert str(tmp_path) not in str(stamp)
 
 
 @pytest.mark.parametrize("loses_ledger", [False, True])

@@ -171,13 +171,13 @@ def results(workers, tasks):
 
 
 @pytest.mark.parametrize("reason", BROKEN)
-def test_a_broken_node_is_named_once_and_the_others_finish(start, said, reason):
+def test_a_broken_node_is_named_once_and_the_others_finish(start, logs, reason):
     Path("lake/3.csv").write_text("torn")
     workers, cluster, tasks = start(a=BROKEN[reason], b=None)
     assert [workers.check(task) for task in tasks[:2]] == [1, 1]
     assert results(workers, tasks) == ALL_DONE | {"3.csv": "It is torn."}
-    (named,) = (message for message in said.messages if message != "Said by every worker")
-    assert ("node a gets no more tasks" in named, reason in named, len(said.messages)) == (True, True, 2)
+    (named,) = (message for message in logs.messages if message != "Said by every worker")
+    assert ("node a gets no more tasks" in named, reason in named, len(logs.messages)) == (True, True, 2)
     cluster.served.clear()
     assert (len(results(workers, tasks)), list(cluster.served)) == (len(FILES), ["b"])
 
@@ -199,17 +199,17 @@ def test_an_outage_bars_a_node_only_if_it_lasts(start):
         workers.check(tasks[0])
 
 
-def test_a_cluster_that_stays_empty_ends_the_job(start, said, monkeypatch):
+def test_a_cluster_that_stays_empty_ends_the_job(start, logs, monkeypatch):
     monkeypatch.setattr(nodes, "_PATIENCE_MINUTES", 0)
     with pytest.raises(OSError, match="no node with a CPU"):
         start()
-    assert said.messages == ["Waiting for a Ray node with a CPU"]
+    assert logs.messages == ["Waiting for a Ray node with a CPU"]
 
 
-def test_a_wrong_option_is_not_blamed_on_a_node(start, said):
+def test_a_wrong_option_is_not_blamed_on_a_node(start, logs):
     with pytest.raises(ManyviewsError, match=r"^A threshold"):
         start(threshold=7, a=None, b=None)
-    assert not said.messages
+    assert not logs.messages
 
 
 def test_a_file_that_the_driver_cannot_read_either_is_bad(start):
@@ -221,20 +221,20 @@ def test_a_file_that_the_driver_cannot_read_either_is_bad(start):
 
 
 @pytest.mark.parametrize("error", [Killed, OSError("stale"), RuntimeError("Xid"), BadFileError("old codec")])
-def test_a_node_that_fails_what_others_do_gets_no_more(start, said, error):
+def test_a_node_that_fails_what_others_do_gets_no_more(start, logs, error):
     workers, _, tasks = start(a=failing(Files, "check", error), b=None)
     assert results(workers, tasks) == ALL_DONE
-    assert said.text.count("node a gets no more tasks") == 1
+    assert logs.text.count("node a gets no more tasks") == 1
 
 
-def test_a_file_that_loses_every_worker_fails_the_job_after_the_others(start, said):
+def test_a_file_that_loses_every_worker_fails_the_job_after_the_others(start, logs):
     Path("lake/0.csv").write_text("huge")
     workers, _, tasks = start(a=None, b=None)
     assert workers.check(tasks[0]) is None
     finished = []
     with pytest.raises(OSError, match=r"more memory:\n- .*/0\.csv$"):
         finished.extend(outcome.result for outcome in outcomes(workers, tasks))
-    assert (finished, "no more tasks" in said.text) == (["done"] * (len(FILES) - 1), False)
+    assert (finished, "no more tasks" in logs.text) == (["done"] * (len(FILES) - 1), False)
 
 
 @pytest.mark.parametrize(
@@ -268,9 +268,9 @@ def test_a_reused_worker_asks_for_the_gpu_that_it_was_assigned(start, monkeypatc
     assert (held[0] is held[1], list(worker._HELD.values())) == (True, held[2:])
 
 
-def test_a_node_with_a_stale_copy_of_the_input_scores_none_of_it(start, said):
+def test_a_node_with_a_stale_copy_of_the_input_scores_none_of_it(start, logs):
     workers, _, tasks = start(a=stale_copies, b=None)
-    assert (results(workers, tasks), "another size" in said.text) == (ALL_DONE, True)
+    assert (results(workers, tasks), "another size" in logs.text) == (ALL_DONE, True)
 
 
 def test_no_node_agrees_with_itself_that_a_file_is_bad(start):

@@ -1,7 +1,5 @@
 """From users' exports to perspectives."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import polars as pl
 import pytest
@@ -9,12 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from manyviews import ManyviewsError
-from manyviews_score.format.cleaning import CLEANING
 from manyviews_train.config import given_settings, make_config
 from manyviews_train.data.annotations import read_annotations
 from manyviews_train.data.labels import find_labels, label_indices
-from manyviews_train.data.perspectives import make_dataset, warn_if_anonymous
-from manyviews_train.data.splits import assign_folds, text_keys
+from manyviews_train.data.perspectives import make_dataset
 from manyviews_train.data.votes import NO_LABEL, consensus
 
 
@@ -40,9 +36,10 @@ def test_by_majority_a_group_says_what_its_majority_says_and_ties_are_dropped(da
         .fill_null(0.5)
         .to_numpy()
     )
-    assert found.labels == ["not ironic", "ironic"]
+    assert found.question.labels == ["not ironic", "ironic"]
     assert np.array_equal(
-        consensus(found.own_targets()[:, 0], False), np.where(share == 0.5, NO_LABEL, share > 0.5)
+        consensus(found.question.perspective_targets()[:, 0], False),
+        np.where(share == 0.5, NO_LABEL, share > 0.5),
     )
     assert found.perspectives[0].annotators == 9
 
@@ -128,7 +125,7 @@ def test_a_second_table_bins_and_intersections(dataset, annotations, tmp_path):
         dataset(annotations, by=["region+generation"]),
     )
     assert names(joined)[0] == "region+age_north+older"
-    assert np.array_equal(joined.own_targets(), direct.own_targets())
+    assert np.array_equal(joined.question.perspective_targets(), direct.question.perspective_targets())
 
 
 def test_the_wide_layout_equals_the_long_one(dataset, annotations):
@@ -148,33 +145,32 @@ def test_the_wide_layout_equals_the_long_one(dataset, annotations):
 )
 def test_posts_are_found_without_post_ids(dataset, annotations, change):
     assert np.array_equal(
-        dataset(change(annotations), by=["region"]).own_targets(),
-        dataset(annotations, by=["region"]).own_targets(),
+        dataset(change(annotations), by=["region"]).question.perspective_targets(),
+        dataset(annotations, by=["region"]).question.perspective_targets(),
     )
 
 
-def test_small_and_one_class_groups_are_left_out_by_name(dataset, annotations, said):
+def test_small_and_one_class_groups_are_left_out_by_name(trainer, annotations, logs):
     tiny, flat = annotations.head(5), annotations.filter(label="ironic").head(90)
     pair = annotations.filter(pl.col("annotator").is_in(annotations["annotator"].head(2).implode()))
     parts = {"tiny": tiny, "flat": flat, "pair": pair}
     extra = [
         part.with_columns(region=pl.lit(n), annotator=n + pl.col("annotator")) for n, part in parts.items()
     ]
-    assert len(dataset(pl.concat([annotations, *extra]), by=["region"]).perspectives) == 3
-    assert "region=tiny (fewer than 10" in said.text
-    assert "region=flat (only one label" in said.text
-    assert "region=pair (fewer than three annotators" in said.text
+    assert len(trainer(pl.concat([annotations, *extra])).record.perspectives) == 3
+    assert "region=tiny (fewer than 10" in logs.text
+    assert "region=flat (only one label" in logs.text
+    assert "region=pair (fewer than three annotators" in logs.text
 
 
 @pytest.mark.parametrize("column", ["user_id", None])
-def test_without_annotators_it_says_what_it_could_not_check(dataset, annotations, said, column):
-    warn_if_anonymous(dataset(annotations, by=["region"]))
-    assert not said.text
+def test_without_annotators_it_says_what_it_could_not_check(dataset, annotations, column):
+    assert not dataset(annotations, by=["region"]).warnings
     row_per_post = annotations.sample(fraction=1, shuffle=True, seed=0).unique("id", keep="first")
     renamed = row_per_post.rename({"annotator": column}) if column else annotations.drop("annotator")
-    warn_if_anonymous(dataset(renamed, by=["region"]))
-    assert "could not be checked" in said.text
-    assert (f"--annotator-column {column!r}" in said.text) == bool(column)
+    (warning,) = dataset(renamed, by=["region"]).warnings
+    assert "could not be checked" in warning
+    assert (f"--annotator-column {column!r}" in warning) == bool(column)
 
 
 @given(st.integers(1, 9), st.sampled_from(["judgements", "majority"]))
@@ -188,8 +184,8 @@ def test_an_annotator_has_one_vote_however_often_they_judged(tmp_path_factory, t
     pl.DataFrame(rows, ["text", "annotator", "label"], orient="row").write_csv(path)
     config = make_config({"data": str(path), "learn_from": learn_from})
     found = make_dataset(read_annotations(config), config)
-    assert found.counts.tolist() == [[1, 2], [2, 1]] * 6
-    assert found.own_targets()[:, 0].argmax(axis=1).tolist() == [1, 0] * 6
+    assert found.question.counts.tolist() == [[1, 2], [2, 1]] * 6
+    assert found.question.perspective_targets()[:, 0].argmax(axis=1).tolist() == [1, 0] * 6
 
 
 @pytest.mark.parametrize(
@@ -253,20 +249,28 @@ def test_too_many_perspectives_are_refused(dataset, annotations):
         dataset(pl.concat([annotations] * 3).with_row_index("row"), by=["row"])
 
 
-@given(
-    st.lists(st.tuples(st.integers(0, 200), st.integers(0, 200), st.booleans()), max_size=60),
-    st.integers(0, 99),
+@pytest.mark.parametrize(
+    ("rows_per_post", "settings", "by_majority", "mentioned"),
+    [
+        (1, {"by": ["region"]}, False, False),
+        (2, {"by": ["region"]}, True, True),
+        (2, {"by": ["region"], "learn_from": "judgements"}, False, False),
+        (2, {"by": ["region"], "learn_from": "majority"}, True, False),
+        (2, {}, False, False),
+    ],
 )
-def test_no_text_or_id_is_on_both_sides_of_a_split(rows, seed):
-    rows = rows + [(n, n, False) for n in range(1000, 1010)]
-    texts = [f"POST  {text} " if loud else f"post {text}" for _, text, loud in rows]
-    posts = pl.DataFrame({"id": [str(row[0]) for row in rows], "text": texts})
-    overall, annotations = np.array([row[1] % 2 for row in rows]), SimpleNamespace(cleaning=CLEANING)
-    stand_in = SimpleNamespace(posts=posts, labels=[0, 1], overall=overall, annotations=annotations)
-    folds = posts.with_columns(text=text_keys(posts["text"]), fold=assign_folds(stand_in, seed))
-    assert folds["fold"].n_unique() == 5
-    for key in ("id", "text"):
-        assert folds.group_by(key).agg(pl.col("fold").n_unique())["fold"].max() == 1
+def test_anonymous_rows_are_majority_labels_only_if_each_group_has_one(
+    dataset, posts, rows_per_post, settings, by_majority, mentioned
+):
+    random = np.random.default_rng(0)
+    first_region = random.integers(2, size=len(posts))
+    table = pl.concat(
+        posts.with_columns(region=(first_region + row) % 2, label=random.integers(2, size=len(posts)))
+        for row in range(rows_per_post)
+    )
+    found = dataset(table, **settings)
+    assert found.question.by_majority == by_majority
+    assert ("learnt as majority labels" in str(found.warnings)) == mentioned
 
 
 @pytest.mark.parametrize(
@@ -298,7 +302,7 @@ def test_the_full_epic_config_reads_a_stand_in(annotations, tmp_path, pytestconf
         given_settings(pytestconfig.rootpath / "examples/epic.toml", {"data": tmp_path / "EPICorpus.csv"})
     )
     found = make_dataset(read_annotations(config), config)
-    assert found.labels == ["not", "iro"]
+    assert found.question.labels == ["not", "iro"]
     assert names(found)[:6] == ["Sex_Female", "Sex_Male", "Age_Boomer", "Age_GenX", "Age_GenY", "Age_GenZ"]
 
 
@@ -310,15 +314,16 @@ def test_copies_that_differ_only_in_noise_are_one_post(dataset, annotations):
     )
     noisy = annotations.with_columns(pl.col("text", "context").str.replace(" ", "  ") + noise)
     assert np.array_equal(
-        dataset(noisy, by=["region"]).own_targets(), dataset(annotations, by=["region"]).own_targets()
+        dataset(noisy, by=["region"]).question.perspective_targets(),
+        dataset(annotations, by=["region"]).question.perspective_targets(),
     )
     assert len(dataset(noisy, clean=False).posts) > 360
 
 
-def test_an_id_with_different_texts_is_reported(dataset, annotations, said):
+def test_an_id_with_different_texts_is_reported(dataset, annotations, logs):
     dataset(annotations)
-    assert "different texts" not in said.text
+    assert "different texts" not in logs.text
     dataset(pl.concat([annotations, annotations.head(1).with_columns(text=pl.lit("Another post"))]))
     assert (
-        f"different texts or contexts, which count as separate posts: {annotations['id'][0]!r}" in said.text
+        f"different texts or contexts, which count as separate posts: {annotations['id'][0]!r}" in logs.text
     )

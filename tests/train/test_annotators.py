@@ -47,10 +47,10 @@ def annotators(found):
 @pytest.mark.parametrize(
     "column", ["worker_id", "WorkerId", "Rater", "annotator_id", "labeled_by", "user", "name", "PROLIFIC_PID"]
 )
-def test_a_column_of_people_that_varies_within_posts_is_the_annotator(read, said, column):
-    said.set_level(logging.INFO, "manyviews")
+def test_a_column_of_people_that_varies_within_posts_is_the_annotator(read, logs, column):
+    logs.set_level(logging.INFO, "manyviews")
     assert annotators(read(judged_by(PEOPLE, column))) == PEOPLE * POSTS
-    assert f"Taking {column!r} as the annotator column" in said.text
+    assert f"Taking {column!r} as the annotator column" in logs.text
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from tiny import make_corpora
 
 import manyviews
 from manyviews_score.runtime.engine import Engine
-from manyviews_train.assess import comparison, evaluation, predictions, trials
+from manyviews_train.assess import comparison, evaluation, predictions, timed_fits
 from manyviews_train.config import EXAMPLE_DATA, make_config
 from manyviews_train.data.annotations import read_annotations
 
@@ -154,7 +154,7 @@ def test_compare_continues_and_says_when_seeds_are_too_few(cli, encoder, tmp_pat
     assert {row["groups"] for row in first["rows"]} == {"real", "none", "shuffled"}
     assert any("cannot reject" in note for note in first["notes"])
     assert any(len(set(row["by_seed"])) == 2 for row in first["rows"])
-    monkeypatch.setattr(trials, "fit_network", None)
+    monkeypatch.setattr(timed_fits, "validate", None)
     assert json.loads(cli(*command, "--json").out)["rows"] == first["rows"]
     shown = cli(*command)
     assert ("scores highest" in shown.out.splitlines()[0], "`manyviews groups`" in shown.out) == (True, True)

@@ -25,7 +25,7 @@ def labels(post):
     return [label(post, who) for who in range(3)]
 
 
-def said_by(post):
+def labels_of(post):
     return zip(PEOPLE, labels(post), strict=True)
 
 
@@ -46,20 +46,20 @@ RECORDS = {
             "id": n,
             "data": {"body": text},
             "annotations": [
-                *(studio(*pair) for pair in said_by(n)),
+                *(studio(*pair) for pair in labels_of(n)),
                 studio("x", "ironic", was_cancelled=True, lead_time={}),
             ],
         }
     ],
     "prodigy, binary": lambda n, text: [
         *(
-            prodigy(text, who, label="ironic", answer="accept" if said == "ironic" else "reject")
-            for who, said in said_by(n)
+            prodigy(text, who, label="ironic", answer="accept" if label == "ironic" else "reject")
+            for who, label in labels_of(n)
         ),
         prodigy(text, "x", label="ironic", answer="ignore"),
     ],
     "prodigy, choice": lambda n, text: [
-        *(prodigy(text, who, accept=[said]) for who, said in said_by(n)),
+        *(prodigy(text, who, accept=[label]) for who, label in labels_of(n)),
         prodigy(text, "x", accept=["ironic"], answer="reject"),
     ],
     "argilla": lambda n, text: [
@@ -73,7 +73,7 @@ RECORDS = {
     "argilla, objects": lambda n, text: [
         {
             "text": text,
-            "label": [{"user_id": who, "value": said, "status": "submitted"} for who, said in said_by(n)],
+            "label": [{"user_id": who, "value": label, "status": "submitted"} for who, label in labels_of(n)],
         }
     ],
     "lewidi 2023": lambda n, text: [
@@ -83,13 +83,13 @@ RECORDS = {
         {
             "text": {"post": "Any news?", "reply": text},
             "annotators": "p0,p1,p2",
-            "annotations": dict(said_by(n)),
+            "annotations": dict(labels_of(n)),
         }
     ],
     "a list of objects": lambda n, text: [
         {
             "post_tokens": text.split(),
-            "annotators": [{"label": said, "annotator_id": who} for who, said in said_by(n)],
+            "annotators": [{"label": label, "annotator_id": who} for who, label in labels_of(n)],
         }
     ],
     "an object of lists": lambda n, text: [
@@ -98,7 +98,7 @@ RECORDS = {
     "parallel lists": lambda n, text: [{"text": text, "label": labels(n), "annotator": PEOPLE}],
 }
 PLAIN = pl.DataFrame(
-    [(text, *pair) for n, text in enumerate(TEXTS) for pair in said_by(n)],
+    [(text, *pair) for n, text in enumerate(TEXTS) for pair in labels_of(n)],
     ["text", "annotator", "label"],
     orient="row",
 )
@@ -117,7 +117,7 @@ def read(tmp_path, monkeypatch):
 
 def rows(found):
     named = found.judgements.select("post", "annotator", "label").rows()
-    return sorted((found.posts["text"][post], who, found.labels.names[said]) for post, who, said in named)
+    return sorted((found.posts["text"][post], who, found.labels.names[label]) for post, who, label in named)
 
 
 def records(layout):
@@ -151,7 +151,7 @@ def test_lewidi_by_id_with_its_traits_file(read):
     [{}, {"text_column": "Input.text", "label_column": "Answer.label", "annotator_column": "WorkerId"}],
 )
 def test_mturk(read, named):
-    lines = [f'"{who}","Approved","{text}","{said}"' for text, who, said in PLAIN.rows()] + [
+    lines = [f'"{who}","Approved","{text}","{label}"' for text, who, label in PLAIN.rows()] + [
         '"x","Rejected","A post","ironic"'
     ]
     header = "WorkerId,AssignmentStatus,Input.text,Answer.label,Approve,Reject"
@@ -176,7 +176,7 @@ def test_a_bare_list_of_labels_needs_its_option(read):
     assert read("a.json", content, judgements="label").label_counts().sum() == 36
 
 
-def test_vote_counts(read, said):
+def test_vote_counts(read, logs):
     counts = [[3, 0, 0], [0, 2, 1], [1, 1, 1], [0, 0, 3]] * 3
     table = pl.DataFrame(counts, ["ironic", "plain", "rude"], orient="row").with_columns(
         text=pl.Series(TEXTS)
@@ -191,10 +191,10 @@ def test_vote_counts(read, said):
         read("a.csv", named.with_columns(votes_rude=0.5).write_csv(), count_columns=["votes_*"])
 
 
-def test_label_columns_are_listed(read, said):
+def test_label_columns_are_listed(read, logs):
     wide = PLAIN.pivot("annotator", index="text").with_columns(p_gold="p0")
     read("a.csv", wide.write_csv(), label_columns=["p*"])
-    assert "took 4 column(s): 'p0', 'p1', 'p2', 'p_gold'" in said.text
+    assert "took 4 column(s): 'p0', 'p1', 'p2', 'p_gold'" in logs.text
 
 
 def test_a_traits_table_with_another_key_and_a_repeated_person(read):
@@ -219,10 +219,10 @@ def test_rs_na_is_no_post_context_or_id(read):
     assert (len(found.posts), found.posts["id"].count(), found.posts["context"].count()) == (12, 0, 0)
 
 
-def test_a_trait_that_is_a_placeholder_names_the_setting(read, said):
+def test_a_trait_that_is_a_placeholder_names_the_setting(read, logs):
     table = PLAIN.with_columns(region=pl.lit("NA")).write_csv()
     assert read("a.csv", table, by=["region"]).traits["region"].count() == 0
-    assert "missing_traits" in said.text
+    assert "missing_traits" in logs.text
     assert read("a.csv", table, by=["region"], missing_traits=[""]).traits["region"].count() == 36
 
 
@@ -309,7 +309,7 @@ def test_a_full_disk_in_training_gets_one_message(cli, encoder, annotations, roo
     assert (result.status, "error: [Errno 27] Cannot write" in result.err) == (1, True)
 
 
-def test_a_pilot_of_two_pairs_gets_two_perspectives_and_one_person_gets_none(read, said):
+def test_a_pilot_of_two_pairs_gets_two_perspectives_and_one_person_gets_none(read):
     table = pl.concat(
         [PLAIN, *(PLAIN.filter(annotator="p0").with_columns(annotator=pl.lit(who)) for who in ("p3", "p4"))]
     )
@@ -317,7 +317,7 @@ def test_a_pilot_of_two_pairs_gets_two_perspectives_and_one_person_gets_none(rea
     found = make_dataset(
         read("a.csv", table.with_columns(sex=sex).write_csv(), by=["sex"]), make_config({"data": "a"})
     )
-    assert ([each.name for each in found.perspectives], "describe individuals" in said.text) == (
+    assert ([each.name for each in found.perspectives], "describe individuals" in str(found.warnings)) == (
         ["sex_F", "sex_M"],
         True,
     )
@@ -343,10 +343,10 @@ def dropped_row_warnings(log):
 
 @pytest.mark.parametrize("layout", [name for name in RECORDS if not name.startswith("prodigy")])
 @pytest.mark.parametrize("unjudged", [0, 2])
-def test_posts_with_an_empty_list_of_judgements_are_counted(read, said, layout, unjudged):
+def test_posts_with_an_empty_list_of_judgements_are_counted(read, logs, layout, unjudged):
     content = json.dumps(records(layout) + [without_judgements(layout)] * unjudged)
     assert rows(read("a.json", content)) == sorted(PLAIN.rows())
-    assert dropped_row_warnings(said) == (["Left out 2 row(s) without a judgement"] if unjudged else [])
+    assert dropped_row_warnings(logs) == (["Left out 2 row(s) without a judgement"] if unjudged else [])
 
 
 @pytest.mark.parametrize(
@@ -359,8 +359,8 @@ def test_posts_with_an_empty_list_of_judgements_are_counted(read, said, layout, 
     ],
 )
 @pytest.mark.parametrize("count", [0, 2])
-def test_wide_rows_without_votes_are_counted(read, said, header, judged, unjudged, settings, count):
+def test_wide_rows_without_votes_are_counted(read, logs, header, judged, unjudged, settings, count):
     lines = [f"post {n},{cells}" for n, cells in enumerate(judged * 10 + [unjudged] * count)]
     found = read("a.csv", "\n".join([f"text,{header}", *lines]), **settings)
     assert len(found.posts) == 20
-    assert dropped_row_warnings(said) == (["Left out 2 row(s) without a judgement"] if count else [])
+    assert dropped_row_warnings(logs) == (["Left out 2 row(s) without a judgement"] if count else [])

@@ -126,10 +126,10 @@ def test_a_file_without_a_needed_column_is_named(months, column):
 
 
 @pytest.mark.parametrize("column", ["context", "annotator", "region"])
-def test_a_file_without_an_optional_column_gets_a_warning(months, said, column):
+def test_a_file_without_an_optional_column_gets_a_warning(months, logs, column):
     months[1].drop(column).write_parquet("feb.parquet")
     assert len(read(["jan.csv", "feb.parquet"]).judgements) == sum(map(len, months))
-    assert f"no column '{column}' in feb.parquet" in said.text
+    assert f"no column '{column}' in feb.parquet" in logs.text
 
 
 @pytest.mark.parametrize(

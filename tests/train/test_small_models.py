@@ -10,8 +10,9 @@ from benchmarks.inputs import recombined
 from manyviews_train import pipeline
 from manyviews_train.config import EXAMPLE_DATA, make_config
 from manyviews_train.config.presets import ENCODERS, MODEL_DEFAULTS
+from manyviews_train.data.splits import Fold, Split
 from manyviews_train.encoding.activations import Activations
-from manyviews_train.fit import distillation
+from manyviews_train.fit import unlabelled as sampling
 from manyviews_train.fit.trunks import pruning, shallow
 from manyviews_train.fit.trunks.trainee import Trainee
 
@@ -72,11 +73,10 @@ def test_a_student_follows_its_teacher(trainer, encoder, unlabelled, student):
 def test_a_teacher_passes_on_no_held_out_label(trainer, encoder, noise, tmp_path, monkeypatch, planted_leak):
     """Flipping the held-out labels must leave the student's weights as they were."""
     if planted_leak:
-        honest = distillation.OwnTeacher.targets
-        monkeypatch.setattr(distillation.OwnTeacher, "targets", lambda *given: honest(*given[:2], []))
+        nested, nothing = Split.nested, Fold.holding_out(np.zeros(200, bool))
+        monkeypatch.setattr(Split, "nested", lambda self, outer: nested(self, nothing))
     noise.select("context", text=pl.col("text") + "!").write_csv(tmp_path / "posts.csv")
     settings = TUNED | {"by": [], "unlabelled": tmp_path / "posts.csv", "teacher_encoder": encoder}
-    monkeypatch.setattr(distillation, "assign_folds", lambda *_: np.arange(200) // 40)
     held = np.arange(200) % 4 == 0
     split = noise.with_columns(split=np.where(held, "validation", "train"))
     runs = [
@@ -95,9 +95,9 @@ def test_fast_with_unlabelled_posts_is_a_tuned_student():
 def test_the_sample_is_bounded_fair_and_free_of_labelled_posts(unlabelled, monkeypatch):
     rows = pl.read_parquet(unlabelled)
     config = make_config({"data": "a", "unlabelled": str(unlabelled), "unlabelled_posts": 200})
-    whole = distillation.sample_unlabelled(config, rows["text"].head(100))
-    monkeypatch.setattr(distillation, "_WINDOW_ROWS", 70)
-    assert distillation.sample_unlabelled(config, rows["text"].head(100)).equals(whole)
+    whole = sampling.sample_unlabelled(config, rows["text"].head(100))
+    monkeypatch.setattr(sampling, "_WINDOW_ROWS", 70)
+    assert sampling.sample_unlabelled(config, rows["text"].head(100)).equals(whole)
     places = whole.join(rows, on="text")["id_right"]
     assert (len(places), places.min() >= 100, 550 < places.mean() < 750) == (200, True, True)
 

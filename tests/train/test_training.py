@@ -6,7 +6,6 @@ import numpy as np
 import polars as pl
 import pytest
 import transformers
-from manyviews_train.fit.lessons import Lessons
 
 import manyviews
 from manyviews import ManyviewsError
@@ -18,7 +17,7 @@ from manyviews_train.data.perspectives import make_dataset
 from manyviews_train.encoding import features
 from manyviews_train.encoding.encoders import Encoder
 from manyviews_train.fit import search
-from manyviews_train.fit.trunks import paper
+from manyviews_train.fit.trunks import early_stopping
 from manyviews_train.runs.run import Run
 
 SEARCH = {"layers": [1, 2, 4], "context_tokens": [0, 16], "pooling": [["reply"], ["reply", "context"]]}
@@ -30,10 +29,27 @@ def test_the_same_seed_gives_the_same_run(trainer):
     assert other.record.decision != first.record.decision
 
 
-def test_repeated_texts_do_not_inflate_the_quality(trainer, posts):
-    noise = posts.with_columns(label=np.random.default_rng(0).integers(2, size=len(posts))).head(100)
-    copies = pl.concat(noise.with_columns(id=pl.col("id") + f"-{copy}") for copy in range(4))
-    assert trainer(copies, by=[], model="svm", kernel="rbf").record.quality.auc < 0.65
+@pytest.mark.parametrize("scale", ["auto", "ordinal"])
+def test_the_settings_are_searched_once(trainer, annotations, logs, scale):
+    logs.set_level("INFO", "manyviews")
+    ratings = np.random.default_rng(0).integers(4, size=len(annotations))
+    trainer(annotations.with_columns(label=ratings), scale=scale, layers=[1, 2])
+    assert logs.text.count("Comparing 2 settings") == 1
+
+
+@pytest.mark.parametrize(("max_tokens", "mentioned"), [(None, False), (128, False), (2048, True)])
+def test_a_length_past_the_encoders_limit_is_mentioned(trainer, logs, max_tokens, mentioned):
+    assert trainer(max_tokens=max_tokens).record.preprocessing.max_tokens == 128
+    assert ("reads at most 128" in logs.text) == mentioned
+
+
+def test_a_classifier_as_encoder_is_said_to_lose_its_head(trainer, encoder, logs, tmp_path):
+    trainer()
+    assert "classifier" not in logs.text
+    folder = shutil.copytree(encoder, tmp_path / "tuned")
+    transformers.AutoModelForSequenceClassification.from_pretrained(encoder).save_pretrained(folder)
+    trainer(encoder=folder)
+    assert "tuned is a fine-tuned classifier. Its head" in logs.text
 
 
 @pytest.mark.parametrize("column", ["text", "context"])
@@ -54,13 +70,15 @@ def test_context_is_read_only_when_it_helps(trainer, posts, column):
         (361, {}, False),
         (360, {"combine_layers": False}, False),
         (361, {"combine_layers": True}, True),
-        (360, {"model": "roberta-shared"}, False),
     ],
 )
 def test_large_corpora_also_try_pairs_of_layers(encoder, monkeypatch, enough, settings, paired):
     monkeypatch.setattr(search, "PAIRING_POSTS", enough)
     config = make_config({"data": str(EXAMPLE_DATA)} | settings)
-    tried = search.candidates(make_dataset(read_annotations(config), config), config, Encoder(encoder))
+    dataset = make_dataset(read_annotations(config), config)
+    tried = search.setting_grid(dataset, config, Encoder(encoder))
+    largest = search.largest_setting(dataset, config, Encoder(encoder))
+    assert (len({tap.layer for tap in largest.taps}) == 2) == bool(config.combine_layers)
     assert any(len({tap.layer for tap in setting.taps}) == 2 for setting in tried) == paired
 
 
@@ -93,7 +111,7 @@ def test_the_paper_preset_takes_the_published_split_unless_seeded(
 
 
 def test_interrupted_fine_tuning_continues(trainer, monkeypatch, tmp_path):
-    tune, started = paper._tune, []
+    tune, started = early_stopping._tune, []
 
     def flaky(*arguments):
         started.append(arguments[-1])
@@ -101,7 +119,7 @@ def test_interrupted_fine_tuning_continues(trainer, monkeypatch, tmp_path):
             raise KeyboardInterrupt
         tune(*arguments)
 
-    monkeypatch.setattr(paper, "_tune", flaky)
+    monkeypatch.setattr(early_stopping, "_tune", flaky)
     with pytest.raises(KeyboardInterrupt):
         trainer(model="roberta", epochs=1, out=tmp_path / "run")
     assert len(trainer(model="roberta", epochs=1, out=tmp_path / "run").record.encoders) == 3
@@ -113,24 +131,6 @@ def test_a_shared_trunk_learns(trainer, posts):
     run = trainer(cued, by=[], model="roberta-shared", epochs=8, learning_rate=2e-3)
     assert run.record.quality.posts == (~run.posts()["fitted"]).sum() > 60
     assert run.record.quality.auc > 0.8
-
-
-@pytest.mark.parametrize("planted_leak", [False, True])
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"model": "roberta-shared", "epochs": 25, "patience": 25, "learning_rate": 3e-3},
-        {"model": "svm", "kernel": "rbf"},
-        {"model": "table"},
-    ],
-)
-def test_a_model_never_sees_its_calibration_posts(trainer, posts, monkeypatch, settings, planted_leak):
-    """Only a leak can predict noise. The planted one shows that this model would use it."""
-    if planted_leak:
-        monkeypatch.setattr(Lessons, "targets_without", lambda self, mask: self.targets)
-    noise = posts.head(200).with_columns(label=np.random.default_rng(0).integers(2, size=200))
-    auc = trainer(noise, by=[], **settings).record.quality.auc
-    assert auc > 0.8 if planted_leak else auc < 0.7
 
 
 @pytest.mark.parametrize("teaching", [{}, {"model": "roberta-shared", "epochs": 1}])

@@ -1,0 +1,164 @@
+"""What must hold of every estimator. Each claim is also tested with its guard removed, where it must fail."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+
+from manyviews_train.config import make_config
+from manyviews_train.data import splits
+from manyviews_train.data.question import Question
+from manyviews_train.fit.estimators import ESTIMATORS, estimator_class
+from manyviews_train.fit.estimators.paper import SeparateHeads
+from manyviews_train.fit.groups.deviations import JudgementModel
+
+TUNING = {"learning_rate": 1e-2, "batch_size": 32, "patience": 30, "layers": [1]}
+# Settings under which each can learn its training labels by heart, and so would show a leak.
+MEMORISERS = {
+    "frozen": {"model": "svm", "kernel": "rbf"},
+    "separate heads": {"model": "svm", "kernel": "rbf", "share_strength": False},
+    "table": {"model": "table"},
+    "tuned": {"model": "tuned", "epochs": 15} | TUNING,
+    "shared encoder": {"model": "roberta-shared", "epochs": 15} | TUNING,
+    "separate encoders": {"model": "roberta", "epochs": 15, "pooling": [["reply"]]} | TUNING,
+}
+SPLITS = ["folds", "holdout", "given", "given by group", "fitted teacher", "stored teacher"]
+DISTINCT, COPIES = 200, 4
+
+
+def estimator_of(name):
+    return estimator_class(make_config({"data": "unused"} | MEMORISERS[name]))
+
+
+def case(name, *others):
+    is_slow = MEMORISERS[name]["model"] in ("roberta", "roberta-shared") or "teacher" in str(others)
+    return pytest.param(name, *others, marks=[pytest.mark.slow] * is_slow)
+
+
+CASES = [
+    case(name, split)
+    for name in MEMORISERS
+    for split in SPLITS
+    if split != "folds" or estimator_of(name).cross_validates
+]
+
+
+def test_every_estimator_is_tested_here():
+    assert set(map(estimator_of, MEMORISERS)) == {*ESTIMATORS.values(), SeparateHeads}
+
+
+@pytest.fixture(scope="module")
+def texts(posts):
+    """Short, distinct and meaningless."""
+    words = posts["text"].str.extract_all(r"\b[a-z]{3,}\b").explode().value_counts(sort=False)
+    common = words.sort("count", "text", descending=True)["text"].head(150).to_numpy()
+    random = np.random.default_rng(0)
+    return pl.Series("text", [" ".join(random.choice(common, 5)) for _ in range(DISTINCT)])
+
+
+@pytest.fixture(scope="module")
+def noise(texts):
+    """Each text comes under several ids, with one random label on which two groups of three agree.
+
+    Both split columns put some copies of a text in training and others in validation.
+    """
+    label = np.random.default_rng(1).integers(2, size=DISTINCT)
+    rows = (
+        pl.DataFrame({"text": texts, "label": label, "number": np.arange(DISTINCT)})
+        .join(pl.DataFrame({"copy": np.arange(COPIES)}), how="cross")
+        .with_row_index("id")
+        .join(pl.DataFrame({"annotator": np.arange(6), "group": list("aaabbb")}), how="cross")
+    )
+    held = (pl.col("number") < 70) & (pl.col("copy") == 0)
+    held_by_one_group = (pl.col("number") < 90) & (pl.col("copy") == 0) & (pl.col("group") == "a")
+    sides = {"given": held, "given by group": held | held_by_one_group}
+    return rows.with_columns(
+        pl.when(rule).then(pl.lit("validation")).otherwise(pl.lit("train")).alias(name)
+        for name, rule in sides.items()
+    )
+
+
+@pytest.fixture
+def auc_on_noise(trainer, noise, texts, encoder, tmp_path):
+    def train(name, split):
+        settings = {"by": ["group"]} | MEMORISERS[name]
+        if split in ("folds", "holdout"):
+            settings["validation"] = split
+        elif split.startswith("given"):
+            settings["split_column"] = split
+        else:  # near copies of the labelled posts, on which a teacher would repeat their labels
+            pl.concat(texts + end for end in ("!", "?", "!!")).to_frame().write_csv(tmp_path / "posts.csv")
+            settings |= {"unlabelled": tmp_path / "posts.csv", "teacher_encoder": encoder}
+        if split == "stored teacher":
+            settings["teacher"] = trainer(noise, by=["group"], model="svm", kernel="rbf").folder
+        return trainer(noise, **settings).record.quality.auc
+
+    return train
+
+
+@pytest.mark.parametrize(("name", "split"), CASES)
+def test_noise_labels_on_repeated_texts_are_predicted_at_chance(auc_on_noise, name, split):
+    assert auc_on_noise(name, split) < 0.68
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "split"), CASES)
+def test_they_would_not_be_if_duplicates_went_unnoticed(auc_on_noise, monkeypatch, name, split):
+    monkeypatch.setattr(splits, "duplicate_groups", lambda posts, _: np.arange(len(posts)))
+    if split == "stored teacher":  # it matches its posts with the student's by text
+        monkeypatch.setattr(splits, "text_keys", lambda texts: pl.int_range(len(texts), eager=True))
+    assert auc_on_noise(name, split) > 0.72
+
+
+@pytest.mark.parametrize("name", map(case, MEMORISERS))
+def test_they_would_not_be_if_a_fold_hid_nothing(auc_on_noise, monkeypatch, name):
+    monkeypatch.setattr(splits.Fold, "train_targets", lambda self, targets: targets)
+    assert auc_on_noise(name, "given") > 0.72
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["frozen", "table"])
+def test_they_would_not_be_if_a_stored_teacher_kept_its_head(auc_on_noise, monkeypatch, name):
+    monkeypatch.setattr(splits.Fold, "hidden", property(lambda self: np.zeros(len(self.train), bool)))
+    assert auc_on_noise(name, "stored teacher") > 0.72
+
+
+@pytest.fixture
+def learnt_lean(trainer, texts, encoder, tmp_path):
+    """The groups say yes to 30% and 60% of the posts. Gives the gap between their mean probabilities."""
+    rows = texts.to_frame().with_row_index("id").join(pl.DataFrame({"annotator": np.arange(20)}), how="cross")
+    leans = (rows["annotator"] >= 10).to_numpy()
+    label = np.random.default_rng(0).random(len(rows)) < np.where(leans, 0.6, 0.3)
+    rows = rows.with_columns(label=label, group=np.where(leans, "b", "a"))
+
+    def train(name, taught):
+        settings = MEMORISERS[name] | {"epochs": 1}
+        if taught:
+            (texts + "!").to_frame().write_csv(tmp_path / "posts.csv")
+            settings |= {"unlabelled": tmp_path / "posts.csv", "teacher_encoder": encoder}
+        model = trainer(rows, by=["group"], **settings).model()
+        new_posts = (texts + " now").to_frame().with_columns(context=pl.lit(None, pl.String))
+        a, b = model.verdicts(model.network.features(new_posts)).probabilities[..., 1].mean(axis=0)
+        return b - a
+
+    return train
+
+
+@pytest.mark.parametrize("taught", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", MEMORISERS)
+def test_a_planted_lean_is_recovered(learnt_lean, name, taught):
+    assert learnt_lean(name, taught) == pytest.approx(0.3, abs=0.08)
+
+
+@pytest.mark.parametrize("name", MEMORISERS)
+def test_it_would_not_be_without_group_effects_or_separate_targets(learnt_lean, monkeypatch, name):
+    fit = JudgementModel.fit
+
+    def no_effects(model, held):
+        deviations = fit(model, held)
+        return replace(deviations, weights=0 * deviations.weights, bias=0 * deviations.bias)
+
+    monkeypatch.setattr(JudgementModel, "fit", no_effects)
+    monkeypatch.setattr(Question, "perspective_targets", lambda self: self.pooled_targets().repeat(2, axis=1))
+    assert abs(learnt_lean(name, taught=False)) < 0.08
