@@ -111,7 +111,7 @@ def test_they_would_not_be_if_duplicates_went_unnoticed(auc_on_noise, monkeypatc
     assert auc_on_noise(name, split) > 0.72
 
 
-@pytest.mark.parametrize("name", map(case, MEMORISERS))
+@pytest.mark.parametrize("name", [case(name) for name in MEMORISERS])
 def test_they_would_not_be_if_a_fold_hid_nothing(auc_on_noise, monkeypatch, name):
     monkeypatch.setattr(splits.Fold, "train_targets", lambda self, targets: targets)
     assert auc_on_noise(name, "given") > 0.72
