@@ -4,10 +4,12 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 PIP := -m pip install --quiet --disable-pip-version-check
 EXAMPLE := train/manyviews_train/example/annotations.csv
+# A worker per core leaves no core for a library's own threads.
+PYTEST_ON_ALL_CORES := OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses logical --maxprocesses 8 --dist worksteal
 NEED_CORPORA = $(or $(CORPORA),$(error Name the folder that holds epic/, as in: make $@ CORPORA=path))
 
 .NOTPARALLEL:
-.PHONY: setup demo train export test lint test-cluster test-deploy test-package bench bench-gpu reproduce
+.PHONY: setup demo train export test lint test-slow test-cluster test-deploy test-package bench bench-gpu reproduce
 
 setup: $(READY)
 
@@ -38,7 +40,10 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/pytest -q
+	$(PYTEST_ON_ALL_CORES)
+
+test-slow: $(READY)
+	$(PYTEST_ON_ALL_CORES) -m slow
 
 test-cluster: $(READY)
 	$(BIN)/pytest -q -m cluster

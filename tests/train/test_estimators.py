@@ -1,11 +1,13 @@
 """What must hold of every estimator. Each claim is also tested with its guard removed, where it must fail."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
 
+import manyviews
 from manyviews_train.config import make_config
 from manyviews_train.data import splits
 from manyviews_train.data.question import Question
@@ -162,3 +164,13 @@ def test_it_would_not_be_without_group_effects_or_separate_targets(learnt_lean, 
     monkeypatch.setattr(JudgementModel, "fit", no_effects)
     monkeypatch.setattr(Question, "perspective_targets", lambda self: self.pooled_targets().repeat(2, axis=1))
     assert abs(learnt_lean(name, taught=False)) < 0.08
+
+
+def test_the_estimator_that_the_docs_walk_through_trains_and_exports(trainer, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/architecture.md").read_text()
+    module = {}
+    exec(page.split("```python")[1].split("```")[0], module)
+    monkeypatch.setitem(ESTIMATORS, "logistic", module["FirstLayer"])
+    run = trainer()
+    assert run.record.provenance.layers == 1
+    assert "fp32" in manyviews.export(run, out=run.folder.with_name("bundle")).manifest.precisions
