@@ -1,5 +1,5 @@
 # make setup   installs every example's environment
-# make test    runs tiny bundles through all of them; needs Node.js 20 and Chromium
+# make test    runs tiny bundles through all of them; needs Node.js 26 and Chromium
 
 ROOT := ../..
 PYTHON ?= $(ROOT)/.venv/bin/python

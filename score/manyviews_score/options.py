@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 from functools import wraps
 from inspect import signature
 from pathlib import Path
-from typing import Any, Literal, ParamSpec, Protocol, TypeVar, get_args
+from typing import Any, Literal, Protocol, get_args
 
 from manyviews_score.errors import ManyviewsError, listing
 
@@ -19,8 +19,6 @@ class DataFrameLike(Protocol):
     def head(self, n: int = ...) -> Any: ...
 
 
-P = ParamSpec("P")
-T = TypeVar("T")
 Names = str | Sequence[str]  # one name, or several
 TableSource = str | Path | Sequence[str | Path] | DataFrameLike
 Precision = Literal["fp32", "int8", "fp16"]
@@ -47,7 +45,7 @@ def check_choice(what: str, value: object, choices: object) -> None:
         raise ManyviewsError(f"Unknown {what} {value!r}. Choose from {listing(get_args(choices))}.")
 
 
-def checks_keywords(ignored: Collection[str] = ()) -> Callable[[Callable[P, T]], Callable[P, T]]:
+def checks_keywords[**P, T](ignored: Collection[str] = ()) -> Callable[[Callable[P, T]], Callable[P, T]]:
     """Make a public function raise ManyviewsError, and not TypeError, for a keyword that it lacks.
 
     Of those keywords, any in `ignored` is dropped instead. So one dictionary of training's settings can be
@@ -81,7 +79,7 @@ def field_names(options_type: type[Any]) -> list[str]:
     return [field.name for field in fields(options_type)]
 
 
-def options_from(options_type: type[T], arguments: Mapping[str, Any]) -> T:
+def options_from[T](options_type: type[T], arguments: Mapping[str, Any]) -> T:
     """A dataclass of options, from the arguments that are named as its fields."""
     return options_type(**select_arguments(arguments, field_names(options_type)))
 

@@ -5,12 +5,9 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from threading import Event, Semaphore, Thread
-from typing import TypeVar
 
 import polars as pl
 
-T = TypeVar("T")
-R = TypeVar("R")
 _READER_GRACE_SECONDS = 0.5
 # Waits poll, because Ctrl-C does not end a wait without a timeout once Polars has installed its handler.
 _POLL_SECONDS = 0.1
@@ -21,13 +18,13 @@ def usable_cores() -> int:
     return pl.thread_pool_size()
 
 
-def _interruptibly(get: Callable[..., T]) -> T:
+def _interruptibly[T](get: Callable[..., T]) -> T:
     while True:
         with suppress(Empty):
             return get(timeout=_POLL_SECONDS)
 
 
-def ordered_map(work: Callable[[T], R], items: Iterable[T], in_flight: int) -> Generator[R, None, None]:
+def ordered_map[T, R](work: Callable[[T], R], items: Iterable[T], in_flight: int) -> Generator[R, None, None]:
     """map() with the items read on one thread and worked on by others, a bounded number ahead."""
     results: SimpleQueue[Future[R] | BaseException | None] = SimpleQueue()
     room, stopped = Semaphore(in_flight + 1), Event()

@@ -9,7 +9,7 @@ import tomllib
 
 import polars as pl
 import pytest
-import pyzstd
+from compression import zstd
 from polars.testing import assert_frame_equal
 
 import manyviews
@@ -105,6 +105,6 @@ def test_the_declared_floors_train_export_score_and_evaluate(
         shell(f"manyviews train --data {EXAMPLE_DATA} --encoder {encoder} --preset paper --model {model}")
     shell(f"manyviews export; manyviews evaluate --data {EXAMPLE_DATA} --report report.html")
     shell("manyviews sample --input known.scored.parquet --size 5 --output a.xlsx; score --input a.xlsx")
-    (tmp_path / "b.json.zst").write_bytes(pyzstd.compress(b'[{"text": "a", "context": "b"}]'))
+    (tmp_path / "b.json.zst").write_bytes(zstd.compress(b'[{"text": "a", "context": "b"}]'))
     shell("score --input b.json.zst")
     assert "on Ray" in shell("score --input known.parquet --output ray.parquet --engine ray")

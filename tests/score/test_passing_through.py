@@ -11,7 +11,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import pyzstd
+from compression import zstd
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -229,7 +229,7 @@ def test_dumps(score, name, records, options):
         pq.write_table(pa.Table.from_pylist(records), name)
     else:
         with (
-            pyzstd.open(name, "wb", level_or_option={pyzstd.CParameter.windowLog: 31})
+            zstd.open(name, "wb", options={zstd.CompressionParameter.window_log: 31})
             if "zst" in name
             else Path(name).open("wb") as file
         ):

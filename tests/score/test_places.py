@@ -400,7 +400,7 @@ def os_error(name):
     [
         *map(os_error, ["EIO", "EMFILE", "ENFILE", "ENOMEM", "ESTALE", "ENOTCONN", "EHOSTDOWN", "ETIMEDOUT"]),
         *map(os_error, ["ENODEV", "EHOSTUNREACH", "ENETDOWN", "ECONNRESET", "ENOSPC", "EAGAIN"]),
-        ModuleNotFoundError("No module named 'pyzstd'", name="pyzstd"),
+        ModuleNotFoundError("No module named '_zstd'", name="_zstd"),
         MemoryError(),
         socket.gaierror(socket.EAI_AGAIN, "No name server"),
         RuntimeError("can't start new thread"),

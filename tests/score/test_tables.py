@@ -14,7 +14,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import pyzstd
+from compression import zstd
 from faults import failing_after
 from fsspec.implementations.dirfs import DirFileSystem
 from fsspec.implementations.local import LocalFileSystem
@@ -52,7 +52,7 @@ def read(tmp_path, name, content, **form):
         ("a.jsonl", pl.DataFrame(ROWS, ["id", "text"], orient="row").write_ndjson().replace("\n", "\r")),
         ("a.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)),
         ("a.csv.xz", lzma.compress(CLEAN.encode())),
-        ("a.csv.zst", pyzstd.compress(CLEAN.encode()[:9]) + pyzstd.compress(CLEAN.encode()[9:])),
+        ("a.csv.zst", zstd.compress(CLEAN.encode()[:9]) + zstd.compress(CLEAN.encode()[9:])),
         (
             "a.csv",
             CLEAN.replace("\n007", '\nId,The post\n"{""ImportId"":""id""}","{""ImportId"":""Q1""}"\n007'),
@@ -94,7 +94,7 @@ def test_ordinary_variants(tmp_path, name, content):
         ("a.jsonl", '[\n{"text": "a"}, {"text": "b"}]', "--format json", {"format": "json"}),
         ("a.jsonl", '{"text": "a"}, {"text": "b"}\n', "Line 1", None),
         ("a.jsonl", '{"text": ' + "[" * 100_000 + "}", "Line 1", None),
-        ("a.jsonl.zst", pyzstd.compress(b'{"text": "a"}\n' * 999)[:-4], "a.jsonl.zst", None),
+        ("a.jsonl.zst", zstd.compress(b'{"text": "a"}\n' * 999)[:-4], "a.jsonl.zst", None),
         ("a.csv.gz", gzip.compress(CLEAN.encode() * 99)[:-20], "a.csv.gz", None),
         ("a.csv", 'id,text\n1,"a \\"b\\" c"\n2,C:\\d\n', "--escape", {"escape": "\\"}),
         ("a.tsv", 'id\ttext\n1\t"a\n2\tb 27"\n', "line 2.*line 3.*--no-quoting", {"quoting": False}),

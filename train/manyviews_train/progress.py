@@ -3,19 +3,16 @@
 import logging
 import time
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
 
 from rich import progress
 from rich.console import Console
 
 from manyviews_score.errors import log
 
-T = TypeVar("T")
-
 _LOG_SECONDS = 30
 
 
-def _logged(steps: Iterable[T], description: str, total: int) -> Iterator[T]:
+def _logged[T](steps: Iterable[T], description: str, total: int) -> Iterator[T]:
     started = shown = time.monotonic()
     for done, step in enumerate(steps, 1):
         yield step
@@ -24,7 +21,7 @@ def _logged(steps: Iterable[T], description: str, total: int) -> Iterator[T]:
             log.info("%s: %.0f%%, about %.0f s left", description, 100 * done / total, left)
 
 
-def track(steps: Iterable[T], description: str, total: int) -> Iterable[T]:
+def track[T](steps: Iterable[T], description: str, total: int) -> Iterable[T]:
     console = Console(stderr=True)
     if not (console.is_terminal and log.isEnabledFor(logging.INFO)):
         return _logged(steps, description, total)

@@ -15,7 +15,7 @@ _BLOCK = 128
 def _error_compensation(covariance: Array) -> Array:
     """Row i holds the updates to the later inputs' weights that best offset a rounding error in input i."""
     damped = covariance[::-1, ::-1].astype(np.float32)
-    damped[np.diag_indices_from(damped)] += _DAMPING * max(damped.diagonal().mean(), 1e-3)
+    damped[np.diag_indices_from(damped)] += _DAMPING * max(float(damped.diagonal().mean()), 1e-3)
     inverse = lapack.strtri(cholesky(damped, lower=True, check_finite=False)[::-1, ::-1])[0]
     return np.ascontiguousarray(inverse / inverse.diagonal()[:, None])
 

@@ -2,7 +2,6 @@
 
 import json
 from pathlib import Path
-from typing import TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -15,15 +14,12 @@ class Record(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
-R = TypeVar("R", bound=Record)
-
-
 def describe_invalid(error: ValidationError) -> str:
     problems = error.errors()[:3]
     return "; ".join(f"{'.'.join(map(str, p['loc']))}: {p['msg']}".removeprefix(": ") for p in problems)
 
 
-def read_record(kind: type[R], path: Path) -> R:
+def read_record[R: Record](kind: type[R], path: Path) -> R:
     try:
         fields = json.loads(path.read_bytes())
         version = fields.get("format_version") if isinstance(fields, dict) else None

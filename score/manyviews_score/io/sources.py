@@ -108,10 +108,10 @@ class SourceFile:
 
     def decompressed(self, raw: pa.NativeFile) -> Any:
         if self.compression == "zstd":
-            import pyzstd
+            from compression import zstd  # late, since `make bench-gpu` also runs under Python 3.12
 
-            return pyzstd.ZstdFile(
-                raw, level_or_option={pyzstd.DParameter.windowLogMax: _LARGEST_ZSTD_WINDOW}
+            return zstd.ZstdFile(
+                raw, options={zstd.DecompressionParameter.window_log_max: _LARGEST_ZSTD_WINDOW}
             )
         return lzma.LZMAFile(raw) if self.compression == "xz" else pa.input_stream(raw, self.compression)
 

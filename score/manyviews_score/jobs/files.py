@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import IO, NamedTuple, TypeVar
+from typing import IO, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -37,8 +37,6 @@ from manyviews_score.runtime.scorer import DECIDER, NULL_CONTEXT, Scorer
 from manyviews_score.runtime.windows import plan_chunks
 from manyviews_score.threads import ordered_map
 
-T = TypeVar("T")
-R = TypeVar("R")
 Advance = Callable[[int], None]  # reports that this many more rows are done
 _CHECKED_ROWS = 1024
 _SWITCH_SECONDS = 0.0005  # at Python's default, a text reader holds the GIL for 5 ms while batches wait
@@ -72,7 +70,7 @@ class _Chunk(NamedTuple):
     is_last: bool  # in its window
 
 
-def check_until_one_fits(
+def check_until_one_fits[T, R](
     files: Iterable[T], check: Callable[[T], R | None], must_fit: bool = True
 ) -> R | None:
     """Checks a job's options on one file after another, and returns the first answer that is not None.

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
 from pydantic import ValidationError
 
@@ -15,14 +15,11 @@ from manyviews_score.io.places import Place
 from manyviews_score.io.storage.faults import unless_outage
 from manyviews_score.ledger.entries import Entry, Fingerprint
 
-T = TypeVar("T")
-U = TypeVar("U")
-
 INSIDE = ".manyviews"
 _REQUESTS_AT_ONCE = 32
 
 
-def map_at(place: Place, work: Callable[[T], U], items: Iterable[T]) -> list[U]:
+def map_at[T, U](place: Place, work: Callable[[T], U], items: Iterable[T]) -> list[U]:
     """map() for work that makes small requests to `place`. It runs on threads if the place is remote."""
     if not place.scheme:
         return list(map(work, items))

@@ -6,7 +6,7 @@ judged it.
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -36,8 +36,6 @@ from manyviews_train.fit.metrics import (
     quality,
 )
 from manyviews_train.runs.run_record import RunFolder
-
-T = TypeVar("T")
 
 MAX_SLICES = 1000
 
@@ -158,7 +156,7 @@ def _per_label(labels: list[Label], truth: Array, predicted: Array, weights: Arr
     )
     return {
         str(label): LabelResult(
-            posts=count,
+            posts=int(count),
             precision=None if np.isnan(precision) else precision,
             recall=None if np.isnan(recall) else recall,
         )
@@ -242,7 +240,7 @@ def evaluate_bundle(
     if run:
         seen_in_training = int(has_duplicate_in(annotations.posts["text"], run.posts()["text"])[known].sum())
 
-    def by_name(values: Iterable[T]) -> dict[str, T]:
+    def by_name[T](values: Iterable[T]) -> dict[str, T]:
         return dict(zip(scorer.perspectives, values, strict=True))
 
     sampled_weights = weights[predictions.sample]

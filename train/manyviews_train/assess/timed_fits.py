@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from importlib import metadata
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -21,8 +21,6 @@ from manyviews_train.encoding.setting import Setting, Tap
 from manyviews_train.fit.decisions import HeldOut
 from manyviews_train.fit.estimators import estimator_class
 from manyviews_train.fit.held_out import validate
-
-T = TypeVar("T")
 
 _STAGES = ("tokenising", "embedding", "training", "predicting")
 _TIMED_POSTS = 256
@@ -45,7 +43,7 @@ class TimedEmbedder(Embedder):
         return keys
 
 
-def _timed(work: Callable[..., T], *arguments: Any) -> tuple[T, float]:
+def _timed[T](work: Callable[..., T], *arguments: Any) -> tuple[T, float]:
     started = time.perf_counter()
     return work(*arguments), time.perf_counter() - started
 

@@ -62,7 +62,7 @@ def _check_weights_add_up(weights: pl.Series, posts: int) -> None:
 def _files_within_reach(rows: pl.DataFrame, lake: Lake) -> list[range]:
     """For a sample without keys: all files, less any run of them that is too large to have been missed."""
     posts = rows.unique("post").join(lake.found, on="post")
-    largest_gap = most_posts_without_labels(lake.file_read.sum(), posts["weight"].to_numpy())
+    largest_gap = most_posts_without_labels(int(lake.file_read.sum()), posts["weight"].to_numpy())
     file_of_post = np.searchsorted(lake.file_starts, posts["row"].to_numpy(), side="right") - 1
     labelled = np.unique(file_of_post)
     within = np.ones(len(lake.file_read), bool)

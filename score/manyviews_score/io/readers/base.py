@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -13,8 +13,6 @@ from manyviews_score.errors import ManyviewsError, listing
 from manyviews_score.io.sources import SourceFile
 from manyviews_score.names import name_key
 from manyviews_score.options import TableFormat
-
-Row = TypeVar("Row")
 
 MAX_RECORD_CHARS = 64 * 2**20
 PIECE_BYTES = 4 * 2**20
@@ -39,7 +37,7 @@ def check_size(chars: int) -> None:
         raise ManyviewsError(f"A record is longer than the limit of {MAX_RECORD_CHARS:,} characters.")
 
 
-def batched(rows: Iterable[Row], most_rows: int, chars: Callable[[Row], int]) -> Iterator[list[Row]]:
+def batched[Row](rows: Iterable[Row], most_rows: int, chars: Callable[[Row], int]) -> Iterator[list[Row]]:
     """Batches of bounded count and size. The last may be empty."""
     batch: list[Row] = []
     size = 0
