@@ -1,4 +1,4 @@
-"""Whether the differences between groups are real: shuffled, real and planted ones, and calibration."""
+"""Whether the differences between groups are real: shuffled, real and planted ones, and one person's."""
 
 import argparse
 import tempfile
@@ -117,8 +117,34 @@ def planted(study):
         yield f"{name}: women less men {on:+.3f} on questions, {off:+.3f} elsewhere"
 
 
+def unusual(study):
+    """Three annotators are drawn as a group, and then one of them always says yes."""
+    study.settings = study.settings | {"by": ["team"]}
+    people, shares = study.table["annotator"].unique().sort(), []
+    for seed in range(study.args.seeds):
+        three = people.sample(3, seed=seed)
+        team = (
+            pl.when(pl.col("annotator").is_in(three.implode()))
+            .then(pl.lit("three"))
+            .otherwise(pl.lit("rest"))
+        )
+        before = study.table.with_columns(team=team)
+        always_yes = pl.when(pl.col("annotator") == three[0]).then(pl.col("label").max()).otherwise("label")
+        gaps = []
+        for table in (before, before.with_columns(label=always_yes)):
+            dataset, _ = study.read(table)
+            rest_rate, three_rate = (
+                each.label_counts[1] / sum(each.label_counts) for each in dataset.perspectives
+            )
+            scores = study.scores(table, dataset.posts)
+            gaps.append([(scores["team_three"] - scores["team_rest"]).mean(), three_rate - rest_rate])
+        model_move, raw_move = np.diff(gaps, axis=0)[0]
+        shares.append(model_move / raw_move)
+    yield f"the group moves by {np.mean(shares):.2f} of its raw rate's move, and at most {max(shares):.2f}"
+
+
 def main(arguments=None):
-    parts = {part.__name__: part for part in (shuffled, real, planted)}
+    parts = {part.__name__: part for part in (shuffled, real, planted, unusual)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--corpora", type=Path, required=True, help="the folder that holds epic/")
     parser.add_argument("--on", nargs="+", choices=CORPORA, default=list(CORPORA))

@@ -152,7 +152,12 @@ def _annotator_error(
 def _per_label(labels: list[Label], truth: Array, predicted: Array, weights: Array) -> dict[str, LabelResult]:
     posts = np.bincount(truth, minlength=len(labels))
     precisions, recalls, *_ = precision_recall_fscore_support(
-        truth, predicted, labels=np.arange(len(labels)), sample_weight=weights, zero_division=np.nan
+        truth,
+        predicted,
+        labels=np.arange(len(labels)),
+        sample_weight=weights,
+        average=None,
+        zero_division=np.nan,
     )
     return {
         str(label): LabelResult(
