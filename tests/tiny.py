@@ -13,6 +13,10 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processor
 from manyviews_train.config import EXAMPLE_DATA
 
 KINDS = ("roberta", "bert", "xlm-roberta", "modernbert")
+_CUE_WORDS = (
+    "oh", "yeah", "yes", "sure", "great", "wonderful", "love", "just", "so", "really", "truly", "nothing",
+    "what", "how", "who", "bit", "slightly", "then", "suppose", "always", "never", "ever", "years", "now",
+)  # fmt: skip
 _ROBERTA_SPECIALS = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
 _BERT_SPECIALS = ["[CLS]", "[PAD]", "[SEP]", "[UNK]", "[MASK]"]
 
@@ -53,12 +57,12 @@ def _tokenizer(kind):
 
 
 def _irony_of_tokens(tokenizer):
-    """Each token's smoothed log odds of standing in an ironic post of the example."""
-    example = pl.read_csv(EXAMPLE_DATA)
-    counts = torch.full((2, len(tokenizer)), 5.0)
-    for ids, label in zip(tokenizer(example["text"].to_list())["input_ids"], example["label"], strict=True):
-        counts[int(label == "ironic"), ids] += 1
-    return (counts / counts.sum(1, keepdim=True)).log().diff(dim=0)[0]
+    """1 for the tokens of a few words that often mark irony, and 0 for the rest. No label is read."""
+    words = [f"{space}{form}" for word in _CUE_WORDS for form in (word, word.title()) for space in ("", " ")]
+    encoded = tokenizer(words, add_special_tokens=False)["input_ids"]
+    irony = torch.zeros(len(tokenizer))
+    irony[[ids[0] for ids in encoded if len(ids) == 1]] = 1
+    return irony
 
 
 def make_encoder(folder, kind="roberta", layers=4, width=32):
@@ -90,7 +94,7 @@ def make_encoder(folder, kind="roberta", layers=4, width=32):
             )
         # In place of pretraining. Without a signal, scores crowd the threshold and any rounding flips labels.
         direction = torch.nn.functional.normalize(torch.randn(width), dim=0)
-        model.get_input_embeddings().weight += 1.5 * torch.outer(_irony_of_tokens(tokenizer), direction)
+        model.get_input_embeddings().weight += 4 * torch.outer(_irony_of_tokens(tokenizer), direction)
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return Path(folder)

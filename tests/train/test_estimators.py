@@ -6,14 +6,22 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+from sklearn.metrics import roc_auc_score
 
 import manyviews
 from manyviews_train.config import make_config
 from manyviews_train.data import splits
+from manyviews_train.data.annotations import read_annotations
+from manyviews_train.data.perspectives import make_dataset
 from manyviews_train.data.question import Question
+from manyviews_train.encoding.encoders import Encoder
+from manyviews_train.encoding.features import Embedder
 from manyviews_train.fit.estimators import ESTIMATORS, estimator_class
+from manyviews_train.fit.estimators.distillation import Distilled
 from manyviews_train.fit.estimators.paper import SeparateHeads
 from manyviews_train.fit.groups.deviations import JudgementModel
+from manyviews_train.fit.held_out import validate
+from manyviews_train.runs.teacher import make_teacher
 
 TUNING = {"learning_rate": 1e-2, "batch_size": 32, "patience": 30, "layers": [1]}
 # Settings under which each can learn its training labels by heart, and so would show a leak.
@@ -25,7 +33,7 @@ MEMORISERS = {
     "shared encoder": {"model": "roberta-shared", "epochs": 15} | TUNING,
     "separate encoders": {"model": "roberta", "epochs": 15, "pooling": [["reply"]]} | TUNING,
 }
-SPLITS = ["folds", "holdout", "given", "given by group", "fitted teacher", "stored teacher"]
+SPLITS = ["folds", "holdout", "given", "given by group", "fitted teacher", "stored teacher", "tuned teacher"]
 DISTINCT, COPIES = 200, 4
 
 
@@ -94,6 +102,8 @@ def auc_on_noise(trainer, noise, texts, encoder, tmp_path):
             settings |= {"unlabelled": tmp_path / "posts.csv", "teacher_encoder": encoder}
         if split == "stored teacher":
             settings["teacher"] = trainer(noise, by=["group"], model="svm", kernel="rbf").folder
+        if split == "tuned teacher":
+            settings["teacher"] = trainer(noise, by=["group"], **MEMORISERS["tuned"]).folder
         return trainer(noise, **settings).record.quality.auc
 
     return train
@@ -108,7 +118,7 @@ def test_noise_labels_on_repeated_texts_are_predicted_at_chance(auc_on_noise, na
 @pytest.mark.parametrize(("name", "split"), CASES)
 def test_they_would_not_be_if_duplicates_went_unnoticed(auc_on_noise, monkeypatch, name, split):
     monkeypatch.setattr(splits, "duplicate_groups", lambda posts, _: np.arange(len(posts)))
-    if split == "stored teacher":  # it matches its posts with the student's by text
+    if split in ("stored teacher", "tuned teacher"):  # these match their posts with the student's by text
         monkeypatch.setattr(splits, "text_keys", lambda texts: pl.int_range(len(texts), eager=True))
     assert auc_on_noise(name, split) > 0.72
 
@@ -124,6 +134,61 @@ def test_they_would_not_be_if_a_fold_hid_nothing(auc_on_noise, monkeypatch, name
 def test_they_would_not_be_if_a_stored_teacher_kept_its_head(auc_on_noise, monkeypatch, name):
     monkeypatch.setattr(splits.Fold, "hidden", property(lambda self: np.zeros(len(self.train), bool)))
     assert auc_on_noise(name, "stored teacher") > 0.72
+
+
+def fit_of(table, settings, encoder, work, unlabelled=None):
+    config = make_config({"data": "a table", "teacher_encoder": str(encoder), "device": "cpu"} | settings)
+    dataset = make_dataset(read_annotations(config, table=table), config)
+    estimator = estimator_class(config)(config, Embedder(Encoder(encoder), "cpu"), work)
+    split = estimator.split(dataset)
+    if unlabelled is not None:
+        estimator = Distilled(estimator, make_teacher(config, dataset, {}, work), unlabelled)
+    return estimator.fit(dataset, split)
+
+
+@pytest.mark.parametrize("guarded", [True, False])
+@pytest.mark.parametrize("split", ["given", "given by group"])
+@pytest.mark.parametrize("name", [case(name) for name in MEMORISERS])
+def test_a_teachers_labels_do_not_depend_on_held_out_ones(
+    noise, encoder, tmp_path, monkeypatch, name, split, guarded
+):
+    """A logistic teacher recalls too little for an AUC to show its leak, so its labels are compared."""
+    if not guarded:
+        monkeypatch.setattr(splits.Fold, "hidden", property(lambda self: np.zeros(len(self.train), bool)))
+    settings = MEMORISERS[name] | {"by": ["group"], "split_column": split, "epochs": 1}
+    table = noise.filter(pl.col("copy") == 0)
+    unlabelled = (
+        table.unique("id")
+        .sort("id")
+        .select(pl.col("id").cast(str), pl.col("text") + "!", context=pl.lit(None, pl.String))
+    )
+    flipped = table.with_columns(label=pl.col("label") ^ (pl.col(split) == "validation").cast(pl.Int64))
+    fits = [fit_of(each, settings, encoder, tmp_path, unlabelled) for each in (table, flipped)]
+    first, second = (fit.training_set.pseudo_labels.probabilities(fit.split.served) for fit in fits)
+    assert np.array_equal(first, second) == guarded
+    if name == "tuned":  # the teacher also relabels the labelled posts, but no held-out one
+        assert first[DISTINCT:][:70].any() != guarded
+        assert first[DISTINCT:][90:].all()
+
+
+@pytest.mark.parametrize("guarded", [True, False])
+@pytest.mark.parametrize("validation", ["folds", "holdout"])
+def test_annotators_effects_do_not_recall_held_out_judgements(
+    noise, encoder, tmp_path, monkeypatch, validation, guarded
+):
+    """Each annotator judges the copies of one text, at random, so nothing else can predict them."""
+    if not guarded:
+        fit = JudgementModel.fit
+        monkeypatch.setattr(JudgementModel, "fit", lambda model, held: fit(model, np.zeros_like(held)))
+    person = (noise["number"] * 6 + noise["annotator"]).to_numpy()
+    table = noise.with_columns(
+        annotator=person, label=np.random.default_rng(0).integers(2, size=6 * DISTINCT)[person]
+    )
+    settings = {"by": ["annotator"], "model": "table", "validation": validation}
+    held_out = validate(fit_of(table.filter(pl.col("number") < 100), settings, encoder, tmp_path)).held_out
+    judged = held_out.targets.any(axis=2)
+    area = roc_auc_score(held_out.targets[judged].argmax(axis=1), np.diff(held_out.scores[judged])[:, 0])
+    assert area < 0.62 if guarded else area > 0.9
 
 
 @pytest.fixture

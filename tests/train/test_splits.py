@@ -49,7 +49,7 @@ def test_no_text_or_id_is_on_both_sides_of_any_split(rows, seed):
         drawn.nested(drawn.folds[0]),
         make_split(dataset, seed, True),
     ]
-    others.append(drawn.holdout_outside(np.arange(len(dataset.posts)) % 3 == 0))
+    others.append(drawn.holdout_outside(others[-1].served.hidden))
     for fold in (fold for split in (drawn, *others) for fold in split.fits):
         for key in (dataset.posts["id"], text_keys(dataset.posts["text"])):
             assert not set(key.filter(fold.train[:, 0])) & set(key.filter(fold.test[:, 0]))
@@ -76,8 +76,21 @@ def test_a_holdout_and_cross_validation_are_compared_on_all_of_the_smaller_sampl
 @pytest.mark.parametrize(("held_posts", "side"), [(2, "validate on"), (358, "train on")])
 def test_a_given_split_with_an_almost_empty_side_is_refused(annotations, posts, held_posts, side):
     table = with_split(annotations, pl.col("id").is_in(posts["id"].head(held_posts).implode()))
-    with pytest.raises(ManyviewsError, match=f"leaves 2 distinct post.* to {side}"):
-        make_split(read(table, split_column="split"), 0, cross_validate=False)
+    dataset = read(table, by=["region"], split_column="split")
+    for per_perspective in (False, True):
+        with pytest.raises(ManyviewsError, match=f"split leaves 2 distinct post.* to {side}"):
+            make_split(dataset, 0, False, per_perspective)
+    with pytest.raises(ManyviewsError, match=f"teacher's training leaves 2 distinct post.* to {side}"):
+        Split.cross_validation(dataset, 0).holdout_outside(np.arange(360) >= held_posts)
+
+
+def test_a_teacher_that_overrides_a_given_split_says_so(annotations, posts, logs):
+    table = with_split(annotations, pl.col("id").is_in(posts["id"].head(72).implode()))
+    split = make_split(read(table, split_column="split"), 0, cross_validate=False)
+    split.holdout_outside(np.arange(360) >= 72)
+    assert not logs.text
+    split.holdout_outside(np.arange(360) >= 100)
+    assert "split column is set aside" in logs.text
 
 
 def test_posts_that_join_a_given_validation_set_are_counted(annotations, posts, logs):

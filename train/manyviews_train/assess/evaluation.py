@@ -24,7 +24,7 @@ from manyviews_score.options import (
     select_arguments,
 )
 from manyviews_score.runtime.scorer import Scorer
-from manyviews_train.assess.measures import evaluate_bundle
+from manyviews_train.assess.bundle_quality import evaluate_bundle
 from manyviews_train.assess.report import check_report_path, write_report
 from manyviews_train.assess.results import Evaluation
 from manyviews_train.assess.rollout import against as compare_with

@@ -12,7 +12,7 @@ from manyviews_score.errors import ManyviewsError
 from manyviews_score.folders import whole_file
 from manyviews_score.format.text_tables import describe_network
 from manyviews_train.assess import charts, presentation
-from manyviews_train.assess.measures import EvaluatedBundle
+from manyviews_train.assess.bundle_quality import EvaluatedBundle
 from manyviews_train.assess.results import Evaluation
 from manyviews_train.data.annotations import Annotations
 from manyviews_train.data.votes import NO_LABEL

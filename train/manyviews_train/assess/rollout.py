@@ -9,7 +9,7 @@ from manyviews_score.arrays import Array
 from manyviews_score.errors import ManyviewsError, listing, log
 from manyviews_score.format.labels import label_key
 from manyviews_score.format.manifest import Manifest
-from manyviews_train.assess.measures import EvaluatedBundle
+from manyviews_train.assess.bundle_quality import EvaluatedBundle
 from manyviews_train.assess.results import Against, Flip, GroupChange
 from manyviews_train.data.annotations import Annotations
 from manyviews_train.data.votes import NO_LABEL

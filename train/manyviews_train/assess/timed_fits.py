@@ -12,6 +12,7 @@ from safetensors.numpy import load_file, save_file
 
 from manyviews_score.arrays import Array, array_digest
 from manyviews_score.folders import digest, remove, whole_file
+from manyviews_score.format.records import FORMAT_VERSION
 from manyviews_score.format.tokens import PostTokenizer, Sequences
 from manyviews_train.config import NetworkConfig
 from manyviews_train.data.dataset import Dataset
@@ -59,7 +60,7 @@ class TimedFits:
         reading = [dataset.cleaning, question.by_majority, question.ordinal]
         content = [dataset.posts.rows(), self._test.rows(), *reading, *map(array_digest, votes)]
         method = config.model_dump(include=NetworkConfig.model_fields.keys() - {"device"})
-        made_with = [self._embedder.encoder.identity, metadata.version("manyviews")]
+        made_with = [self._embedder.encoder.identity, metadata.version("manyviews"), FORMAT_VERSION]
         work = self._folder / digest([content, method, made_with])
         path = work.with_suffix(".safetensors")
         if not path.exists():

@@ -1,4 +1,4 @@
-"""Which posts are duplicates, and which labels each fit may see. Every guard against leakage is here."""
+"""Which posts are duplicates, and which labels each fit may see."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -149,7 +149,11 @@ class Split:
 
     def holdout_outside(self, seen: Array) -> Self:
         """A holdout of the posts that a trained model has seen no duplicate of."""
-        return self._holdout(Fold.holding_out(~with_duplicates(seen, self.groups)), is_given=True)
+        test = ~with_duplicates(seen, self.groups)
+        _check_sides(test, self.groups, "The teacher's training", "Use a teacher that held out more posts.")
+        if self.is_given and not np.array_equal(test, self.served.hidden):
+            log.warning("The split column is set aside: only posts that the teacher never saw are held out")
+        return self._holdout(Fold.holding_out(test), is_given=True)
 
     def given(self, question: Question, per_perspective: bool) -> Self:
         """The holdout that the judgements' split column names."""
@@ -198,6 +202,14 @@ class Split:
         return [numbers == number for number in range(FOLDS)]
 
 
+def _check_sides(test: Array, groups: Array, cause: str, advice: str) -> None:
+    for side, rows in (("train on", ~test), ("validate on", test)):
+        if (distinct := len(np.unique(groups[rows]))) < FOLDS:
+            raise ManyviewsError(
+                f"{cause} leaves {distinct} distinct post(s) to {side}, and {FOLDS} are needed. {advice}"
+            )
+
+
 def _given_per_post(question: Question, groups: Array) -> Fold:
     post, is_validation = (question.judgements[name].to_numpy() for name in ("post", "validation"))
     named = np.zeros(question.post_count, bool)
@@ -209,17 +221,13 @@ def _given_per_post(question: Question, groups: Array) -> Fold:
         log.warning(
             "%d training post(s) share a text or id with a validation post, and are held out too", moved
         )
-    for side, rows in (("train on", ~test), ("validate on", test)):
-        if (distinct := len(np.unique(groups[rows]))) < FOLDS:
-            raise ManyviewsError(
-                f"The split leaves {distinct} distinct post(s) to {side}, and {FOLDS} are needed. "
-                "Split by post, and keep posts that share a text or an id on one side."
-            )
+    advice = "Split by post, and keep posts that share a text or an id on one side."
+    _check_sides(test, groups, "The split", advice)
     return Fold.holding_out(test)
 
 
 def _given_per_perspective(question: Question, groups: Array) -> Fold | None:
-    """None if too few posts are held out from every perspective."""
+    """None if too few posts are on the same side for every perspective."""
     post, is_validation = (question.judgements[name].to_numpy() for name in ("post", "validation"))
     named = np.zeros((question.post_count, question.perspective_count + 1), bool)  # the last is NO_GROUP's
     named[post[is_validation, None], question.memberships[is_validation]] = True
@@ -227,7 +235,8 @@ def _given_per_perspective(question: Question, groups: Array) -> Fold | None:
     is_labelled = question.perspective_targets().any(axis=2)
     seen = with_duplicates(np.any(is_labelled & ~test, axis=1), groups)
     unseen = test.any(axis=1) & ~seen
-    if np.count_nonzero(unseen) < _FEWEST_UNSEEN_POSTS or not seen.any():
+    wholly_in_training = len(np.unique(groups[~test.any(axis=1)]))
+    if np.count_nonzero(unseen) < _FEWEST_UNSEEN_POSTS or wholly_in_training < FOLDS:
         return None
     return Fold.holding_out(test | unseen[:, None])
 

@@ -43,14 +43,7 @@ class RunTeacher:
         if not estimator_class(self._config).trains_encoder:
             return split
         seen = has_duplicate_in(dataset.posts["text"], self._posts.filter("fitted")["text"])
-        if not seen.any():
-            return split
-        split = split.holdout_outside(seen)
-        if not len(split.served.test_rows):
-            raise ManyviewsError(
-                "The teacher's encoder saw every labelled post, so none is left to calibrate on."
-            )
-        return split
+        return split.holdout_outside(seen) if seen.any() else split
 
     def _refitted_head(self, posts: pl.DataFrame) -> Head:
         features = self._features(posts)
@@ -63,8 +56,9 @@ class RunTeacher:
         log.info("Asking the teacher about %s unlabelled posts", f"{len(posts):,}")
         network, fitted = self._model.network, self._posts["fitted"].to_numpy()
         hidden = has_duplicate_in(self._posts["text"], dataset.posts["text"].filter(fold.hidden))
-        if hidden.any():  # group effects are learnt from all of a run's posts, held-out ones too
-            network = replace(network, deviations=None)
+        if hidden.any() and (effects := network.deviations):
+            # Slopes and directions could recall a hidden post. Leans, like calibrators, only carry a rate.
+            network = replace(network, deviations=replace(effects, weights=np.zeros_like(effects.weights)))
         if (hidden & fitted).any():
             network = replace(network, head=self._refitted_head(self._posts.filter(fitted & ~hidden)))
         return self._model.calibrators.apply(network.scores(self._features(posts)))

@@ -31,7 +31,7 @@ class Fit:
     network: Network  # fitted on the served fold
     training_set: TrainingSet
     split: Split  # the one that was used, which may have a smaller holdout than the one passed
-    scores: Array  # (posts, outputs, labels): logits from a fit that did not see the post's labels
+    scores: Array  # (posts, outputs, labels): logits from weights that were not fitted on the post
     features: Array  # (posts, width): the head's input, which likewise owes nothing to those labels
     hyperparameters: Hyperparameters = field(default_factory=dict)
 
@@ -56,7 +56,10 @@ class Estimator(ABC):
 
     @abstractmethod
     def fit(self, dataset: Dataset, split: Split, pseudo_labels: PseudoLabels | None = None) -> Fit:
-        """Learn only from `training_set(...).train_targets(fold)`, for each fold of `split.fits`."""
+        """For each fold of `split.fits`, fit weights only on `training_set(...).train_targets(fold)`.
+
+        Held-out labels may choose among a few settings, such as a depth, a penalty or an epoch.
+        """
 
     def split(self, dataset: Dataset) -> Split:
         """The split that the config asks for."""
