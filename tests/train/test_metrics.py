@@ -88,3 +88,17 @@ def test_closeness_is_pearsons_correlation_and_the_mean_gap():
     first, second = student[:, 0, 1], teacher[:, :, 1].mean(axis=1)
     expected = stats.pearsonr(first, second).statistic, np.abs(first - second).mean()
     assert metrics.closeness(student, teacher) == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_auc_within_folds_ignores_each_folds_calibration(classes):
+    random, folds = np.random.default_rng(0), np.arange(300) % 5
+    truth = random.integers(classes, size=300)
+    scores = np.eye(classes)[truth] + random.normal(size=(300, classes))
+    found = metrics.auc_within_folds(truth, scores, folds)
+    assert found == metrics.auc_within_folds(truth, scores * (1 + folds[:, None]) + folds[:, None], folds)
+    assert found.area == pytest.approx(metrics.auc(truth, scores), abs=0.03)
+    assert metrics.auc_within_folds(truth, scores, 0 * folds).area == pytest.approx(
+        metrics.auc(truth, scores)
+    )
+    assert metrics.auc_within_folds(truth, scores, truth) is None

@@ -144,3 +144,15 @@ def test_a_habit_of_using_only_the_ends_of_a_scale_is_learnt(predict, ratings):
         assert top_rating[str(annotator)].item() == pytest.approx(
             0.5 if annotator < 10 else 1 / ratings, abs=0.1
         )
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_leaving_out_posts_does_not_change_how_the_rest_are_ranked(predict, sign):
+    """Without groups or annotators, only common effects are left. They never reverse a score."""
+    table = (
+        simulate(posts=40).with_columns(group=pl.lit("all"), score=sign * pl.col("score")).drop("annotator")
+    )
+    score = table.unique("id").sort("id")["score"].to_numpy()
+    first, second = (predict(table, held=np.arange(40) % 2 == half).to_series().to_numpy() for half in (0, 1))
+    assert np.array_equal(first, second)
+    assert np.array_equal(np.argsort(first), np.argsort(score))

@@ -12,7 +12,7 @@ from manyviews_score.format.cleaning import CLEANING
 from manyviews_train.data import languages
 from manyviews_train.encoding.encoders import Encoder
 from manyviews_train.encoding.familiarity import fit_familiarity
-from manyviews_train.fit.metrics import beats_chance
+from manyviews_train.fit.metrics import auc_within_folds, beats_chance
 from manyviews_train.runs.run import Run
 
 GERMAN = "Der Zug fällt heute schon wieder aus, und niemand hält es für nötig, uns Bescheid zu geben"
@@ -115,5 +115,5 @@ def test_luck_seldom_beats_chance(classes, copies):
     wins = 0
     for _ in range(300):
         truth, probability = random.integers(classes, size=150), random.dirichlet([1] * classes, 150)
-        wins += beats_chance(truth[family], probability[family], family)
+        wins += beats_chance(auc_within_folds(truth[family], probability[family], family % 5), family)
     assert wins / 300 < 0.02

@@ -16,7 +16,15 @@ from manyviews_score.folders import whole_file
 from manyviews_score.format.aggregation import RULES, Verdicts
 from manyviews_score.format.manifest import Label
 from manyviews_score.format.records import write_record
-from manyviews_score.options import FileFormat, Names, Rule, check_choice, checks_keywords, select_arguments
+from manyviews_score.options import (
+    FileFormat,
+    Names,
+    Rule,
+    check_choice,
+    checks_keywords,
+    is_location,
+    select_arguments,
+)
 from manyviews_train.assess.significance import Arm, Comparison, Outcomes, family_of, summarise, too_few_seeds
 from manyviews_train.assess.timed_fits import TimedEmbedder, TimedFit, TimedFits
 from manyviews_train.config import Config, DecisionConfig, given_settings, make_config
@@ -154,9 +162,9 @@ def _run_arms(
 def compare(
     test: str | Path,
     *,
-    models: Sequence[str] | None = None,
-    calibrations: Sequence[str] | None = None,
-    seeds: Sequence[int] = range(10, 21),
+    models: Names | None = None,
+    calibrations: Names | None = None,
+    seeds: Sequence[int] | int | str = range(10, 21),
     reference: str | None = None,
     control_data: str | Path | None = None,
     controls: bool = True,
@@ -228,7 +236,7 @@ def compare(
         test: Labelled posts to measure on.
         models: The models to fit. By default "logistic", "svm", "forest" and "xgboost".
         calibrations: The calibrations to try. By default "none" and the preset's.
-        seeds: Each model is fitted once with each.
+        seeds: Each model is fitted once with each. Text is read as `--seeds` reads it.
         reference: MODEL[/CALIBRATION[/RULE]], which the others are tested against. By default, the first.
         control_data: Annotations for the control without perspectives. By default, `data`.
         controls: Also fit without perspectives, and with shuffled groups.
@@ -243,6 +251,11 @@ def compare(
         ManyviewsError: A setting is unknown or wrong, or the data is unusable.
     """
     settings = select_arguments(locals(), Config.model_fields)
+    if not all(is_location(each) for each in (test, data, control_data) if each is not None):
+        raise ManyviewsError("compare reads its tables from files. Save the frame, and pass its path.")
+    models, calibrations = ([each] if isinstance(each, str) else each for each in (models, calibrations))
+    if isinstance(seeds, int | str):
+        seeds = parse_seeds(str(seeds))
     out, given = Path(out), given_settings(config, settings)
     configs = {model: make_config(given | {"model": model}) for model in models or CLASSICAL_MODELS}
     base = next(iter(configs.values()))

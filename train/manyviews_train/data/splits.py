@@ -150,7 +150,9 @@ class Split:
     def holdout_outside(self, seen: Array) -> Self:
         """A holdout of the posts that a trained model has seen no duplicate of."""
         test = ~with_duplicates(seen, self.groups)
-        _check_sides(test, self.groups, "The teacher's training", "Use a teacher that held out more posts.")
+        _check_sides(
+            test, self.groups, "The teacher's training", 'Train the teacher with validation = "holdout".'
+        )
         if self.is_given and not np.array_equal(test, self.served.hidden):
             log.warning("The split column is set aside: only posts that the teacher never saw are held out")
         return self._holdout(Fold.holding_out(test), is_given=True)

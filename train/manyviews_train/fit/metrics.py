@@ -119,23 +119,40 @@ def auc_by_perspective(truth: Array, probabilities: Array, weights: Array) -> li
     return np.mean(areas, axis=0).tolist()
 
 
-def beats_chance(truth: Array, probability: Array, families: Array) -> bool:
-    """Whether the AUC is significantly above 0.5, by the normal approximation to the Mann-Whitney test.
+class FoldedAuc(NamedTuple):
+    area: float
+    null_standard_error: float  # under labels that are independent of each other and of the scores
 
-    Posts with negative `truth` are left out. `families`, (posts,), gives copies of one text the same number.
+
+def auc_within_folds(truth: Array, probability: Array, folds: Array) -> FoldedAuc | None:
+    """`auc` over the pairs of posts that share a fold, as in a stratified Mann-Whitney test.
+
+    A fold's calibrator is fitted on the other folds, so it shifts the fold against its own labels. Pairs
+    across folds would count that shift as error. Posts with negative `truth` are left out.
     """
     known = truth >= 0
-    area = auc(truth[known], probability[known])
-    if area is None:
+    truth, probability, folds = truth[known], probability[known], folds[known]
+    by_class = []
+    for label in _classes_with_an_auc(truth, probability.shape[1]):
+        pairs = wins = null_variance = 0.0
+        for fold in np.unique(folds):
+            is_positive, scores = truth[folds == fold] == label, probability[folds == fold, label]
+            if fold_pairs := int(is_positive.sum()) * int((~is_positive).sum()):
+                pairs += fold_pairs
+                wins += fold_pairs * roc_auc_score(is_positive, scores)
+                null_variance += fold_pairs * (len(scores) + 1) / 12
+        if pairs:
+            by_class.append((wins / pairs, np.sqrt(null_variance) / pairs))
+    return FoldedAuc(*np.mean(by_class, axis=0).tolist()) if by_class else None
+
+
+def beats_chance(found: FoldedAuc | None, duplicate_groups: Array) -> bool:
+    """Whether the AUC is significantly above 0.5. `duplicate_groups` has a number for each of its posts."""
+    if found is None:
         return False
-    posts = known.sum()
-    class_sizes = np.bincount(truth[known])
-    class_sizes = class_sizes[class_sizes > 0]
-    null_variances = (posts + 1) / (12 * class_sizes * (posts - class_sizes))
-    # Copies are not independent, so the variance grows by the mean size of a post's family (Kish, 1965).
-    design_effect = np.square(np.bincount(families[known])).sum() / posts
-    standard_error = np.sqrt(design_effect * null_variances).mean()
-    return bool(area - 0.5 > _CRITICAL_Z * standard_error)
+    # Duplicates are not independent, so the variance grows by the mean size of a post's group (Kish, 1965).
+    design_effect = np.square(np.bincount(duplicate_groups)).sum() / len(duplicate_groups)
+    return bool(found.area - 0.5 > _CRITICAL_Z * np.sqrt(design_effect) * found.null_standard_error)
 
 
 class Reliability(NamedTuple):

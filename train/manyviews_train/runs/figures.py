@@ -12,7 +12,7 @@ from manyviews_train.data.votes import NO_LABEL, one_hot
 from manyviews_train.fit.decisions import HeldOut, cross_fitted
 from manyviews_train.fit.estimators.base import Fit
 from manyviews_train.fit.estimators.table import cross_validate_table
-from manyviews_train.fit.metrics import beats_chance, closeness, quality
+from manyviews_train.fit.metrics import auc_within_folds, beats_chance, closeness, quality
 from manyviews_train.fit.trunks.table import TokenCounts
 from manyviews_train.runs.model import Model
 from manyviews_train.runs.run_record import Teaching
@@ -24,16 +24,19 @@ class CrossFitted:
     def __init__(self, fit: Fit, held_out: HeldOut, rows: Array, config: DecisionConfig) -> None:
         self.held_out, self.rows, self._rule = held_out, rows, config.aggregation
         self._question, self._groups = fit.training_set.dataset.question, fit.split.groups[rows]
-        self._labels, self._probability = cross_fitted(held_out, fit.split.subfolds(rows), config)
+        folds = fit.split.subfolds(rows)
+        self._labels, self._probability = cross_fitted(held_out, folds, config)
         self._truth = np.where(held_out.unseen, held_out.consensus, NO_LABEL)
+        self._auc = auc_within_folds(self._truth, self._probability, folds)
 
     @property
     def quality(self) -> Quality:
-        return quality(self._truth, self._labels[self._rule], self._probability, self._question.ratings)
+        pooled = quality(self._truth, self._labels[self._rule], self._probability, self._question.ratings)
+        return pooled.model_copy(update={"auc": self._auc.area if self._auc else None})
 
     @property
     def beats_chance(self) -> bool:
-        return beats_chance(self._truth, self._probability, self._groups)
+        return beats_chance(self._auc, self._groups[self._truth != NO_LABEL])
 
     def log_loss(self, rows: Array) -> float:
         """On those of its posts that are among these."""

@@ -44,7 +44,9 @@ class Probe(NamedTuple):
 
 
 class Estimator(ABC):
-    trains_encoder: ClassVar[bool] = True  # if not, the head can be refitted on the same features
+    trains_encoder: ClassVar[bool] = (
+        True  # false only where `--model` names a head type, which can be refitted
+    )
     cross_validates: ClassVar[bool] = True  # false where a fit is too slow to repeat for five folds
     separates_perspectives: ClassVar[bool] = False  # no perspective's labels reach another's weights
     relabelled_copies: ClassVar[int] = 0  # how often a teacher may add the labelled posts again

@@ -52,6 +52,7 @@ _INITIAL_VARIANCE, _COMMON_VARIANCE, _FLAT_VARIANCE = 0.3, 4.0, 100.0
 _MOST_SLOPES, _MOST_DIRECTIONS, _FEWEST_DIRECTIONS = 4, 128, 8
 _MOST_DESIGN_CELLS = 30_000_000
 _AXES_POSTS = 5000
+_LEAST_SCALE = 0.1
 _STRAIGHT_LINE_CHANCE = 0.01
 
 
@@ -91,6 +92,17 @@ def _contrasts(classes: int, ratings: Array | None) -> tuple[Array, list[Array]]
     basis = np.linalg.qr(polynomials, mode="complete")[0].T.astype(np.float32)
     quadratic, others = basis[2:3], basis[3:]
     return trend[None], [block for block in (quadratic, others) if len(block)]
+
+
+def _as_rescaling(slopes: Array, components: Array, contrasts: Array) -> Array:
+    """The slopes nearest to these that only multiply the shared score by a positive number.
+
+    components (posts, axes) and contrasts (posts, contrasts) both describe the centred shared score.
+    """
+    unit = np.linalg.lstsq(components, contrasts)[0]  # the slopes that add the score once more
+    score, added = components @ unit, components @ slopes.reshape(unit.shape)
+    scale = 1 + (added * score).sum() / max(float(np.square(score).sum()), 1e-12)
+    return ((max(scale, _LEAST_SCALE) - 1) * unit).ravel()
 
 
 class _Annotators:
@@ -133,6 +145,7 @@ class _Mode(NamedTuple):
     """The posterior mode on all judgements, around which the likelihood is linearised."""
 
     coefficients: list[Array]  # (annotators, columns) for each intercept term, and then for the slopes
+    common: list[Array]  # (columns,) for the same terms: the effect that everyone shares
     probabilities: Array  # (judgements, labels)
     group_probabilities: Array  # the same without the individual effects
     post_uncertainty: Array  # (judgements, contrasts): the posterior variance of the post's effect
@@ -182,6 +195,11 @@ class JudgementModel:
             # The first mode has no group effects, so a whole group that is unanimous would look improbable.
             terms = self._with_learnt_priors(self._votes, find_straight_liners=round_ > 1)
             self._mode = self._find_mode(terms)
+        # Refitted without each fold, the common effects would move against that fold's labels. Fixed, they
+        # are one shift and one positive scale for all posts, which cannot improve their ranking.
+        *common_intercepts, common_slopes = self._mode.common
+        contrasts = scores @ np.linalg.pinv(leans)
+        self._common = [*common_intercepts, _as_rescaling(common_slopes, scores @ score_axes, contrasts)]
 
         # Directions take their Newton step from zero, since a fit with so many columns would overfit.
         directions = self._annotator_term(self._per_judgement(features @ feature_axes), leans)
@@ -222,7 +240,13 @@ class JudgementModel:
             effect[-self._annotators.count :] = 0
             group_logits += term.logits(effect)
         post_uncertainty = self._update_post_variances(post_effects, probabilities)
-        return _Mode(coefficients, probabilities, softmax(group_logits), post_uncertainty)
+        return _Mode(
+            coefficients,
+            [effect[0] for effect in effects],
+            probabilities,
+            softmax(group_logits),
+            post_uncertainty,
+        )
 
     def _update_post_variances(self, effects: Array, probabilities: Array) -> Array:
         """Returns the posterior variance of each judgement's post effect, (judgements, contrasts)."""
@@ -275,8 +299,7 @@ class JudgementModel:
         # An annotator's own prior variance reflects their labels, so it is learnt without the held ones.
         # They still affect the point of linearisation, which matters only to second order.
         *intercepts, slopes = terms = self._with_learnt_priors(votes)
-        (_, *fitted), _ = fit_effects([self._posts, *terms], self._offsets, votes)
-        effects = dict(zip(terms, fitted, strict=True))
+        effects = self._fit_around_common(terms, votes)
         bias = sum(self._per_perspective(term, effects[term])[:, 0] for term in intercepts)
         weights = self._per_perspective(slopes, effects[slopes])
         if self._directions.prior_variances[1:].any():
@@ -284,6 +307,17 @@ class JudgementModel:
             weights = np.concatenate([weights, directions], axis=1)
         arrays = self._axes[:, : weights.shape[1]], weights.swapaxes(0, 1), bias
         return Deviations(self._centre, *(np.ascontiguousarray(each, np.float32) for each in arrays))
+
+    def _fit_around_common(self, terms: list[Term], votes: Array) -> dict[Term, Array]:
+        """Each term's (effects, columns), of which the first, common one is not refitted."""
+        offsets, fixed, free_terms = self._offsets.copy(), [], []
+        for term, common in zip(terms, self._common, strict=True):
+            is_common = np.arange(len(term.prior_variances)) == 0
+            fixed.append(np.outer(is_common, common).astype(np.float32))
+            offsets += term.logits(fixed[-1])
+            free_terms.append(term.with_prior(np.where(is_common, 0, term.prior_variances)))
+        (_, *fitted), _ = fit_effects([self._posts, *free_terms], offsets, votes)
+        return {term: common + rest for term, common, rest in zip(terms, fixed, fitted, strict=True)}
 
     def _fit_directions(self, others: dict[Term, Array], votes: Array) -> Array:
         """After the other terms. Fitted jointly, they would replace the shared score with a coarser one."""

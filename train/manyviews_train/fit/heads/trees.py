@@ -4,10 +4,11 @@ A hard split turns the last bit of a feature into a jump in the score, so no two
 would agree. A ramp keeps the score continuous. It is the softened trees that are calibrated and served.
 """
 
+import json
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -61,27 +62,28 @@ class ForestHead(BoostedHead):
         return np.log(super().scores(features) + FOREST_FLOOR)
 
 
-def lower(converted: Any, depth: int, classes: int, first_class: int = 0) -> tuple[Array, Array, Array]:
-    """Features, thresholds and leaves of the TreeEnsemble node that skl2onnx or onnxmltools wrote."""
-    node = next(node for node in converted.graph.node if node.op_type.startswith("TreeEnsemble"))
-    attributes = {field.name.replace("class_", "target_"): field for field in node.attribute}
-    given = {name: np.array(field.ints or field.floats) for name, field in attributes.items()}
-    is_leaf = np.array([mode == b"LEAF" for mode in attributes["nodes_modes"].strings])
-    trees = given["nodes_treeids"]
-    place = np.zeros((trees.max() + 1, given["nodes_nodeids"].max() + 1), np.int64)
-    place[trees, given["nodes_nodeids"]] = np.arange(len(trees))
+class Tree(NamedTuple):
+    """A fitted tree, as an array per property of its nodes. Node 0 is the root."""
+
+    left: Array  # a child's index, or a negative number at a leaf
+    right: Array
+    feature: Array
+    threshold: Array
+    values: Array  # (nodes, labels), read only at leaves
+
+
+def _complete(tree: Tree, depth: int) -> tuple[Array, Array, Array]:
+    """Features and thresholds (nodes,) and leaves (leaves, labels) of the complete tree of that depth."""
+    is_leaf = tree.left < 0
     # A leaf is its own child on both sides, which pads short branches to the full depth.
-    left = np.where(is_leaf, np.arange(len(trees)), place[trees, given["nodes_truenodeids"]])
-    right = np.where(is_leaf, np.arange(len(trees)), place[trees, given["nodes_falsenodeids"]])
-    values = np.zeros((len(trees), classes), np.float32)
-    leaf = place[given["target_treeids"], given["target_nodeids"]]
-    np.add.at(values, (leaf, given["target_ids"] + first_class), given["target_weights"])
-    levels = [place[None, :, 0]]
+    left, right = (np.where(is_leaf, np.arange(len(is_leaf)), child) for child in (tree.left, tree.right))
+    levels = [np.zeros(1, np.int64)]
     for _ in range(depth):
         levels.append(np.concatenate([left[levels[-1]], right[levels[-1]]]))
     splits = np.concatenate(levels[:-1])
-    thresholds = given["nodes_values"][splits].astype(np.float32)
-    return given["nodes_featureids"][splits], thresholds, values[levels[-1]]
+    feature = np.where(is_leaf, 0, tree.feature)[splits].astype(np.int64)
+    threshold = np.where(is_leaf, 0, tree.threshold)[splits].astype(np.float32)
+    return feature, threshold, tree.values[levels[-1]].astype(np.float32)
 
 
 class TreeLearner(Learner):
@@ -95,10 +97,15 @@ class TreeLearner(Learner):
         """One perspective's trees as their library stores them."""
 
     @abstractmethod
-    def tensors(self, trees: Any, width: int, classes: int, depth: int) -> tuple[Array, Array, Array]: ...
+    def trees(self, ensemble: Any, classes: int) -> list[Tree]:
+        """What `grow` gave, as trees whose values are to be summed."""
 
     def assemble(self, grown: Sequence[Any], ramps: Array, classes: int, depth: int) -> BoostedHead:
-        parts = zip(*(self.tensors(trees, len(ramps), classes, depth) for trees in grown), strict=True)
+        def stacked(ensemble: Any) -> list[Array]:
+            completed = (_complete(tree, depth) for tree in self.trees(ensemble, classes))
+            return [np.stack(part, axis=1) for part in zip(*completed, strict=True)]
+
+        parts = zip(*map(stacked, grown), strict=True)
         feature, threshold, leaves = map(np.stack, parts)
         bias = np.zeros((len(grown), classes), np.float32)
         return self.head_type(feature, threshold, 1 / ramps, leaves, bias)
@@ -136,10 +143,12 @@ class Forest(TreeLearner):
         )
         return forest.fit(features, np.eye(classes)[labels], sample_weight=weights)
 
-    def tensors(self, trees: Any, width: int, classes: int, depth: int) -> tuple[Array, Array, Array]:
-        from skl2onnx import to_onnx
-
-        return lower(to_onnx(trees, np.zeros((1, width), np.float32)), depth, classes)
+    def trees(self, ensemble: Any, classes: int) -> list[Tree]:
+        fitted = [estimator.tree_ for estimator in ensemble.estimators_]
+        return [
+            Tree(t.children_left, t.children_right, t.feature, t.threshold, t.value[..., 0] / len(fitted))
+            for t in fitted
+        ]
 
 
 class Boosting(TreeLearner):
@@ -165,16 +174,21 @@ class Boosting(TreeLearner):
             "subsample": 0.8,
             "colsample_bytree": min(1, 64 / features.shape[1]),
             "max_bin": 32,
-            "base_score": 0.5,  # a margin of zero, because converters lose any other
+            "base_score": 0.5,  # a margin of zero, so that the trees alone give the logit
             "seed": self.config.seed,
             "nthread": usable_cores(),
         }
         data = xgboost.DMatrix(features, labels, weight=weights)
         return xgboost.train(task | settings, data, hyperparameters["trees"])
 
-    def tensors(self, trees: Any, width: int, classes: int, depth: int) -> tuple[Array, Array, Array]:
-        from onnxmltools import convert_xgboost
-        from onnxmltools.convert.common.data_types import FloatTensorType
-
-        converted = convert_xgboost(trees, initial_types=[("features", FloatTensorType([None, width]))])
-        return lower(converted, depth, classes, first_class=int(classes == 2))
+    def trees(self, ensemble: Any, classes: int) -> list[Tree]:
+        model = json.loads(ensemble.save_raw("json"))["learner"]["gradient_booster"]["model"]
+        trees = []
+        for nodes, output in zip(model["trees"], model["tree_info"], strict=True):
+            left, right, feature = (
+                np.array(nodes[key]) for key in ("left_children", "right_children", "split_indices")
+            )
+            conditions = np.array(nodes["split_conditions"])  # a threshold, or at a leaf its value
+            label = 1 if classes == 2 else output
+            trees.append(Tree(left, right, feature, conditions, np.outer(conditions, np.eye(classes)[label])))
+        return trees
