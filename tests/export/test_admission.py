@@ -27,6 +27,7 @@ def operators(path):
     return [(node.domain, node.op_type) for node in onnx.load(path, load_external_data=False).graph.node]
 
 
+@pytest.mark.slow
 def test_a_failing_precision_is_left_out_with_the_reason(run, tmp_path, monkeypatch):
     monkeypatch.setattr(int8, "HEADROOM", 0.01)
     bundle = manyviews.export(run, out=tmp_path / "bundle")

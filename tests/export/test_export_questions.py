@@ -8,7 +8,7 @@ import pytest
 
 import manyviews
 from manyviews import ManyviewsError
-from manyviews_train import training
+from manyviews_train import pipeline
 from manyviews_train.config import make_config
 from manyviews_train.data.annotations import read_annotations
 from manyviews_train.runs.questions import question_of
@@ -68,7 +68,7 @@ def test_another_question_at_the_same_path_needs_overwrite(write, train, tool, f
     assert train(write(tool, first)).record.question.name == first
     manyviews.export()
     with monkeypatch.context() as patch:
-        patch.delattr(training, "Embedder")  # it must be refused before any training
+        patch.delattr(pipeline, "Embedder")  # it must be refused before any training
         with pytest.raises(ManyviewsError, match=f"from '{first}', and these from 'sincere'"):
             train(write(tool, "sincere"))
     run = train("a.json", overwrite=True)
@@ -97,6 +97,7 @@ def test_an_export_may_join_a_plain_table(write, train):
     assert train(["a.json", write(argilla, "irony", "b.json")]).record.question.name == "irony"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("given", [{}, {"label_column": "irony"}])
 def test_an_earlier_releases_model_of_an_export_is_replaced_and_restored(write, train, given):
     new = train(write(label_studio, "irony"), out="new", **given).record

@@ -15,7 +15,7 @@ from manyviews import ManyviewsError
 from manyviews_score.folders import verify_files
 from manyviews_score.format.bundle import Bundle
 from manyviews_score.format.records import write_record
-from manyviews_train import training
+from manyviews_train import pipeline
 from manyviews_train.config import EXAMPLE_DATA
 from manyviews_train.runs.history import KEPT, RUN, history_of, keep_replaced
 from manyviews_train.runs.run import Run
@@ -42,6 +42,7 @@ def is_private(folder):
     return os.name != "posix" or not any(path.stat().st_mode & 0o077 for path in (folder, *folder.rglob("*")))
 
 
+@pytest.mark.slow
 def test_the_last_five_are_kept_and_one_that_is_dropped_is_named(train, logs):
     runs, bundles = [], []
     for step in range(KEPT + 2):
@@ -57,6 +58,7 @@ def test_the_last_five_are_kept_and_one_that_is_dropped_is_named(train, logs):
     assert manyviews.evaluate("a.csv", bundle="served.previous.5").seen_in_training
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     [
@@ -76,6 +78,7 @@ def test_a_change_that_leaves_the_weights_alone_makes_another_run_and_bundle(tra
     assert (kept_runs(), Bundle("artifacts/bundle.previous").manifest.id) == ([first.id], bundle.id)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{}, {"by": "annotator"}, {"preset": "fast", "by": "region"}])
 def test_the_same_training_has_one_id_and_displaces_nothing(train, settings):
     ids = {(train(**settings, **how).id, manyviews.export().manifest.id) for how in ({}, {"cache": "cache"})}
@@ -149,7 +152,7 @@ def test_a_users_file_in_a_triton_model_stops_export_and_stays(run, tmp_path, na
 def test_another_question_needs_overwrite(train, first, second, monkeypatch):
     old, _ = train(**first), manyviews.export()
     with monkeypatch.context() as patch:
-        patch.delattr(training, "Embedder")  # it must be refused before any training
+        patch.delattr(pipeline, "Embedder")  # it must be refused before any training
         with pytest.raises(ManyviewsError, match=r"run answers another question.*--overwrite"):
             train(**second)
     new = train(**second, overwrite=True)
@@ -188,6 +191,7 @@ def test_a_model_of_the_example_gives_way_to_any_question(train, encoder):
     assert kept_runs() == [example.id]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("archive", ["format-1.zip", "format-2.zip"])
 def test_an_earlier_releases_models_join_the_history_with_their_ids_and_question(train, archive):
     shutil.unpack_archive(STORED / archive, "stored")
@@ -209,6 +213,7 @@ def test_an_earlier_bundles_question_is_found_in_its_run(cli):
     assert cli("export").status == 0
 
 
+@pytest.mark.slow
 def test_the_documented_rollout_compares_with_the_model_in_service(cli, annotations, encoder, pytestconfig):
     page = (pytestconfig.rootpath / "docs/evaluation.md").read_text()
     *commands, deploy = re.search(r"```sh\n(manyviews train.*?)```", page, re.DOTALL)[1].split("&&")
@@ -245,6 +250,7 @@ def test_the_documented_rollout_compares_with_the_model_in_service(cli, annotati
     assert (roll_out().status, len(kept_runs())) == (0, KEPT)
 
 
+@pytest.mark.slow
 def test_a_gate_on_the_previous_bundle_warns_once_it_may_not_be_in_service(cli, train):
     warned = []
     for seed in range(3):

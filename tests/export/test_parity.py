@@ -60,6 +60,7 @@ def assert_scores_match(run, posts, device="cpu", precisions=("fp32", "int8")):
     return bundle
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_encoder_types_with_a_pair_of_layers(trainer, encoders, posts, kind, monkeypatch):
     setting_grid = search.setting_grid
@@ -75,6 +76,7 @@ def test_encoder_types_with_a_pair_of_layers(trainer, encoders, posts, kind, mon
     assert ("fp16" in bundle.manifest.precisions) == (kind != "modernbert")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize("model", MODELS)
 def test_head_types(trainer, annotations, posts, model, classes):
@@ -93,12 +95,14 @@ def test_head_types_on_cuda(trainer, posts, model):
     assert assert_scores_match(run, posts, "cuda", ("fp32", "fp16")).manifest.precisions["fp16"].errors
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("calibration", ["none", "balanced"])
 def test_other_calibrations_without_perspectives(trainer, posts, calibration):
     run = trainer(by=[], calibration=calibration)
     assert [p.name for p in assert_scores_match(run, posts).manifest.perspectives] == ["all_annotators"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize("rule", RULES)
 def test_the_composed_graph_gives_the_scorers_label(trainer, annotations, posts, rule, classes):
@@ -144,6 +148,7 @@ def test_modernberts_position_settings(trainer, encoders, posts, tmp_path):
     assert_scores_match(trainer(encoder=folder), posts, precisions=["fp32"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("context_type", [0, 1])
 def test_the_context_gets_the_token_type_that_its_tokenizer_gives(
     trainer, encoders, posts, tmp_path, context_type
@@ -180,6 +185,7 @@ def test_the_fp16_graph_gives_a_padded_row_nan(trainer, posts, tmp_path, model):
     assert np.allclose(found[:1], session.run(["probabilities"], {"input_ids": np.array([whole])})[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("learn_from", ["judgements", "majority"])
 def test_ratings(trainer, annotations, posts, learn_from):
     stars = (pl.col("text").str.len_chars() // 25).clip(0, 3) * 2 + 2 * (pl.col("label") == "ironic")

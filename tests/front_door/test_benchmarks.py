@@ -1,11 +1,13 @@
 """The benchmarks run at a tiny size, so that they are known to work before they meet real hardware."""
 
+import pytest
 from tiny import make_corpora
 
 from benchmarks import gpu
 from benchmarks.inputs import recombined
 
 
+@pytest.mark.slow
 def test_the_gpu_benchmark_rehearses_on_the_cpu(encoder, tmp_path, capsys):
     options = f"--corpora {make_corpora(tmp_path)} --work {tmp_path}/work --device cpu --posts 500"
     options += "".join(f" --{role}encoder {encoder}" for role in ("", "default-", "fast-", "teacher-"))

@@ -66,6 +66,7 @@ def test_help_imports_nothing_heavy():
     assert python(f"import sys, manyviews.cli; print({heavy} & set(sys.modules))").stdout == "set()\n"
 
 
+@pytest.mark.slow
 def test_the_worked_study_runs_as_written(pytestconfig, encoder, tmp_path):
     script = "".join(
         re.findall(r"```sh\n(.*?)```", (pytestconfig.rootpath / "docs/study.md").read_text(), re.DOTALL)

@@ -70,6 +70,7 @@ def wait_for_work(job, ending="", count=1):
         time.sleep(0.002)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "step",
     [
@@ -100,6 +101,7 @@ def test_a_kill_aimed_at_each_step_of_publishing(start, scorer, posts, monkeypat
     )
 
 
+@pytest.mark.slow
 def test_a_killed_jobs_claim_stops_no_other_and_a_live_one_does(start, posts):
     land(1, recombined(posts, 30_000))
     with start() as job:
@@ -110,6 +112,7 @@ def test_a_killed_jobs_claim_stops_no_other_and_a_live_one_does(start, posts):
     assert json.loads(start().communicate()[0])["rows"] == 30_000
 
 
+@pytest.mark.slow
 def test_ctrl_c_keeps_what_was_scored(start, posts):
     land(1, recombined(posts, 30_000))
     with start() as job:
@@ -138,6 +141,7 @@ def test_ctrl_c_does_not_wait_for_work_or_input(stalled):
     assert subprocess.run([sys.executable, "-c", STALLED.format(stalled)], timeout=120).returncode == 130
 
 
+@pytest.mark.slow
 def test_ray_splits_a_file_and_outlives_a_killed_worker(start, scorer, posts):
     rows = recombined(posts, 40_000)
     land(1, rows.head(100))

@@ -140,6 +140,7 @@ def test_a_result_that_was_deleted_is_redone_and_one_that_was_edited_is_kept(nig
     assert "edited since" in night()["err"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [[], ["--prefix", "new_", "--overwrite"]])
 @pytest.mark.parametrize(
     ("owner", "name"), [(Ledger, "record"), (Place, "receive"), (Place, "delete_folder"), (Place, "delete")]
@@ -160,6 +161,7 @@ def test_a_failure_at_each_step_of_publishing(
     assert_frame_equal(pl.read_parquet("out"), wanted, check_column_order=False)
 
 
+@pytest.mark.slow
 def test_s3_keeps_the_same_promises(night, s3, posts):
     def put(day, rows):
         rows.write_parquet("part")
@@ -184,6 +186,7 @@ def test_s3_keeps_the_same_promises(night, s3, posts):
     assert night(source="posts.parquet", output="s3://posts/one.csv")["rows"] == 360
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hides_missing", [False, True])
 @pytest.mark.parametrize("output", ["scored", "scored.csv"])
 def test_a_grant_on_the_two_prefixes_is_enough(night, s3_server, output, hides_missing):

@@ -106,6 +106,7 @@ def passed_through(path, kind):
     return found["odd"].to_pylist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", WRITERS)
 @pytest.mark.parametrize("source", ["a.parquet", "a.arrow"])
 def test_random_arrow_types(tmp_path, source, kind, capfd):

@@ -143,6 +143,7 @@ def test_requests_are_made_side_by_side(server):
     assert not together.broken
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("group_rows", [20_000, None])
 def test_only_what_is_asked_for_is_fetched(server, group_rows):
     frame = numbers(3, 36)

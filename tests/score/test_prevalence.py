@@ -273,6 +273,7 @@ def test_mistakes_are_named(settings, message):
         manyviews.prevalence(known_lake(), **settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["parquet", "arrow", "csv", "tsv", "jsonl"])
 @pytest.mark.parametrize("in_folder", [False, True])
 def test_filtered_results_are_refused_in_every_format(score, cli, posts, kind, in_folder):

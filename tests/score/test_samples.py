@@ -180,6 +180,7 @@ def test_ids_that_labels_could_not_be_joined_on_are_refused_before_the_labelling
         manyviews.sample(lake, 10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["next.csv", "next.xlsx"])
 def test_a_labelled_sample_goes_into_prevalence_and_train(score, cli, posts, encoder, name):
     posts = posts.with_columns(id="-" + pl.col("id"), text="@sam é " + pl.col("text"))

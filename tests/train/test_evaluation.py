@@ -111,6 +111,7 @@ def test_evaluate_refuses_an_overflow_as_score_does(bundle, scorer, posts, monke
         manyviews.evaluate(EXAMPLE_DATA, bundle=bundle)
 
 
+@pytest.mark.slow
 def test_the_report_is_self_contained_and_escapes_users_text(trainer, annotations, tmp_path):
     marked = annotations.with_columns(
         text="<script>x</script>" + pl.col("text"), region="<img src=x> $\\bad{$" + pl.col("region")
@@ -259,6 +260,7 @@ def test_shuffled_labels_do_not_beat_guessing(cli, bundle, annotations):
     assert ["beats guessing" in verdict for verdict in verdicts] == [True, False]
 
 
+@pytest.mark.slow
 def test_against_gates_a_rollout(cli, bundle, trainer, annotations):
     worse = manyviews.export(
         trainer(annotations.with_columns(pl.col("label").shuffle(0))), out="worse"

@@ -36,7 +36,7 @@ def test_logistic_equals_scikit_learn():
         Examples(features, one_hot(labels[:, None], 2)), {"penalty": 0.5, "deviation_scale": 1.0}
     )
     scaled = (features - features.mean(0)) / features.std(0)
-    expected = LogisticRegression(C=1 / (0.5 * 12), tol=1e-8).fit(scaled, labels).predict_proba(scaled)
+    expected = LogisticRegression(alpha=0.5 * 12, tol=1e-8).fit(scaled, labels).predict_proba(scaled)
     assert np.abs(softmax(head.scores(features))[:, 0] - expected).max() < 0.005
 
 

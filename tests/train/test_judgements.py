@@ -65,6 +65,7 @@ def test_majority_labels_would_invent_them(scored, posts):
     assert np.ptp(scored(simulate(posts), learn_from="majority").select(*GROUPS).mean().row(0)) > 0.05
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["logistic", "svm", "forest", "xgboost", "roberta-shared"])
 def test_a_real_lean_is_found_at_its_size(scored, posts, model):
     table = simulate(posts, spread=0.3, lean=1.5)
@@ -107,6 +108,7 @@ def test_rows_that_are_one_per_group_are_learnt_as_they_are(trainer, posts):
     assert as_given.record.files == by_majority.record.files
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ordered", [True, False])
 def test_numeric_labels_are_ratings_when_that_predicts_better(trainer, posts, ordered):
     table = simulate(posts, per_post=3).with_columns(label="rating")
@@ -118,6 +120,7 @@ def test_numeric_labels_are_ratings_when_that_predicts_better(trainer, posts, or
     assert trainer(table, by=[], scale="nominal" if ordered else "ordinal").record.decision.ordinal != ordered
 
 
+@pytest.mark.slow
 def test_an_ordinal_model_gives_expected_ratings_and_each_annotators_label(trainer, posts):
     table = simulate(posts, spread=1.5, per_post=12).with_columns(label="rating")
     run, test = trainer(table.filter(pl.col("id") < 280), by=["annotator"]), table.filter(pl.col("id") >= 280)
@@ -155,6 +158,7 @@ def test_a_scale_cut_in_two_is_evaluated_on_its_ratings(trainer, posts):
     assert "stands for 4, 5" in (bundle.folder / "README.md").read_text()
 
 
+@pytest.mark.slow
 def test_memory_follows_the_judgements_and_not_posts_times_perspectives(trainer, posts):
     many = pl.concat([posts] * 30).with_columns(text=pl.int_range(pl.len()).cast(pl.String))
     table = simulate(many, groups={"all": 3000}, per_post=3, spread=1)

@@ -226,6 +226,7 @@ def test_a_trait_that_is_a_placeholder_names_the_setting(read, logs):
     assert read("a.csv", table, by=["region"], missing_traits=[""]).traits["region"].count() == 36
 
 
+@pytest.mark.slow
 def test_escape_codes_reach_no_terminal_card_or_column(cli, encoder, annotations):
     coded = annotations.with_columns(
         pl.col("label", "region").str.replace("(.+)", "\x1b[31m$1\x1b]0;x\x07\u202e")
@@ -253,6 +254,7 @@ def test_escape_codes_reach_no_terminal_card_or_column(cli, encoder, annotations
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("convert", [pl.DataFrame.lazy, pl.DataFrame.to_pandas])
 def test_frames_and_trainings_columns(annotations, encoder, tmp_path, convert):
     age = pl.col("generation").replace_strict({"older": 60, "younger": 20})
@@ -273,6 +275,7 @@ def test_frames_and_trainings_columns(annotations, encoder, tmp_path, convert):
     assert manyviews.evaluate(annotations, bundle=bundle).macro_f1 == result.macro_f1
 
 
+@pytest.mark.slow
 def test_a_replaced_run_and_bundle_stay_recoverable_and_a_run_is_private(cli, encoder, annotations):
     annotations.write_csv("a.csv")
     ids = []

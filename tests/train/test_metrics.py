@@ -77,7 +77,7 @@ def test_the_reliability_curve_is_scikit_learns():
     random = np.random.default_rng(0)
     chance = random.uniform(0.25, 1, 500)
     truth = (random.random(500) < chance**2).astype(int)
-    observed, stated = calibration_curve(truth, chance, n_bins=metrics.CALIBRATION_BINS)
+    observed, stated = calibration_curve(truth, chance, n_bins=metrics.CALIBRATION_BINS, strategy="uniform")
     found = metrics.reliability(truth, np.stack([1 - chance, chance], axis=1))
     assert (found.observed, found.stated) == (pytest.approx(observed), pytest.approx(stated))
 

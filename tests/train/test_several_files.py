@@ -158,6 +158,7 @@ def test_groups_evaluate_and_compare_read_all(cli, months, annotations, posts, b
     assert f"{whole.posts} " in " ".join(compared["notes"] + compared["verdict"])
 
 
+@pytest.mark.slow
 def test_training_data_may_grow_without_overwrite_but_not_shrink(cli, months, posts, encoder):
     def train(*data):
         return cli("train", *data, "--preset", "instant", "--encoder", encoder)

@@ -63,12 +63,14 @@ def test_train_prints_what_instant_would_reach(cli, encoder, trainer):
     assert area == pytest.approx(trainer(by=[], **INSTANT).record.quality.auc, abs=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("student", [TUNED, INSTANT])
 def test_a_student_follows_its_teacher(trainer, encoder, unlabelled, student):
     taught = trainer(**student, unlabelled=unlabelled, teacher_encoder=encoder).record.teaching
     assert (taught.checked_posts > 90, taught.correlation > 0.6) == (True, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("planted_leak", [False, True])
 def test_a_teacher_passes_on_no_held_out_label(trainer, encoder, noise, tmp_path, monkeypatch, planted_leak):
     """Flipping the held-out labels must leave the student's weights as they were."""
@@ -102,6 +104,7 @@ def test_the_sample_is_bounded_fair_and_free_of_labelled_posts(unlabelled, monke
     assert (len(places), places.min() >= 100, 550 < places.mean() < 750) == (200, True, True)
 
 
+@pytest.mark.slow
 def test_an_interrupted_student_ends_as_an_unbroken_one(trainer, tmp_path, monkeypatch):
     unbroken, step, steps = trainer(**TUNED), Trainee.step, []
 
@@ -135,6 +138,7 @@ def test_narrowing_loses_nothing_where_units_repeat_each_other():
         assert torch.allclose(layer(tokens), before, atol=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("allowed_loss", "units"), [(1.0, 11), (-1.0, 64)])
 def test_a_student_is_pruned_only_within_its_limit(
     trainer, encoder, unlabelled, monkeypatch, allowed_loss, units
@@ -145,6 +149,7 @@ def test_a_student_is_pruned_only_within_its_limit(
     assert "fp16" in manyviews.export(run, out=run.folder.with_name("bundle")).manifest.precisions
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("enough", "rate", "given", "model"),
     [

@@ -23,6 +23,7 @@ from manyviews_train.runs.run import Run
 SEARCH = {"layers": [1, 2, 4], "context_tokens": [0, 16], "pooling": [["reply"], ["reply", "context"]]}
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_run(trainer):
     first, second, other = (trainer(seed=seed, **SEARCH) for seed in (3, 3, 4))
     assert (first.record.files, first.record.decision) == (second.record.files, second.record.decision)
@@ -52,6 +53,7 @@ def test_a_classifier_as_encoder_is_said_to_lose_its_head(trainer, encoder, logs
     assert "tuned is a fine-tuned classifier. Its head" in logs.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("column", ["text", "context"])
 def test_context_is_read_only_when_it_helps(trainer, posts, column):
     label = np.random.default_rng(0).integers(2, size=len(posts))
@@ -82,6 +84,7 @@ def test_large_corpora_also_try_pairs_of_layers(encoder, monkeypatch, enough, se
     assert any(len({tap.layer for tap in setting.taps}) == 2 for setting in tried) == paired
 
 
+@pytest.mark.slow
 def test_each_post_is_embedded_once_and_a_cache_is_reused(trainer, monkeypatch, tmp_path):
     embed, counts = features.embed, []
     monkeypatch.setattr(
@@ -133,6 +136,7 @@ def test_a_shared_trunk_learns(trainer, posts):
     assert run.record.quality.auc > 0.8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("teaching", [{}, {"model": "roberta-shared", "epochs": 1}])
 def test_distillation_does_not_leak_held_out_labels(trainer, posts, tmp_path, teaching):
     """The labels are noise, and the unlabelled posts are near copies on which a teacher would repeat them."""
@@ -190,6 +194,7 @@ def test_a_damaged_run_is_refused(run, tmp_path):
         manyviews.export(mine, out=tmp_path / "bundle")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("column", "form", "has_annotators"),
     [

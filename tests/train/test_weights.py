@@ -91,6 +91,7 @@ def leaves(value, path=""):
         yield path, value
 
 
+@pytest.mark.slow
 def test_a_weight_counts_as_that_many_copies_in_every_figure_and_in_no_count(sampled, bundle, weaker_bundle):
     copies = sampled.with_columns(copy=pl.int_ranges("sample_weight")).explode("copy")
     copies = copies.with_columns(id=pl.format("{}-{}", "id", "copy")).drop("sample_weight")
@@ -122,6 +123,7 @@ def test_the_output_and_the_report_say_that_they_are_weighted(cli, bundle, sampl
         assert (np.ptp(binned.pop()) > 0) == is_weighted
 
 
+@pytest.mark.slow
 def test_training_ignores_the_weights(trainer, sampled):
     plain = trainer(sampled.drop("sample_weight")).record.quality
     assert trainer(sampled).record.quality == plain
