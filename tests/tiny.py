@@ -13,10 +13,6 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processor
 from manyviews_train.config import EXAMPLE_DATA
 
 KINDS = ("roberta", "bert", "xlm-roberta", "modernbert")
-_CUE_WORDS = (
-    "oh", "yeah", "yes", "sure", "great", "wonderful", "love", "just", "so", "really", "truly", "nothing",
-    "what", "how", "who", "bit", "slightly", "then", "suppose", "always", "never", "ever", "years", "now",
-)  # fmt: skip
 _ROBERTA_SPECIALS = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
 _BERT_SPECIALS = ["[CLS]", "[PAD]", "[SEP]", "[UNK]", "[MASK]"]
 
@@ -57,12 +53,12 @@ def _tokenizer(kind):
 
 
 def _irony_of_tokens(tokenizer):
-    """1 for the tokens of a few words that often mark irony, and 0 for the rest. No label is read."""
-    words = [f"{space}{form}" for word in _CUE_WORDS for form in (word, word.title()) for space in ("", " ")]
-    encoded = tokenizer(words, add_special_tokens=False)["input_ids"]
-    irony = torch.zeros(len(tokenizer))
-    irony[[ids[0] for ids in encoded if len(ids) == 1]] = 1
-    return irony
+    """Each token's smoothed log odds of standing in an ironic post of the example."""
+    example = pl.read_csv(EXAMPLE_DATA)
+    counts = torch.full((2, len(tokenizer)), 5.0)
+    for ids, label in zip(tokenizer(example["text"].to_list())["input_ids"], example["label"], strict=True):
+        counts[int(label == "ironic"), ids] += 1
+    return (counts / counts.sum(1, keepdim=True)).log().diff(dim=0)[0]
 
 
 def make_encoder(folder, kind="roberta", layers=4, width=32):
@@ -93,8 +89,9 @@ def make_encoder(folder, kind="roberta", layers=4, width=32):
                 0.3 if "word_emb" in name or "tok_emb" in name else 0.08
             )
         # In place of pretraining. Without a signal, scores crowd the threshold and any rounding flips labels.
+        # So quality on the example's own labels proves nothing: tests of learning plant labels of their own.
         direction = torch.nn.functional.normalize(torch.randn(width), dim=0)
-        model.get_input_embeddings().weight += 4 * torch.outer(_irony_of_tokens(tokenizer), direction)
+        model.get_input_embeddings().weight += 1.5 * torch.outer(_irony_of_tokens(tokenizer), direction)
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return Path(folder)

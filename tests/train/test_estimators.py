@@ -21,7 +21,7 @@ from manyviews_train.fit.estimators.distillation import Distilled
 from manyviews_train.fit.estimators.paper import SeparateHeads
 from manyviews_train.fit.groups.deviations import JudgementModel
 from manyviews_train.fit.held_out import validate
-from manyviews_train.runs.teacher import make_teacher
+from manyviews_train.runs import teacher
 
 TUNING = {"learning_rate": 1e-2, "batch_size": 32, "patience": 30, "layers": [1]}
 # Settings under which each can learn its training labels by heart, and so would show a leak.
@@ -73,7 +73,7 @@ def noise(texts):
 
     Both split columns put some copies of a text in training and others in validation.
     """
-    label = np.random.default_rng(1).integers(2, size=DISTINCT)
+    label = np.random.default_rng(5).integers(2, size=DISTINCT)
     rows = (
         pl.DataFrame({"text": texts, "label": label, "number": np.arange(DISTINCT)})
         .join(pl.DataFrame({"copy": np.arange(COPIES)}), how="cross")
@@ -111,6 +111,7 @@ def auc_on_noise(trainer, noise, texts, encoder, tmp_path):
 
 @pytest.mark.parametrize(("name", "split"), CASES)
 def test_noise_labels_on_repeated_texts_are_predicted_at_chance(auc_on_noise, name, split):
+    """Over draws of the labels, the AUC has a mean of 0.5 and a spread of 0.06, or 0.1 for a holdout."""
     assert auc_on_noise(name, split) < 0.68
 
 
@@ -119,7 +120,7 @@ def test_noise_labels_on_repeated_texts_are_predicted_at_chance(auc_on_noise, na
 def test_they_would_not_be_if_duplicates_went_unnoticed(auc_on_noise, monkeypatch, name, split):
     monkeypatch.setattr(splits, "duplicate_groups", lambda posts, _: np.arange(len(posts)))
     if split in ("stored teacher", "tuned teacher"):  # these match their posts with the student's by text
-        monkeypatch.setattr(splits, "text_keys", lambda texts: pl.int_range(len(texts), eager=True))
+        monkeypatch.setattr(teacher, "has_duplicate_in", lambda texts, _: np.zeros(len(texts), bool))
     assert auc_on_noise(name, split) > 0.72
 
 
@@ -142,7 +143,7 @@ def fit_of(table, settings, encoder, work, unlabelled=None):
     estimator = estimator_class(config)(config, Embedder(Encoder(encoder), "cpu"), work)
     split = estimator.split(dataset)
     if unlabelled is not None:
-        estimator = Distilled(estimator, make_teacher(config, dataset, {}, work), unlabelled)
+        estimator = Distilled(estimator, teacher.make_teacher(config, dataset, {}, work), unlabelled)
     return estimator.fit(dataset, split)
 
 

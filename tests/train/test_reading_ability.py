@@ -115,5 +115,5 @@ def test_luck_seldom_beats_chance(classes, copies):
     wins = 0
     for _ in range(300):
         truth, probability = random.integers(classes, size=150), random.dirichlet([1] * classes, 150)
-        wins += beats_chance(auc_within_folds(truth[family], probability[family], family % 5), family)
+        wins += beats_chance(auc_within_folds(truth[family], probability[family], family % 5), family, False)
     assert wins / 300 < 0.02

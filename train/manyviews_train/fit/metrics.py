@@ -146,12 +146,14 @@ def auc_within_folds(truth: Array, probability: Array, folds: Array) -> FoldedAu
     return FoldedAuc(*np.mean(by_class, axis=0).tolist()) if by_class else None
 
 
-def beats_chance(found: FoldedAuc | None, duplicate_groups: Array) -> bool:
+def beats_chance(found: FoldedAuc | None, duplicate_groups: Array, cross_validated: bool) -> bool:
     """Whether the AUC is significantly above 0.5. `duplicate_groups` has a number for each of its posts."""
     if found is None:
         return False
     # Duplicates are not independent, so the variance grows by the mean size of a post's group (Kish, 1965).
     design_effect = np.square(np.bincount(duplicate_groups)).sum() / len(duplicate_groups)
+    if cross_validated:  # each of two posts trains the other's model, so their chance likeness counts twice
+        design_effect *= 2
     return bool(found.area - 0.5 > _CRITICAL_Z * np.sqrt(design_effect) * found.null_standard_error)
 
 
