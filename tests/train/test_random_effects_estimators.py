@@ -29,7 +29,7 @@ def test_random_intercepts_equal_ridge_logistic_regression():
     unit = random.integers(20, size=500)
     votes, weights = binary_votes(random, random.normal(size=20)[unit]), random.uniform(0.2, 1, 500)
     (effects,), _ = fit_effects([intercepts(unit, np.full(20, 0.7))], 0 * votes, votes * weights[:, None])
-    ridge = LogisticRegression(C=0.7, fit_intercept=False, tol=1e-8)
+    ridge = LogisticRegression(alpha=1 / 0.7, fit_intercept=False, tol=1e-8)
     ridge.fit(np.eye(20)[unit], votes[:, 1], sample_weight=weights)
     assert effects[:, 0] == pytest.approx(ridge.coef_[0], abs=0.005)
 

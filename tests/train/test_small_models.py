@@ -43,10 +43,12 @@ def test_a_table_learns_pairs_that_single_tokens_cannot_tell(trainer, posts):
     )
 
 
+@pytest.mark.slow
 def test_a_table_finds_nothing_in_shuffled_labels(trainer, annotations):
-    shuffled = annotations.with_columns(pl.col("label").shuffle(0))
-    assert not trainer(shuffled, **INSTANT).record.beats_chance
-    assert trainer(shuffled).record.table_quality.auc < 0.6
+    shuffles = [annotations.with_columns(pl.col("label").shuffle(seed)) for seed in range(3)]
+    assert not any(trainer(shuffled, **INSTANT).record.beats_chance for shuffled in shuffles)
+    # One shuffle's AUC has a spread of 0.04.
+    assert np.mean([trainer(shuffled).record.table_quality.auc for shuffled in shuffles]) < 0.55
 
 
 def test_a_table_holds_nothing_of_words_that_one_or_two_posts_have(trainer, noise):
