@@ -1,7 +1,8 @@
 # make setup   installs every example's environment
 # make test    runs tiny bundles through all of them; needs Node.js 26 and Chromium
 
-ROOT := ../..
+# Absolute, since Python warns when an environment is reached through "..".
+ROOT := $(abspath ../..)
 PYTHON ?= $(ROOT)/.venv/bin/python
 ENVIRONMENTS := $(patsubst requirements/%.txt,$(ROOT)/.venv-deploy-%/installed,$(wildcard requirements/*.txt))
 
