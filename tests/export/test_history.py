@@ -220,9 +220,10 @@ def test_the_documented_rollout_compares_with_the_model_in_service(cli, annotati
     assert deploy.strip() == "./deploy.sh"
     annotations.write_csv("test.csv")
 
-    def configure(table, seed):
+    def configure(table, batch):
+        """Another source makes another model that is exactly as good."""
         table.write_csv("a.csv")
-        settings = f"data = 'a.csv'\nencoder = '{encoder}'\npreset = 'instant'\nseed = {seed}"
+        settings = f"data = 'a.csv'\nencoder = '{encoder}'\npreset = 'instant'\nsource = 'batch {batch}'"
         Path("train.toml").write_text(settings)
 
     def roll_out():
@@ -235,8 +236,8 @@ def test_the_documented_rollout_compares_with_the_model_in_service(cli, annotati
     assert cli("train", "--config", "train.toml").status == cli("export").status == 0
     good = Bundle("artifacts/bundle").manifest
     flipped = pl.col("label").replace({"ironic": "not ironic", "not ironic": "ironic"})
-    for seed in range(KEPT + 2):
-        configure(annotations.with_columns(flipped), seed)
+    for batch in range(KEPT + 2):
+        configure(annotations.with_columns(flipped), batch)
         result = roll_out()
         assert (result.status, "is not beside it" in result.out) == (3, False)
         assert Bundle("artifacts/bundle").manifest == good
@@ -253,8 +254,8 @@ def test_the_documented_rollout_compares_with_the_model_in_service(cli, annotati
 @pytest.mark.slow
 def test_a_gate_on_the_previous_bundle_warns_once_it_may_not_be_in_service(cli, train):
     warned = []
-    for seed in range(3):
-        train(seed=seed)
+    for batch in range(3):
+        train(source=f"batch {batch}")
         manyviews.export()
         result = cli("evaluate", "--data", "a.csv", "--against", "artifacts/bundle.previous")
         warned.append((result.status, "only the last bundle that was replaced" in result.err))

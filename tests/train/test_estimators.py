@@ -101,7 +101,9 @@ def auc_on_noise(trainer, noise, texts, encoder, tmp_path):
             pl.concat(texts + end for end in ("!", "?", "!!")).to_frame().write_csv(tmp_path / "posts.csv")
             settings |= {"unlabelled": tmp_path / "posts.csv", "teacher_encoder": encoder}
         if split == "stored teacher":
-            settings["teacher"] = trainer(noise, by=["group"], model="svm", kernel="rbf").folder
+            # Calibration or group effects would flatten its scores on noise, and so hide a leak.
+            unflattened = {"calibration": "none", "learn_from": "majority"}
+            settings["teacher"] = trainer(noise, by=["group"], **MEMORISERS["frozen"] | unflattened).folder
         if split == "tuned teacher":
             settings["teacher"] = trainer(noise, by=["group"], **MEMORISERS["tuned"]).folder
         return trainer(noise, **settings).record.quality.auc
