@@ -119,7 +119,7 @@ def test_noise_is_seldom_clear_evidence_of_a_variance():
 def test_each_trait_gets_its_own_variance_and_an_outlier_a_large_one():
     random = np.random.default_rng(6)
     real, idle = random.integers(100, size=(2, 2000))
-    group_effects, individual = random.normal(0, 1, 100), 0.5 * random.standard_t(4, 2000)
+    group_effects, individual = random.normal(0, 1, 100), random.normal(0, 0.5, 2000)
     individual[0] = 8
     estimates, precisions = noisy_estimates(random, (group_effects[real] + individual)[:, None])
     traits = [indicator(real, 100), indicator(idle, 100)]

@@ -19,7 +19,7 @@ group in each trait, and an individual one. Their prior variances are learnt (se
 the posterior mode with REML on the linearised model, as in penalised quasi-likelihood. Predictions are for
 new posts, so they leave out the post's effect.
 
-Individual leans, habits and slopes are Student-t, so that one unusual annotator does not pass for a group. An
+Outliers among individual leans, habits and slopes get a wide prior, so that they do not pass for a group. An
 annotator who gives every post the same label has no finite estimate to reweight. Where their groups' effects
 make that improbable, their intercepts get a flat prior, which leaves them no weight in those groups.
 

@@ -7,7 +7,8 @@ For annotator a and column c, in a group g(t, a) of each trait t:
     annotator[a, c] ~ Normal(0, annotator_variance * inflation[a]),  1 / inflation[a] ~ Gamma(df / 2, df / 2)
 
 The last line makes annotators' effects Student-t. An outlier gets a large inflation, so its own effect
-explains it and it weighs little in its groups.
+explains it and it weighs little in its groups. That fit only finds the outliers. The last pass takes all
+other annotators as normal, since discounting every strong opinion would also erase a minority's real lean.
 
 References:
     Patterson and Thompson (1971), Biometrika 58: restricted maximum likelihood (REML).
@@ -23,9 +24,11 @@ import numpy as np
 from manyviews_score.arrays import Array
 
 _VARIANCE_GRID = np.square(np.geomspace(0.02, 5, 30))
+_REFINEMENTS = np.geomspace(0.8, 1.25, 9)
 _CLEAR_EVIDENCE = 2.0  # in log likelihood, which chance passes about once in forty times
 _DEGREES_OF_FREEDOM = 4.0
-_PASSES, _REWEIGHTINGS = 3, 4
+_OUTLIER_INFLATION = 2.6  # for one column, an effect of three times the Student-t scale
+_PASSES, _FINAL_PASSES, _REWEIGHTINGS = 3, 1, 4
 
 
 class VarianceComponents(NamedTuple):
@@ -57,7 +60,9 @@ def learn_variance(
         log_determinant = np.log1p(prior_variance * precisions).sum() + np.log(weights.sum(axis=0)).sum()
         return -0.5 * float(log_determinant + (weights * np.square(residuals)).sum())
 
-    best = float(max(_VARIANCE_GRID, key=log_likelihood))
+    coarse = max(_VARIANCE_GRID, key=log_likelihood)
+    # One coarse step in the annotators' variance can decide whether a trait has any.
+    best = float(max(coarse * _REFINEMENTS, key=log_likelihood))
     evidence = log_likelihood(best) - log_likelihood(0)
     if evidence <= 0:
         return 0.0
@@ -95,11 +100,13 @@ def learn_variances(
     trait_variances = [0.0] * len(traits)
     group_effects = [np.zeros_like(estimates) for _ in traits]  # of each annotator's group, per trait
     variance, inflation = 0.0, np.ones((len(estimates), 1))
-    for _ in range(_PASSES):
+    for pass_ in range(_PASSES + _FINAL_PASSES * robust):
+        if pass_ == _PASSES:
+            inflation = np.square(np.maximum(inflation / _OUTLIER_INFLATION, 1))  # no jump at the limit
         if are_people:
             within_groups = estimates - sum(group_effects)
             variance = learn_variance(within_groups, precisions, math.inf if expected else 0, inflation)
-            if robust and variance:
+            if robust and variance and pass_ < _PASSES:
                 inflation = _reweight(within_groups, precisions, variance, inflation)
         # However much an annotator judged, their weight in a group is at most one over their prior variance.
         weights = precisions / (1 + variance * inflation * precisions)
