@@ -40,7 +40,8 @@ def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     add_arguments(parser, "artifacts/bench-gpu")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="cpu rehearses the script")
-    parser.add_argument("--posts", type=int, default=10_000_000, help="a tenth of them for roberta-base")
+    # EPIC's training posts recombine into fewer than six million distinct texts.
+    parser.add_argument("--posts", type=int, default=4_000_000, help="a quarter of them for roberta-base")
     parser.add_argument("--peer-posts", type=int, default=150_000)
     parser.add_argument("--seed", type=int, default=1, help="of training, and so of the parity check's posts")
     parser.add_argument("--peers", nargs="*", default=PEERS)
@@ -52,7 +53,7 @@ def main(arguments=None):
         if args.device == "cuda" and "fp16" not in bundle.manifest.precisions:
             sys.exit("fp16 failed its parity check, so there is nothing to time")
     for name in MODELS:
-        contest.input(count := args.posts // (10 if name in (SAME_ENCODER, RELEASED) else 1))
+        contest.input(count := args.posts // (4 if name in (SAME_ENCODER, RELEASED) else 1))
         with utilisation(args.device) as busy:
             row = contest.ours(name, count)
         row["label"] += f", GPU {median(busy):.0f}% busy" if busy else ""
