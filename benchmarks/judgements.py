@@ -50,7 +50,9 @@ class Study:
 
     def scores(self, table, posts, **settings):
         """By perspective's name, the probabilities on these posts of a model trained on the table."""
-        dataset, config = self.read(table, **settings)
+        return self.fitted_scores(*self.read(table, **settings), posts)
+
+    def fitted_scores(self, dataset, config, posts):
         estimator = estimator_class(config)(config, self.embedder, Path("unused"))
         network, held_out, _ = validate(estimator.fit(dataset, estimator.split(dataset)))
         calibrators, _ = fit_decision(held_out, config)
@@ -132,14 +134,14 @@ def unusual(study):
         always_yes = pl.when(pl.col("annotator") == three[0]).then(pl.col("label").max()).otherwise("label")
         gaps = []
         for table in (before, before.with_columns(label=always_yes)):
-            dataset, _ = study.read(table)
+            dataset, config = study.read(table)
             rest_rate, three_rate = (
                 each.label_counts[1] / sum(each.label_counts) for each in dataset.perspectives
             )
-            scores = study.scores(table, dataset.posts)
+            scores = study.fitted_scores(dataset, config, dataset.posts)
             gaps.append([(scores["team_three"] - scores["team_rest"]).mean(), three_rate - rest_rate])
         model_move, raw_move = np.diff(gaps, axis=0)[0]
-        shares.append(model_move / raw_move)
+        shares.append(abs(model_move / raw_move))
     yield f"the group moves by {np.mean(shares):.2f} of its raw rate's move, and at most {max(shares):.2f}"
 
 

@@ -35,6 +35,7 @@ MEMORISERS = {
 }
 SPLITS = ["folds", "holdout", "given", "given by group", "fitted teacher", "stored teacher", "tuned teacher"]
 DISTINCT, COPIES = 200, 4
+HELD, HELD_BY_ONE_GROUP = 70, 90  # the first texts, under a split column
 
 
 def estimator_of(name):
@@ -80,8 +81,10 @@ def noise(texts):
         .with_row_index("id")
         .join(pl.DataFrame({"annotator": np.arange(6), "group": list("aaabbb")}), how="cross")
     )
-    held = (pl.col("number") < 70) & (pl.col("copy") == 0)
-    held_by_one_group = (pl.col("number") < 90) & (pl.col("copy") == 0) & (pl.col("group") == "a")
+    held = (pl.col("number") < HELD) & (pl.col("copy") == 0)
+    held_by_one_group = (
+        (pl.col("number") < HELD_BY_ONE_GROUP) & (pl.col("copy") == 0) & (pl.col("group") == "a")
+    )
     sides = {"given": held, "given by group": held | held_by_one_group}
     return rows.with_columns(
         pl.when(rule).then(pl.lit("validation")).otherwise(pl.lit("train")).alias(name)
@@ -113,7 +116,11 @@ def auc_on_noise(trainer, noise, texts, encoder, tmp_path):
 
 @pytest.mark.parametrize(("name", "split"), CASES)
 def test_noise_labels_on_repeated_texts_are_predicted_at_chance(auc_on_noise, name, split):
-    """Over draws of the labels, the AUC has a mean of 0.5 and a spread of 0.06, or 0.1 for a holdout."""
+    """Over draws of the labels, the AUC has a mean of 0.5 and a spread of 0.06, or 0.1 for a holdout.
+
+    So chance alone can pass the limit, and the seed is one under which it does not. The tests below show
+    that a leak passes it under that seed.
+    """
     assert auc_on_noise(name, split) < 0.68
 
 
@@ -170,8 +177,8 @@ def test_a_teachers_labels_do_not_depend_on_held_out_ones(
     first, second = (fit.training_set.pseudo_labels.probabilities(fit.split.served) for fit in fits)
     assert np.array_equal(first, second) == guarded
     if name == "tuned":  # the teacher also relabels the labelled posts, but no held-out one
-        assert first[DISTINCT:][:70].any() != guarded
-        assert first[DISTINCT:][90:].all()
+        assert first[DISTINCT:][:HELD].any() != guarded
+        assert first[DISTINCT:][HELD_BY_ONE_GROUP:].all()
 
 
 @pytest.mark.parametrize("guarded", [True, False])

@@ -8,6 +8,7 @@ from sklearn.metrics import confusion_matrix, f1_score, log_loss, recall_score, 
 from tiny import make_corpora
 
 import manyviews
+from manyviews_score.errors import ManyviewsError
 from manyviews_score.runtime.engine import Engine
 from manyviews_train.assess import comparison, evaluation, predictions, timed_fits
 from manyviews_train.config import EXAMPLE_DATA, make_config
@@ -213,6 +214,17 @@ def compare(cli, encoder, tmp_path):
     return lambda test, *options: cli(
         "compare", *usual.split(), "--encoder", encoder, "--test", test, *options
     )
+
+
+@pytest.mark.slow
+def test_compare_in_python_takes_a_lone_name_or_seed_and_refuses_a_frame(encoder, tmp_path):
+    epic = make_corpora(tmp_path) / "epic"
+    given = {"data": epic / "consensus.parquet", "encoder": encoder, "layers": [1], "out": tmp_path / "out"}
+    lone = manyviews.compare(epic / "test.parquet", models="logistic", calibrations="none", seeds=3, **given)
+    listed = {"models": ["logistic"], "calibrations": ["none"], "seeds": [3]}
+    assert lone.rows == manyviews.compare(epic / "test.parquet", **listed, **given).rows
+    with pytest.raises(ManyviewsError, match="Save the frame"):
+        manyviews.compare(pl.read_parquet(epic / "test.parquet"), **given)
 
 
 def test_compare_needs_the_test_posts_context(compare):

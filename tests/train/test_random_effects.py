@@ -156,3 +156,18 @@ def test_leaving_out_posts_does_not_change_how_the_rest_are_ranked(predict, sign
     first, second = (predict(table, held=np.arange(40) % 2 == half).to_series().to_numpy() for half in (0, 1))
     assert np.array_equal(first, second)
     assert np.array_equal(np.argsort(first), np.argsort(score))
+
+
+@pytest.mark.parametrize("classes", [2, 5, 10])
+def test_a_timid_shared_score_is_rescaled_as_a_whole(classes):
+    """The scale is kept apart from the slopes, since a stored teacher goes without those."""
+    random = np.random.default_rng(0)
+    logits = random.normal(0, 1.5, (800, classes))
+    label = (logits + random.gumbel(size=logits.shape)).argmax(axis=1)
+    table = pl.DataFrame({"text": [f"post {n}" for n in range(800)], "label": [f"c{n}" for n in label]})
+    config = make_config({"data": "a table", "encoder": "unused", "positive": "c1" if classes == 2 else None})
+    dataset = make_dataset(read_annotations(config, table=table), config)
+    features, shared = random.normal(size=(800, 8)), 0.4 * logits[:, None]
+    deviations = JudgementModel(dataset, features, shared, np.ones(8)).fit(np.zeros(800, bool))
+    assert deviations.scale == pytest.approx(2.5, rel=0.25)
+    assert np.ptp(deviations.apply(features, shared) - deviations.scale * shared, axis=0).max() < 1e-4

@@ -117,3 +117,24 @@ def test_luck_seldom_beats_chance(classes, copies):
         truth, probability = random.integers(classes, size=150), random.dirichlet([1] * classes, 150)
         wins += beats_chance(auc_within_folds(truth[family], probability[family], family % 5), family, False)
     assert wins / 300 < 0.02
+
+
+@pytest.mark.parametrize("sizes", [[10] * 20, [40] * 5, [500, 500, 1, 1]])
+def test_a_good_model_beats_chance_however_many_and_rare_its_classes(sizes):
+    random, truth = np.random.default_rng(0), np.repeat(np.arange(len(sizes)), sizes)
+    is_learnt = np.array(sizes) > 1
+    scores = random.normal(size=(len(truth), len(sizes))) + 0.8 * np.diag(is_learnt)[truth]
+    posts = np.arange(len(truth))
+    assert beats_chance(auc_within_folds(truth, scores, posts % 5), posts, cross_validated=True)
+
+
+@pytest.mark.parametrize("labels", ["01234", "10000"])
+def test_labels_that_repeat_in_row_order_get_an_auc(trainer, posts, labels):
+    label = pl.Series(np.resize(list(labels), 200))
+    cue = label.replace_strict(list("01234"), ["great ", "no ", "train ", "thanks ", "the "])
+    table = posts.unique("text", maintain_order=True).head(200)
+    record = trainer(
+        table.with_columns(text=cue + cue + pl.col("text"), label=label), by=[], model="table", layers=[1]
+    ).record
+    assert record.beats_chance
+    assert record.quality.auc > 0.9

@@ -80,8 +80,11 @@ def test_a_given_split_with_an_almost_empty_side_is_refused(annotations, posts, 
     for per_perspective in (False, True):
         with pytest.raises(ManyviewsError, match=f"split leaves 2 distinct post.* to {side}"):
             make_split(dataset, 0, False, per_perspective)
-    with pytest.raises(ManyviewsError, match=f"teacher's training leaves 2 distinct post.* to {side}"):
-        Split.cross_validation(dataset, 0).holdout_outside(np.arange(360) >= held_posts)
+
+
+def test_a_teacher_that_saw_nearly_all_posts_is_refused(annotations):
+    with pytest.raises(ManyviewsError, match=r"teacher's training leaves 2 distinct post.* to validate on"):
+        Split.cross_validation(read(annotations), 0).holdout_outside(np.arange(360) >= 2)
 
 
 def test_a_teacher_that_overrides_a_given_split_says_so(annotations, posts, logs):
@@ -89,7 +92,7 @@ def test_a_teacher_that_overrides_a_given_split_says_so(annotations, posts, logs
     split = make_split(read(table, split_column="split"), 0, cross_validate=False)
     split.holdout_outside(np.arange(360) >= 72)
     assert not logs.text
-    split.holdout_outside(np.arange(360) >= 100)
+    split.holdout_outside(np.arange(360) >= 60)
     assert "split column is set aside" in logs.text
 
 
@@ -124,3 +127,11 @@ def test_group_effects_read_no_score_of_a_training_post(annotations, encoder, tm
     clean, other = (held_out.validate(each).network.deviations for each in (fit, spoilt))
     assert clean.bias.any()
     assert all(np.array_equal(value, vars(other)[name]) for name, value in vars(clean).items())
+
+
+@pytest.mark.parametrize("shared_posts", [2, 6, 100, 250])
+def test_a_teacher_that_saw_some_posts_costs_the_student_no_more_than_a_fold(annotations, shared_posts):
+    split, seen = Split.cross_validation(read(annotations), 0), np.arange(360) < shared_posts
+    held = split.holdout_outside(seen).served.hidden
+    assert not (held & seen).any()
+    assert held.sum() == pytest.approx(72, abs=8)

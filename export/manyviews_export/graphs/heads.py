@@ -79,4 +79,5 @@ def write_calibrators(graph: Graph, calibrators: Calibrators) -> None:
 def write_deviations(graph: Graph, deviations: Deviations, features: Value, shared: Value) -> Value:
     inputs = graph.op("Concat", features, graph.reshape(shared, 0, -1), axis=1)
     covariates = graph.op("MatMul", graph.op("Sub", inputs, deviations.centre), deviations.axes)
-    return graph.op("Add", shared, _affine(graph, covariates, deviations.weights, deviations.bias))
+    scaled = graph.op("Mul", shared, deviations.scale)
+    return graph.op("Add", scaled, _affine(graph, covariates, deviations.weights, deviations.bias))

@@ -148,8 +148,14 @@ class Split:
         return self._holdout(Fold.holding_out(with_duplicates(test, self.groups)))
 
     def holdout_outside(self, seen: Array) -> Self:
-        """A holdout of the posts that a trained model has seen no duplicate of."""
-        test = ~with_duplicates(seen, self.groups)
+        """A holdout of posts that a trained model has seen no duplicate of.
+
+        It keeps what it can of the first fold, and other posts fill it up to that fold's size.
+        """
+        unseen, own = ~with_duplicates(seen, self.groups), self.folds[0].unseen
+        candidates = [self._in_random_order(np.flatnonzero(unseen & side)) for side in (own, ~own)]
+        groups = pl.Series(self.groups[np.concatenate(candidates)]).unique(maintain_order=True)
+        test = np.isin(self.groups, groups.head(max(len(np.unique(self.groups[own])), FOLDS)))
         _check_sides(
             test, self.groups, "The teacher's training", 'Train the teacher with validation = "holdout".'
         )
@@ -193,7 +199,7 @@ class Split:
 
     def subfolds(self, rows: Array) -> Array:
         """(rows,): fold numbers among some held-out rows, with duplicates together."""
-        return np.unique(self.groups[rows], return_inverse=True)[1] % FOLDS
+        return stratified_group_folds(self.groups[rows], self.strata[rows], self.seed + 2)
 
     def cross_fitting_parts(self) -> list[Array]:
         """Masks (posts,) that divide the held-out posts: the folds, or the subfolds of a holdout."""

@@ -121,7 +121,7 @@ def auc_by_perspective(truth: Array, probabilities: Array, weights: Array) -> li
 
 class FoldedAuc(NamedTuple):
     area: float
-    null_standard_error: float  # under labels that are independent of each other and of the scores
+    z: float  # standard errors above chance, if labels were independent of each other and of the scores
 
 
 def auc_within_folds(truth: Array, probability: Array, folds: Array) -> FoldedAuc | None:
@@ -142,8 +142,15 @@ def auc_within_folds(truth: Array, probability: Array, folds: Array) -> FoldedAu
                 wins += fold_pairs * roc_auc_score(is_positive, scores)
                 null_variance += fold_pairs * (len(scores) + 1) / 12
         if pairs:
-            by_class.append((wins / pairs, np.sqrt(null_variance) / pairs))
-    return FoldedAuc(*np.mean(by_class, axis=0).tolist()) if by_class else None
+            by_class.append((wins / pairs, null_variance / pairs**2))
+    if not by_class:
+        return None
+    areas, variances = np.transpose(by_class)
+    # Classes are pooled by inverse variance, so that one with a post or two cannot decide. They share their
+    # posts, which at most doubles the pooled variance.
+    excess = np.average(areas - 0.5, weights=1 / variances)
+    standard_error = np.sqrt(min(len(areas), 2) / (1 / variances).sum())
+    return FoldedAuc(float(areas.mean()), float(excess / standard_error))
 
 
 def beats_chance(found: FoldedAuc | None, duplicate_groups: Array, cross_validated: bool) -> bool:
@@ -152,9 +159,9 @@ def beats_chance(found: FoldedAuc | None, duplicate_groups: Array, cross_validat
         return False
     # Duplicates are not independent, so the variance grows by the mean size of a post's group (Kish, 1965).
     design_effect = np.square(np.bincount(duplicate_groups)).sum() / len(duplicate_groups)
-    if cross_validated:  # each of two posts trains the other's model, so their chance likeness counts twice
+    if cross_validated:  # each post of a pair is in the other's training set, which doubles the variance
         design_effect *= 2
-    return bool(found.area - 0.5 > _CRITICAL_Z * np.sqrt(design_effect) * found.null_standard_error)
+    return bool(found.z > _CRITICAL_Z * np.sqrt(design_effect))
 
 
 class Reliability(NamedTuple):

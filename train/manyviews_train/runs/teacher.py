@@ -57,7 +57,7 @@ class RunTeacher:
         network, fitted = self._model.network, self._posts["fitted"].to_numpy()
         hidden = has_duplicate_in(self._posts["text"], dataset.posts["text"].filter(fold.hidden))
         if hidden.any() and (effects := network.deviations):
-            # Slopes and directions could recall a hidden post. Leans, like calibrators, only carry a rate.
+            # Slopes and directions could recall a hidden post. Leans and the common scale cannot.
             network = replace(network, deviations=replace(effects, weights=np.zeros_like(effects.weights)))
         if (hidden & fitted).any():
             network = replace(network, head=self._refitted_head(self._posts.filter(fitted & ~hidden)))

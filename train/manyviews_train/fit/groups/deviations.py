@@ -17,7 +17,8 @@ The label that annotator a gives post i is drawn from softmax(logits), with
 Each of an annotator's four coefficients is a sum of random effects: one that everyone shares, one for their
 group in each trait, and an individual one. Their prior variances are learnt (see `variances`) by alternating
 the posterior mode with REML on the linearised model, as in penalised quasi-likelihood. Predictions are for
-new posts, so they leave out the post's effect.
+new posts, so they leave out the post's effect. The slope that everyone shares is then replaced by one factor
+on the whole of shared[i], so that it cannot reorder posts or labels.
 
 Outliers among individual leans, habits and slopes get a wide prior, so that they do not pass for a group. An
 annotator who gives every post the same label has no finite estimate to reweight. Where their groups' effects
@@ -31,7 +32,7 @@ References:
     Agresti (2010), Analysis of Ordinal Categorical Data: adjacent-category logits.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -64,11 +65,12 @@ class Deviations:
     axes: Array  # (features + labels, covariates)
     weights: Array  # (covariates, perspectives, labels)
     bias: Array  # (perspectives, labels)
+    scale: Array = field(default_factory=lambda: np.ones(1, np.float32))  # (1,), on the shared scores
 
     def apply(self, features: Array, shared: Array) -> Array:
         """From (posts, features) and (posts, 1, labels) to logits (posts, perspectives, labels)."""
         covariates = (np.hstack([features, shared[:, 0]]) - self.centre) @ self.axes
-        return shared + np.tensordot(covariates, self.weights, axes=1) + self.bias
+        return self.scale * shared + np.tensordot(covariates, self.weights, axes=1) + self.bias
 
 
 def _principal_axes(centred: Array, scale: Array | float, count: int) -> Array:
@@ -94,15 +96,9 @@ def _contrasts(classes: int, ratings: Array | None) -> tuple[Array, list[Array]]
     return trend[None], [block for block in (quadratic, others) if len(block)]
 
 
-def _as_rescaling(slopes: Array, components: Array, contrasts: Array) -> Array:
-    """The slopes nearest to these that only multiply the shared score by a positive number.
-
-    components (posts, axes) and contrasts (posts, contrasts) both describe the centred shared score.
-    """
-    unit = np.linalg.lstsq(components, contrasts)[0]  # the slopes that add the score once more
-    score, added = components @ unit, components @ slopes.reshape(unit.shape)
-    scale = 1 + (added * score).sum() / max(float(np.square(score).sum()), 1e-12)
-    return ((max(scale, _LEAST_SCALE) - 1) * unit).ravel()
+def _nearest_scale(added: Array, score: Array) -> float:
+    """The positive factor on `score` that comes nearest to adding `added`. Both are (posts, contrasts)."""
+    return max(1 + float((added * score).sum()) / max(float(np.square(score).sum()), 1e-12), _LEAST_SCALE)
 
 
 class _Annotators:
@@ -187,7 +183,8 @@ class JudgementModel:
         self._axes = np.roll(block_diag(feature_axes, score_axes), score_axes.shape[1], axis=1)
 
         ones = np.ones((len(judgements), 1), np.float32)
-        self._posts = self._post_term(ones, leans, scores)
+        contrasts = scores @ np.linalg.pinv(leans)
+        self._posts = self._post_term(ones, leans, contrasts)
         intercepts = [self._annotator_term(ones, each) for each in (leans, *habits)]
         self._terms = [*intercepts, self._annotator_term(self._per_judgement(scores @ score_axes), leans)]
         self._mode = self._find_mode(self._terms)
@@ -198,15 +195,19 @@ class JudgementModel:
         # Refitted without each fold, the common effects would move against that fold's labels. Fixed, they
         # are one shift and one positive scale for all posts, which cannot improve their ranking.
         *common_intercepts, common_slopes = self._mode.common
-        contrasts = scores @ np.linalg.pinv(leans)
-        self._common = [*common_intercepts, _as_rescaling(common_slopes, scores @ score_axes, contrasts)]
+        self._common = [*common_intercepts, np.zeros_like(common_slopes)]
+        components = scores @ score_axes
+        spanned = components @ np.linalg.lstsq(components, contrasts)[0]  # what the slopes can rescale
+        self._scale = _nearest_scale(components @ common_slopes.reshape(-1, len(leans)), spanned)
+        self._shift = (1 - self._scale) * mean_scores  # so that the mean score stays
+        self._scaled_offsets = self._scale * self._offsets + self._shift
 
         # Directions take their Newton step from zero, since a fit with so many columns would overfit.
         directions = self._annotator_term(self._per_judgement(features @ feature_axes), leans)
         estimates, precisions = self._newton_step(directions, self._votes)
         traits, are_people = self._annotators.traits, self._annotators.are_people
-        components = learn_variances(estimates, precisions, traits, are_people, expected=False, robust=False)
-        self._directions = directions.with_prior(self._annotators.prior_variances(components))
+        variances = learn_variances(estimates, precisions, traits, are_people, expected=False, robust=False)
+        self._directions = directions.with_prior(self._annotators.prior_variances(variances))
 
     def _per_judgement(self, of_scored: Array, of_unscored: Array | float = 0.0) -> Array:
         """From (scored posts, columns) to (judgements, columns)."""
@@ -214,12 +215,12 @@ class JudgementModel:
         of_posts[self._scored] = of_scored
         return of_posts[self._post]
 
-    def _post_term(self, ones: Array, loadings: Array, scores: Array) -> Term:
+    def _post_term(self, ones: Array, loadings: Array, contrasts: Array) -> Term:
         """An effect per post, and a last one that unscored posts share, for the error in their offset."""
         unscored = ~self._scored
         membership = hstack([eye_array(len(unscored)), unscored[:, None]], format="csr", dtype=np.float32)
         # An unscored post's effect also has to cover what its score would have explained.
-        score_variance = float((scores @ np.linalg.pinv(loadings)).var(axis=0).mean())
+        score_variance = float(contrasts.var(axis=0).mean())
         variances = np.append(_INITIAL_VARIANCE + unscored * score_variance, _FLAT_VARIANCE)
         return Term(self._post, ones, loadings, membership, variances)
 
@@ -294,23 +295,25 @@ class JudgementModel:
         return terms
 
     def fit(self, held: Array) -> Deviations:
-        """Without the judgements of the posts in the mask `held`. Slopes need scored posts outside it."""
+        """Without the judgements of the posts in the mask `held`. Slopes need scored posts outside it.
+
+        Those judgements still inform the common shift and scale, and the point of linearisation.
+        """
         votes = self._votes * ~held[self._post, None]
         # An annotator's own prior variance reflects their labels, so it is learnt without the held ones.
-        # They still affect the point of linearisation, which matters only to second order.
         *intercepts, slopes = terms = self._with_learnt_priors(votes)
         effects = self._fit_around_common(terms, votes)
-        bias = sum(self._per_perspective(term, effects[term])[:, 0] for term in intercepts)
+        bias = self._shift + sum(self._per_perspective(term, effects[term])[:, 0] for term in intercepts)
         weights = self._per_perspective(slopes, effects[slopes])
         if self._directions.prior_variances[1:].any():
             directions = self._per_perspective(self._directions, self._fit_directions(effects, votes))
             weights = np.concatenate([weights, directions], axis=1)
-        arrays = self._axes[:, : weights.shape[1]], weights.swapaxes(0, 1), bias
+        arrays = self._axes[:, : weights.shape[1]], weights.swapaxes(0, 1), bias, self._scale
         return Deviations(self._centre, *(np.ascontiguousarray(each, np.float32) for each in arrays))
 
     def _fit_around_common(self, terms: list[Term], votes: Array) -> dict[Term, Array]:
         """Each term's (effects, columns), of which the first, common one is not refitted."""
-        offsets, fixed, free_terms = self._offsets.copy(), [], []
+        offsets, fixed, free_terms = self._scaled_offsets.copy(), [], []
         for term, common in zip(terms, self._common, strict=True):
             is_common = np.arange(len(term.prior_variances)) == 0
             fixed.append(np.outer(is_common, common).astype(np.float32))
@@ -322,7 +325,7 @@ class JudgementModel:
     def _fit_directions(self, others: dict[Term, Array], votes: Array) -> Array:
         """After the other terms. Fitted jointly, they would replace the shared score with a coarser one."""
         annotators = self._annotators
-        offsets = self._offsets + sum(term.logits(effects) for term, effects in others.items())
+        offsets = self._scaled_offsets + sum(term.logits(effects) for term, effects in others.items())
         (_, directions), _ = fit_effects([self._posts, self._directions], offsets, votes)
         # Centre them on the mean judgement: a direction that everyone shares is the head's to learn.
         shares = np.bincount(annotators.of_judgement, votes.sum(axis=1)) / votes.sum()

@@ -9,6 +9,7 @@ For annotator a and column c, in a group g(t, a) of each trait t:
 The last line makes annotators' effects Student-t. An outlier gets a large inflation, so its own effect
 explains it and it weighs little in its groups. That fit only finds the outliers. The last pass takes all
 other annotators as normal, since discounting every strong opinion would also erase a minority's real lean.
+Its inflation is max(1, inflation / limit) squared: 1 up to the limit, and then soon large.
 
 References:
     Patterson and Thompson (1971), Biometrika 58: restricted maximum likelihood (REML).
@@ -28,7 +29,7 @@ _REFINEMENTS = np.geomspace(0.8, 1.25, 9)
 _CLEAR_EVIDENCE = 2.0  # in log likelihood, which chance passes about once in forty times
 _DEGREES_OF_FREEDOM = 4.0
 _OUTLIER_INFLATION = 2.6  # for one column, an effect of three times the Student-t scale
-_PASSES, _FINAL_PASSES, _REWEIGHTINGS = 3, 1, 4
+_PASSES, _REWEIGHTINGS = 3, 4
 
 
 class VarianceComponents(NamedTuple):
@@ -69,18 +70,46 @@ def learn_variance(
     return best if evidence > _CLEAR_EVIDENCE else min(best, plausible)
 
 
-def _reweight(estimates: Array, precisions: Array, variance: float, inflation: Array) -> Array:
-    """EM steps for each annotator's inflation (annotators, 1), at a given common variance."""
-    for _ in range(_REWEIGHTINGS):
-        prior_variance = variance * inflation
-        weights, residuals = _weights_and_residuals(estimates, precisions, prior_variance)
-        posterior_mean = prior_variance * weights * residuals
-        posterior_variance = prior_variance / (1 + prior_variance * precisions)
-        squared_distance = (np.square(posterior_mean) + posterior_variance).sum(
-            axis=1, keepdims=True
-        ) / variance
-        inflation = (_DEGREES_OF_FREEDOM + squared_distance) / (_DEGREES_OF_FREEDOM + estimates.shape[1])
-    return inflation
+class _Backfitting:
+    """Each step updates one part of the model, given the others."""
+
+    def __init__(self, estimates: Array, precisions: Array, traits: Sequence[Any], expected: bool) -> None:
+        self._estimates, self._precisions, self._traits = estimates, precisions, traits
+        self._expected = expected
+        self._group_effects = [np.zeros_like(estimates) for _ in traits]  # of each annotator's group
+        self.trait_variances = [0.0] * len(traits)
+        self.variance, self.inflation = 0.0, np.ones((len(estimates), 1))
+
+    def _within_groups(self) -> Array:
+        return self._estimates - sum(self._group_effects)
+
+    def update_annotators(self) -> None:
+        plausible = math.inf if self._expected else 0
+        self.variance = learn_variance(self._within_groups(), self._precisions, plausible, self.inflation)
+
+    def reweight(self) -> None:
+        """EM steps for each annotator's inflation."""
+        estimates, precisions = self._within_groups(), self._precisions
+        for _ in range(_REWEIGHTINGS if self.variance else 0):
+            prior_variance = self.variance * self.inflation
+            weights, residuals = _weights_and_residuals(estimates, precisions, prior_variance)
+            posterior_mean = prior_variance * weights * residuals
+            posterior_variance = prior_variance / (1 + prior_variance * precisions)
+            second_moment = (np.square(posterior_mean) + posterior_variance).sum(axis=1, keepdims=True)
+            distance = second_moment / self.variance
+            self.inflation = (_DEGREES_OF_FREEDOM + distance) / (_DEGREES_OF_FREEDOM + estimates.shape[1])
+
+    def update_traits(self) -> None:
+        # However much an annotator judged, their weight in a group is at most one over their prior variance.
+        weights = self._precisions / (1 + self.variance * self.inflation * self._precisions)
+        for trait, members in enumerate(self._traits):
+            partial_residuals = self._within_groups() + self._group_effects[trait]
+            precisions = members.T @ weights
+            means = members.T @ (weights * partial_residuals) / precisions
+            variance = learn_variance(means, precisions, self.variance if self._expected else 0)
+            group_weights, residuals = _weights_and_residuals(means, precisions, variance)
+            self.trait_variances[trait] = variance
+            self._group_effects[trait] = members @ (variance * group_weights * residuals)
 
 
 def learn_variances(
@@ -97,25 +126,15 @@ def learn_variances(
     effects of their own. Every variance needs clear evidence, unless the effect is `expected`: then the
     annotators' needs none, and nor does a trait's that is no larger. Unless `robust`, annotators are normal.
     """
-    trait_variances = [0.0] * len(traits)
-    group_effects = [np.zeros_like(estimates) for _ in traits]  # of each annotator's group, per trait
-    variance, inflation = 0.0, np.ones((len(estimates), 1))
-    for pass_ in range(_PASSES + _FINAL_PASSES * robust):
-        if pass_ == _PASSES:
-            inflation = np.square(np.maximum(inflation / _OUTLIER_INFLATION, 1))  # no jump at the limit
+    state = _Backfitting(estimates, precisions, traits, expected)
+    for _ in range(_PASSES):
         if are_people:
-            within_groups = estimates - sum(group_effects)
-            variance = learn_variance(within_groups, precisions, math.inf if expected else 0, inflation)
-            if robust and variance and pass_ < _PASSES:
-                inflation = _reweight(within_groups, precisions, variance, inflation)
-        # However much an annotator judged, their weight in a group is at most one over their prior variance.
-        weights = precisions / (1 + variance * inflation * precisions)
-        for trait, members in enumerate(traits):
-            partial_residuals = estimates - sum(group_effects) + group_effects[trait]
-            group_precisions = members.T @ weights
-            group_means = members.T @ (weights * partial_residuals) / group_precisions
-            trait_variance = learn_variance(group_means, group_precisions, variance if expected else 0)
-            group_weights, residuals = _weights_and_residuals(group_means, group_precisions, trait_variance)
-            trait_variances[trait] = trait_variance
-            group_effects[trait] = members @ (trait_variance * group_weights * residuals)
-    return VarianceComponents(trait_variances, variance * inflation[:, 0])
+            state.update_annotators()
+            if robust:
+                state.reweight()
+        state.update_traits()
+    if robust and are_people:
+        state.inflation = np.square(np.maximum(state.inflation / _OUTLIER_INFLATION, 1))
+        state.update_annotators()
+        state.update_traits()
+    return VarianceComponents(state.trait_variances, state.variance * state.inflation[:, 0])
