@@ -221,8 +221,11 @@ def test_compare_in_python_takes_a_lone_name_or_seed_and_refuses_a_frame(encoder
     epic = make_corpora(tmp_path) / "epic"
     given = {"data": epic / "consensus.parquet", "encoder": encoder, "layers": [1], "out": tmp_path / "out"}
     lone = manyviews.compare(epic / "test.parquet", models="logistic", calibrations="none", seeds=3, **given)
-    listed = {"models": ["logistic"], "calibrations": ["none"], "seeds": [3]}
+    listed = {"models": ["logistic"], "calibrations": ["none"], "seeds": [3, 3]}
     assert lone.rows == manyviews.compare(epic / "test.parquet", **listed, **given).rows
+    for seeds in ([], [-1], [1.5], None):
+        with pytest.raises(ManyviewsError, match="seeds"):
+            manyviews.compare(epic / "test.parquet", seeds=seeds, **given)
     with pytest.raises(ManyviewsError, match="Save the frame"):
         manyviews.compare(pl.read_parquet(epic / "test.parquet"), **given)
 

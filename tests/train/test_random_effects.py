@@ -122,6 +122,16 @@ def test_a_lean_that_a_whole_group_shares_is_recovered(predict, group, lean):
     assert gap(predict(table), group) / raw_gap(table, group) == pytest.approx(1, abs=0.25)
 
 
+@pytest.mark.parametrize(
+    ("members", "camp", "share_of_yes"), [(30, 10, 0.9), (10, 5, 0.8), (10, 5, 1), (10, 3, 1)]
+)
+def test_a_camp_within_a_group_is_not_discounted(predict, members, camp, share_of_yes):
+    table = simulate(groups={"large": 120, "divided": members}, posts=800, spread=0.4)
+    says_yes = pl.col("annotator").is_between(120, 119 + camp) & (pl.col("id") % 10 < 10 * share_of_yes)
+    table = answering(table, says_yes, 1)
+    assert gap(predict(table), "divided") / raw_gap(table, "divided") == pytest.approx(1, abs=0.4)
+
+
 def test_held_labels_do_not_decide_who_is_an_outlier(predict):
     """On the other posts, the annotator mostly says yes. The held ones confirm or contradict that."""
     table, held = simulate(posts=200, spread=0.5), np.arange(200) % 2 == 0

@@ -12,7 +12,7 @@ from manyviews_score.format.cleaning import CLEANING
 from manyviews_train.data import languages
 from manyviews_train.encoding.encoders import Encoder
 from manyviews_train.encoding.familiarity import fit_familiarity
-from manyviews_train.fit.metrics import auc_within_folds, beats_chance
+from manyviews_train.fit.metrics import beats_chance
 from manyviews_train.runs.run import Run
 
 GERMAN = "Der Zug fällt heute schon wieder aus, und niemand hält es für nötig, uns Bescheid zu geben"
@@ -115,7 +115,7 @@ def test_luck_seldom_beats_chance(classes, copies):
     wins = 0
     for _ in range(300):
         truth, probability = random.integers(classes, size=150), random.dirichlet([1] * classes, 150)
-        wins += beats_chance(auc_within_folds(truth[family], probability[family], family % 5), family, False)
+        wins += beats_chance(truth[family], probability[family], family % 5, family, False)
     assert wins / 300 < 0.02
 
 
@@ -124,8 +124,8 @@ def test_a_good_model_beats_chance_however_many_and_rare_its_classes(sizes):
     random, truth = np.random.default_rng(0), np.repeat(np.arange(len(sizes)), sizes)
     is_learnt = np.array(sizes) > 1
     scores = random.normal(size=(len(truth), len(sizes))) + 0.8 * np.diag(is_learnt)[truth]
-    posts = np.arange(len(truth))
-    assert beats_chance(auc_within_folds(truth, scores, posts % 5), posts, cross_validated=True)
+    posts = np.append(np.arange(len(truth)), [0] * 300)  # one text is repeated often
+    assert beats_chance(truth[posts], scores[posts], posts % 5, posts, cross_validated=True)
 
 
 @pytest.mark.parametrize("labels", ["01234", "10000"])

@@ -4,7 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from manyviews_score.format.manifest import Label, Perspective, Provenance, Quality
 
-NO_BETTER_THAN_CHANCE = "This model is no better than chance on held-out posts. Do not rely on its scores."
+NO_BETTER_THAN_CHANCE = (
+    "This model is no better than chance on held-out posts, or they are too few to tell. "
+    "Do not rely on its scores."
+)
 MOST_ROWS = 60
 _LANGUAGES = {
     "ar": "Arabic", "bn": "Bengali", "de": "German", "en": "English", "es": "Spanish", "fr": "French",

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import product, starmap
 from pathlib import Path
@@ -254,8 +254,9 @@ def compare(
     if not all(is_location(each) for each in (test, data, control_data) if each is not None):
         raise ManyviewsError("compare reads its tables from files. Save the frame, and pass its path.")
     models, calibrations = ([each] if isinstance(each, str) else each for each in (models, calibrations))
-    if isinstance(seeds, int | str):
-        seeds = parse_seeds(str(seeds))
+    if isinstance(seeds, Iterable) and not isinstance(seeds, str):
+        seeds = ",".join(map(str, seeds))  # so that they are checked as text is, and a repeat counts once
+    seeds = parse_seeds(str(seeds))
     out, given = Path(out), given_settings(config, settings)
     configs = {model: make_config(given | {"model": model}) for model in models or CLASSICAL_MODELS}
     base = next(iter(configs.values()))

@@ -153,15 +153,15 @@ def auc_within_folds(truth: Array, probability: Array, folds: Array) -> FoldedAu
     return FoldedAuc(float(areas.mean()), float(excess / standard_error))
 
 
-def beats_chance(found: FoldedAuc | None, duplicate_groups: Array, cross_validated: bool) -> bool:
-    """Whether the AUC is significantly above 0.5. `duplicate_groups` has a number for each of its posts."""
-    if found is None:
-        return False
-    # Duplicates are not independent, so the variance grows by the mean size of a post's group (Kish, 1965).
-    design_effect = np.square(np.bincount(duplicate_groups)).sum() / len(duplicate_groups)
-    if cross_validated:  # each post of a pair is in the other's training set, which doubles the variance
-        design_effect *= 2
-    return bool(found.z > _CRITICAL_Z * np.sqrt(design_effect))
+def beats_chance(
+    truth: Array, probability: Array, folds: Array, duplicate_groups: Array, cross_validated: bool
+) -> bool:
+    """Whether `auc_within_folds` is significantly above 0.5. Of a post's duplicates, only one counts."""
+    known = np.flatnonzero(truth >= 0)
+    rows = known[np.unique(duplicate_groups[known], return_index=True)[1]]
+    found = auc_within_folds(truth[rows], probability[rows], folds[rows])
+    # Under cross-validation each post of a pair is in the other's training set, which doubles the variance.
+    return found is not None and bool(found.z > _CRITICAL_Z * (np.sqrt(2) if cross_validated else 1))
 
 
 class Reliability(NamedTuple):

@@ -24,19 +24,19 @@ class CrossFitted:
     def __init__(self, fit: Fit, held_out: HeldOut, rows: Array, config: DecisionConfig) -> None:
         self.held_out, self.rows, self._rule = held_out, rows, config.aggregation
         self._question, self._groups = fit.training_set.dataset.question, fit.split.groups[rows]
-        folds, self._cross_validated = fit.split.subfolds(rows), len(fit.split.folds) > 1
-        self._labels, self._probability = cross_fitted(held_out, folds, config)
+        self._folds, self._cross_validated = fit.split.subfolds(rows), len(fit.split.folds) > 1
+        self._labels, self._probability = cross_fitted(held_out, self._folds, config)
         self._truth = np.where(held_out.unseen, held_out.consensus, NO_LABEL)
-        self._auc = auc_within_folds(self._truth, self._probability, folds)
 
     @property
     def quality(self) -> Quality:
         pooled = quality(self._truth, self._labels[self._rule], self._probability, self._question.ratings)
-        return pooled.model_copy(update={"auc": self._auc.area if self._auc else None})
+        auc = auc_within_folds(self._truth, self._probability, self._folds)
+        return pooled.model_copy(update={"auc": auc.area if auc else None})
 
     @property
     def beats_chance(self) -> bool:
-        return beats_chance(self._auc, self._groups[self._truth != NO_LABEL], self._cross_validated)
+        return beats_chance(self._truth, self._probability, self._folds, self._groups, self._cross_validated)
 
     def log_loss(self, rows: Array) -> float:
         """On those of its posts that are among these."""

@@ -23,6 +23,7 @@ on the whole of shared[i], so that it cannot reorder posts or labels.
 Outliers among individual leans, habits and slopes get a wide prior, so that they do not pass for a group. An
 annotator who gives every post the same label has no finite estimate to reweight. Where their groups' effects
 make that improbable, their intercepts get a flat prior, which leaves them no weight in those groups.
+Neither holds for a camp: several such annotators who make up a real part of one group.
 
 A post without a held-out score has the mean score as its offset, zeros for z and x, and an effect with a
 variance of its own. Its judgements inform leans and habits only.
@@ -45,7 +46,12 @@ from manyviews_score.io.columns import distinct_rows
 from manyviews_train.data.dataset import Dataset
 from manyviews_train.data.votes import one_hot
 from manyviews_train.fit.groups.effects import Term, fit_effects, indicator
-from manyviews_train.fit.groups.variances import VarianceComponents, learn_variance, learn_variances
+from manyviews_train.fit.groups.variances import (
+    VarianceComponents,
+    learn_variance,
+    learn_variances,
+    lone_outliers,
+)
 from manyviews_train.fit.heads.base import rating_steps, standardiser
 
 _ROUNDS = 3
@@ -276,7 +282,8 @@ class JudgementModel:
         judgements_of = indicator(self._annotators.of_judgement, self._annotators.count).T
         labels_used = np.count_nonzero(judgements_of @ votes, axis=1)
         log_chance = judgements_of @ (votes * np.log(self._mode.group_probabilities + 1e-30)).sum(axis=1)
-        return (labels_used == 1) & (log_chance < np.log(_STRAIGHT_LINE_CHANCE))
+        is_improbable = (labels_used == 1) & (log_chance < np.log(_STRAIGHT_LINE_CHANCE))
+        return lone_outliers(is_improbable, self._annotators.traits)
 
     def _with_learnt_priors(self, votes: Array, find_straight_liners: bool = True) -> list[Term]:
         """The intercept terms and then the slopes, with prior variances learnt from these votes."""

@@ -9,7 +9,7 @@ For annotator a and column c, in a group g(t, a) of each trait t:
 The last line makes annotators' effects Student-t. An outlier gets a large inflation, so its own effect
 explains it and it weighs little in its groups. That fit only finds the outliers. The last pass takes all
 other annotators as normal, since discounting every strong opinion would also erase a minority's real lean.
-Its inflation is max(1, inflation / limit) squared: 1 up to the limit, and then soon large.
+A lone outlier's inflation is then (inflation / limit) squared, which starts at 1 and is soon large.
 
 References:
     Patterson and Thompson (1971), Biometrika 58: restricted maximum likelihood (REML).
@@ -29,6 +29,7 @@ _REFINEMENTS = np.geomspace(0.8, 1.25, 9)
 _CLEAR_EVIDENCE = 2.0  # in log likelihood, which chance passes about once in forty times
 _DEGREES_OF_FREEDOM = 4.0
 _OUTLIER_INFLATION = 2.6  # for one column, an effect of three times the Student-t scale
+_SMALLEST_CAMP, _LEAST_CAMP_SHARE = 2, 0.1
 _PASSES, _REWEIGHTINGS = 3, 4
 
 
@@ -112,6 +113,19 @@ class _Backfitting:
             self._group_effects[trait] = members @ (variance * group_weights * residuals)
 
 
+def lone_outliers(is_outlier: Array, traits: Sequence[Any]) -> Array:
+    """(annotators,): the outliers that are not part of a camp, which is several of them in one group.
+
+    A camp is a real part of its group. Discounting it would give the group the view of its other members.
+    """
+    in_camp = np.zeros(len(is_outlier), bool)
+    for members in traits:
+        outliers = members.T @ is_outlier.astype(np.float32)
+        has_camp = (outliers >= _SMALLEST_CAMP) & (outliers >= _LEAST_CAMP_SHARE * members.sum(axis=0))
+        in_camp |= members @ has_camp > 0
+    return is_outlier & ~in_camp
+
+
 def learn_variances(
     estimates: Array,
     precisions: Array,
@@ -134,7 +148,8 @@ def learn_variances(
                 state.reweight()
         state.update_traits()
     if robust and are_people:
-        state.inflation = np.square(np.maximum(state.inflation / _OUTLIER_INFLATION, 1))
+        excess = state.inflation / _OUTLIER_INFLATION
+        state.inflation = np.where(lone_outliers(excess[:, 0] > 1, traits)[:, None], np.square(excess), 1)
         state.update_annotators()
         state.update_traits()
     return VarianceComponents(state.trait_variances, state.variance * state.inflation[:, 0])
