@@ -141,8 +141,10 @@ def unusual(study):
             scores = study.fitted_scores(dataset, config, dataset.posts)
             gaps.append([(scores["team_three"] - scores["team_rest"]).mean(), three_rate - rest_rate])
         model_move, raw_move = np.diff(gaps, axis=0)[0]
-        shares.append(abs(model_move / raw_move))
-    yield f"the group moves by {np.mean(shares):.2f} of its raw rate's move, and at most {max(shares):.2f}"
+        shares.append(model_move / raw_move)
+    yield "the group's move, as a share of its raw rate's: " + " ".join(
+        f"{each:.2f}" for each in sorted(shares)
+    )
 
 
 def main(arguments=None):
