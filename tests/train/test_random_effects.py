@@ -132,6 +132,14 @@ def test_a_camp_within_a_group_is_not_discounted(predict, members, camp, share_o
     assert gap(predict(table), "divided") / raw_gap(table, "divided") == pytest.approx(1, abs=0.4)
 
 
+@pytest.mark.parametrize("members", [10, 20])
+def test_two_who_always_say_yes_are_no_camp(predict, members):
+    before = simulate(groups={"large": 120, "spammed": members}, posts=800, spread=0.4)
+    after = answering(before, pl.col("annotator").is_in([120, 121]), 1)
+    move = gap(predict(after), "spammed") - gap(predict(before), "spammed")
+    assert abs(move) <= (raw_gap(after, "spammed") - raw_gap(before, "spammed")) / 3
+
+
 def test_held_labels_do_not_decide_who_is_an_outlier(predict):
     """On the other posts, the annotator mostly says yes. The held ones confirm or contradict that."""
     table, held = simulate(posts=200, spread=0.5), np.arange(200) % 2 == 0

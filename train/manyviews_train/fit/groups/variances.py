@@ -29,7 +29,8 @@ _REFINEMENTS = np.geomspace(0.8, 1.25, 9)
 _CLEAR_EVIDENCE = 2.0  # in log likelihood, which chance passes about once in forty times
 _DEGREES_OF_FREEDOM = 4.0
 _OUTLIER_INFLATION = 2.6  # for one column, an effect of three times the Student-t scale
-_SMALLEST_CAMP, _LEAST_CAMP_SHARE = 2, 0.1
+# Outliers are a camp if they are at least so many, and such a share of their group. Two may be spammers.
+_CAMPS = (3, 0.1), (2, 1 / 3)
 _PASSES, _REWEIGHTINGS = 3, 4
 
 
@@ -120,8 +121,8 @@ def lone_outliers(is_outlier: Array, traits: Sequence[Any]) -> Array:
     """
     in_camp = np.zeros(len(is_outlier), bool)
     for members in traits:
-        outliers = members.T @ is_outlier.astype(np.float32)
-        has_camp = (outliers >= _SMALLEST_CAMP) & (outliers >= _LEAST_CAMP_SHARE * members.sum(axis=0))
+        outliers, sizes = members.T @ is_outlier.astype(np.float32), members.sum(axis=0)
+        has_camp = np.any([outliers >= np.maximum(count, share * sizes) for count, share in _CAMPS], axis=0)
         in_camp |= members @ has_camp > 0
     return is_outlier & ~in_camp
 
