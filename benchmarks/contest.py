@@ -28,6 +28,7 @@ MODELS = {
         "layers": [1.0],
         "context_tokens": [200],
         "max_tokens": 200,
+        "long_posts": "truncate",
         "pooling": [["all"]],
         "clean": False,
         "learn_from": "majority",
@@ -127,9 +128,7 @@ class Contest:
         labels, truth = found.labels("sum-confidence"), test["label"].to_numpy()[read]
         figures = {"f1": macro_f1(truth, labels), "auc": auc(truth, found.probability)}
         if with_errors:
-            exact = model.verdicts(
-                model.network.features(test.filter(read), cache=str(self.work / "features"))
-            )
+            exact = model.read(test.filter(read), cache=str(self.work / "features"))
             figures["mean_error"] = float(np.abs(found.probabilities - exact.probabilities).mean())
             figures["equal"] = float((labels == exact.labels("sum-confidence")).mean())
         return figures

@@ -1,6 +1,7 @@
 """Edits that should not matter, and how many labels each flips."""
 
 import argparse
+from string import ascii_lowercase
 
 import polars as pl
 
@@ -9,6 +10,13 @@ from benchmarks.inputs import real_posts
 from manyviews_score.format.text_tables import text_table
 
 TEXT, CONTEXT = pl.col("text"), pl.col("context")
+
+
+def _letters_from(first):
+    """The text with a to z replaced by the alphabet that starts with this character."""
+    return TEXT.str.replace_many(list(ascii_lowercase), [chr(ord(first) + step) for step in range(26)])
+
+
 EDITS = {
     "a link at the end": TEXT + " https://t.co/Ab3dEf9hIj",
     "a link in the context": ("www.example.org/a " + CONTEXT).alias("context"),
@@ -20,6 +28,13 @@ EDITS = {
     "RT @x: in front": ("RT @newsdesk: " + TEXT).alias("text"),
     "curly quotes": TEXT.str.replace_all("'", "’").str.replace_all('"([^"]*)"', "“$1”"),
     "Markdown quoting": TEXT.str.replace_all("(?m)^", "> "),
+    "HTML paragraphs and links": pl.format(
+        "<p>{}</p>", TEXT.str.replace(r"\w+", '<a href="https://a.org">$0</a>')
+    ).alias("text"),
+    "HTML line breaks": TEXT.str.replace_all(r"([.!?]) ([A-Z])", "$1<br><br>$2"),
+    "Discord's mentions": TEXT.str.replace_all(r"(^|\s)@\w+(\s|$)", "${1}<@123456789012345678>${2}"),
+    "bold letters": _letters_from("𝐚"),
+    "full-width letters": _letters_from("ａ"),
     "a full stop added": TEXT.str.replace(r"(\w)$", "$1."),
     "a handle in front": pl.when(TEXT.str.starts_with("@")).then(TEXT).otherwise("@sam " + TEXT),
     "first letter's case": pl.when(TEXT.str.contains("^[A-Z]"))

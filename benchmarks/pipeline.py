@@ -50,7 +50,7 @@ def small(contest):
     yield "score on ten rows, s", seconds(lambda: command(ten), 3)
     yield "score --help, s", seconds(lambda: command([score, "--help"]), 5)
     scorer, post = manyviews.Scorer(folder), pl.read_parquet(contest.input(10)).head(1)
-    ids = np.array(scorer.tokenizer.encode(post["text"], post["context"]).to_lists())
+    ids = np.array(scorer.tokenizer.encode(post["text"], post["context"]).passages.to_lists())
     feed, texts = (
         {"input_ids": ids, "attention_mask": np.ones_like(ids)},
         post.select("text", "context").row(0),
@@ -62,7 +62,7 @@ def small(contest):
         )
         yield f"the bare call on {threads} thread(s), ms", 1000 * seconds(bare, 40)
     posts = pl.read_parquet(contest.input(600))
-    sequences = scorer.tokenizer.encode(posts["text"], posts["context"])
+    sequences = scorer.tokenizer.encode(posts["text"], posts["context"]).passages
     yield "default, the graph alone, posts/s", 600 / seconds(lambda: scorer.engine.probabilities(sequences))
     yield "default, whole job, posts/s", contest.time_job(scorer.bundle, contest.input(600))["rate"]
 

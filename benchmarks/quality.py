@@ -39,7 +39,7 @@ def outer_fold(table, held, settings, unlabelled, folder):
     trains_encoder = estimator_class(config).trains_encoder
     if not trains_encoder:  # the cache knows the original encoder, not the run's copy of it
         network = replace(network, encoders=[Encoder(config.encoder)])
-    return run, model.verdicts(network.features(held, cache=None if trains_encoder else config.cache))
+    return run, replace(model, network=network).read(held, cache=None if trains_encoder else config.cache)
 
 
 def main(arguments=None):

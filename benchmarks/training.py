@@ -36,7 +36,7 @@ def main():
         timing = run_json(sys.executable, "-c", _JOB, json.dumps(settings | {"cache": args.cache}))
         run = Run.open(args.work / name)
         posts, setting = run.posts(), run.model().network.setting
-        tokens = int(setting.tokenizer.encode(posts["text"], posts["context"]).lengths.sum())
+        tokens = int(setting.tokenizer.encode(posts["text"], posts["context"]).passages.lengths.sum())
         counts = len(run.record.perspectives), len(posts), tokens, timing["wall"], timing["peak_mb"]
         rows.append([name, *(f"{count:,.0f}" for count in counts), str(setting)])
     print(text_table(["job", "perspectives", "posts", "tokens", "seconds", "peak MB", "chosen"], rows))

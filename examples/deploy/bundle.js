@@ -3,6 +3,7 @@ import { Tokenizer } from "@huggingface/tokenizers";
 import { decodeHTMLStrict } from "entities/decode";
 
 const FORMAT_VERSION = 3;
+const BATCH_ROWS = 64;
 export const WORST_ERROR = { fp32: 1e-4, int8: 0.06 };
 
 // Counts code points, not UTF-16 units. trim() would keep U+0085 and take U+FEFF.
@@ -12,7 +13,7 @@ function clip(text, chars) {
 }
 
 export class Bundle {
-  /** `read` gives one of the bundle's JSON files, and `load` a session for one of its precisions. */
+  /** `read` gives one of the bundle's JSON files, and `load` a session for a `graph` and its `weights`. */
   static async open({ ort, precision, read, load }) {
     const manifest = await read("manifest.json");
     if (manifest.format_version > FORMAT_VERSION) {
@@ -23,62 +24,93 @@ export class Bundle {
     if (!variant) throw new Error(`The bundle has no ${precision} graph: ${manifest.left_out[precision]}.`);
     const tokenizer = new Tokenizer(await read("tokenizer.json"), {});
     const session = await load(variant);
-    return Object.assign(new Bundle(), { ort, precision, read, manifest, tokenizer, session });
+    const combiner = variant.passages && (await load({ ...variant, graph: variant.passages }));
+    return Object.assign(new Bundle(), { ort, precision, read, manifest, tokenizer, session, combiner });
   }
 
   #tokenise(text, chars) {
     let cleaned = (text ?? "").toWellFormed();
     // Format 1 has no cleaning.
-    for (const { pattern, replacement } of this.manifest.preprocessing.cleaning ?? []) {
-      cleaned = cleaned.replace(new RegExp(pattern, "gu"), replacement ?? ((entity) => decodeHTMLStrict(entity)));
+    for (const { pattern, replacement, normal_form } of this.manifest.preprocessing.cleaning ?? []) {
+      cleaned = normal_form
+        ? cleaned.normalize(normal_form)
+        : cleaned.replace(new RegExp(pattern, "gu"), replacement ?? ((entity) => decodeHTMLStrict(entity)));
     }
     return this.tokenizer.encode(clip(cleaned, chars), { add_special_tokens: false }).ids;
   }
 
-  /** A post's token ids. A post without text has none, and gets no scores. */
-  encode(text, context) {
-    const spec = this.manifest.preprocessing;
-    let room = spec.max_tokens - spec.start_ids.length - spec.end_ids.length;
-    const words = this.#tokenise(text, spec.max_chars).slice(0, room);
-    if (!words.length) return [];
-    room -= words.length + spec.context_start_ids.length + spec.context_end_ids.length;
-    const chars = Math.floor((spec.max_chars * Math.min(spec.context_tokens, spec.max_tokens)) / spec.max_tokens);
-    const extra = this.#tokenise(context, chars).slice(0, Math.max(0, Math.min(room, spec.context_tokens)));
-    const ids = [...spec.start_ids, ...words, ...spec.end_ids];
-    return extra.length ? [...ids, ...spec.context_start_ids, ...extra, ...spec.context_end_ids] : ids;
+  /** The text's token ids, in passages. */
+  #cut(text, room) {
+    const { cutting, max_chars } = this.manifest.preprocessing;
+    const ids = this.#tokenise(text, cutting?.most_chars ?? max_chars);
+    if (!cutting || ids.length <= cutting.whole_tokens) return ids.length ? [ids.slice(0, room)] : [];
+    const { passage_tokens: size, stride } = cutting;
+    const last = ids.length - size;
+    const starts = Array.from({ length: 1 + Math.ceil(last / stride) }, (_, at) => Math.min(at * stride, last));
+    return starts.map((start) => ids.slice(start, start + size));
   }
 
-  /** One post's `probabilities` by perspective and label, `probability` by label, `strangeness`, and `label`
-   * index, which is null if the post is unfamiliar. */
-  async score(ids) {
-    const row = (values) => new this.ort.Tensor("int64", BigInt64Array.from(values, BigInt), [1, ids.length]);
-    const found = await this.session.run({ input_ids: row(ids), attention_mask: row(ids.map(() => 1)) });
+  /** A row of token ids for each of a post's passages. An ordinary post has one, and an empty one none. */
+  passages(text, context) {
+    const spec = this.manifest.preprocessing;
+    const room = spec.max_tokens - spec.start_ids.length - spec.end_ids.length;
+    const chars = Math.floor((spec.max_chars * Math.min(spec.context_tokens, spec.max_tokens)) / spec.max_tokens);
+    const contextIds = this.#tokenise(context, chars).slice(0, spec.context_tokens);
+    return this.#cut(text, room).map((words) => {
+      const roomLeft = room - words.length - spec.context_start_ids.length - spec.context_end_ids.length;
+      const extra = contextIds.slice(0, Math.max(0, roomLeft));
+      const ids = [...spec.start_ids, ...words, ...spec.end_ids];
+      return extra.length ? [...ids, ...spec.context_start_ids, ...extra, ...spec.context_end_ids] : ids;
+    });
+  }
+
+  /** The graph's outputs for one post. Its passages are equally long, so they need no padding. */
+  async #outputs(rows) {
+    const parts = [];
+    for (let at = 0; at < rows.length; at += BATCH_ROWS) {
+      const batch = rows.slice(at, at + BATCH_ROWS);
+      const ids = BigInt64Array.from(batch.flat(), BigInt);
+      const matrix = (values) => new this.ort.Tensor("int64", values, [batch.length, batch[0].length]);
+      parts.push(await this.session.run({ input_ids: matrix(ids), attention_mask: matrix(ids.map(() => 1n)) }));
+    }
+    if (rows.length === 1) return { ...parts[0], strangeness: parts[0].strangeness?.data[0] ?? null };
+    const all = (name) => parts.flatMap((part) => [...part[name].data]);
+    const shape = [rows.length, ...parts[0].probabilities.dims.slice(1)];
+    const passage_probabilities = new this.ort.Tensor("float32", all("probabilities"), shape);
+    const strangeness = all("strangeness").reduce((sum, each) => sum + each) / 2;
+    return { ...(await this.combiner.run({ passage_probabilities })), strangeness };
+  }
+
+  /** From one post's `passages`: its `probabilities` by perspective and label, `probability` by label,
+   * `strangeness`, and `label` index, which is null if the post is unfamiliar. */
+  async score(rows) {
+    const { probabilities, probability, label, strangeness } = await this.#outputs(rows);
     const { labels, perspectives, strangeness_limit } = this.manifest;
-    const strangeness = found.strangeness?.data[0] ?? null;
-    const flat = [...found.probabilities.data];
+    const flat = [...probabilities.data];
     return {
       probabilities: perspectives.map((_, at) => flat.slice(at * labels.length, (at + 1) * labels.length)),
-      probability: [...found.probability.data],
+      probability: [...probability.data],
       strangeness,
-      label: strangeness !== null && strangeness > strangeness_limit ? null : Number(found.label.data[0]),
+      label: strangeness !== null && strangeness > strangeness_limit ? null : Number(label.data[0]),
     };
   }
 
   /** Scores the reference cases, and throws unless they are reproduced. */
   async replay() {
-    const { cases, empty_texts = [] } = await this.read("reference.json");
-    if (empty_texts.some((text) => this.encode(text).length)) {
+    const { cases: ordinary, long_cases = [], empty_texts = [] } = await this.read("reference.json");
+    const cases = [...ordinary.map((each) => ({ ...each, passages: [each.input_ids] })), ...long_cases];
+    if (empty_texts.some((text) => this.passages(text).length)) {
       throw new Error("A post that is empty in the reference has token ids.");
     }
     const numbers = ({ probabilities, probability }) => [...probabilities.flat(), ...probability];
     const [precision, limit] = [this.precision, WORST_ERROR[this.precision]];
     let worst = 0;
-    for (const { text, context, input_ids, strangeness = null, expected } of cases) {
-      const ids = this.encode(text, context);
-      if (String(ids) !== String(input_ids)) {
+    for (const { text, context, passages, strangeness = null, expected } of cases) {
+      const rows = this.passages(text, context);
+      if (JSON.stringify(rows) !== JSON.stringify(passages)) {
         throw new Error(`The token ids of ${JSON.stringify(text)} differ from the reference.`);
       }
-      const scored = await this.score(ids);
+      const scored = await this.score(rows);
       if (strangeness !== null && scored.strangeness !== strangeness) {
         throw new Error(`The strangeness of ${JSON.stringify(text)} differs from the reference.`);
       }

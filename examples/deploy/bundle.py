@@ -5,6 +5,7 @@ import html.entities
 import json
 import re
 import sys
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,8 @@ from tokenizers import Tokenizer
 
 FORMAT_VERSION = 3
 WORST_ERROR = {"fp32": 1e-4, "int8": 0.06}
+OUTPUTS = "probabilities", "probability", "label"
+BATCH_ROWS = 64
 # Unicode's White_Space. A bare str.strip() would also take U+001C to U+001F.
 WHITESPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
     map(chr, range(0x2000, 0x200B))
@@ -36,33 +39,71 @@ class Bundle:
     def read(self, name):
         return json.loads((self.folder / name).read_text("utf-8"))
 
-    def graph(self, precision):
+    def graph(self, precision, kind="graph"):
         if precision not in self.manifest["precisions"]:
             sys.exit(f"The bundle has no {precision} graph: {self.manifest['left_out'][precision]}.")
-        return self.folder / self.manifest["precisions"][precision]["graph"]
+        return self.folder / self.manifest["precisions"][precision][kind]
 
     def _tokenise(self, text, chars):
         text = text or ""
         for step in self.spec.get("cleaning", []):  # format 1 has none
-            new = step["replacement"]
-            text = re.sub(
-                step["pattern"], decode_entity if new is None else new.replace("$1", r"\g<1>"), text
-            )
+            if "normal_form" in step:
+                text = unicodedata.normalize(step["normal_form"], text)
+            elif step["replacement"] is None:
+                text = re.sub(step["pattern"], decode_entity, text)
+            else:
+                text = re.sub(step["pattern"], step["replacement"].replace("$1", r"\g<1>"), text)
         clipped = text.strip(WHITESPACE)[:chars].rstrip(WHITESPACE)
         return self.tokenizer.encode(clipped, add_special_tokens=False).ids
 
-    def encode(self, text, context=None):
-        """A post's token ids. A post without text has none, and gets no scores."""
+    def _cut(self, text, room):
+        """The text's token ids, in passages."""
+        cutting = self.spec.get("cutting")
+        ids = self._tokenise(text, cutting["most_chars"] if cutting else self.spec["max_chars"])
+        if not cutting or len(ids) <= cutting["whole_tokens"]:
+            return [ids[:room]] if ids else []
+        size = cutting["passage_tokens"]
+        starts = [*range(0, len(ids) - size, cutting["stride"]), len(ids) - size]
+        return [ids[start : start + size] for start in starts]
+
+    def passages(self, text, context=None):
+        """A row of token ids for each passage. An ordinary post has one, and an empty post none."""
         spec = self.spec
         room = spec["max_tokens"] - len(spec["start_ids"] + spec["end_ids"])
-        words = self._tokenise(text, spec["max_chars"])[:room]
-        if not words:
-            return []
-        room -= len(words) + len(spec["context_start_ids"] + spec["context_end_ids"])
         chars = spec["max_chars"] * min(spec["context_tokens"], spec["max_tokens"]) // spec["max_tokens"]
-        extra = self._tokenise(context, chars)[: max(0, min(room, spec["context_tokens"]))]
-        ids = spec["start_ids"] + words + spec["end_ids"]
-        return ids + spec["context_start_ids"] + extra + spec["context_end_ids"] if extra else ids
+        context_ids, rows = self._tokenise(context, chars)[: spec["context_tokens"]], []
+        for words in self._cut(text, room):
+            room_left = room - len(words + spec["context_start_ids"] + spec["context_end_ids"])
+            rows.append(spec["start_ids"] + words + spec["end_ids"])
+            if extra := context_ids[: max(0, room_left)]:
+                rows[-1] += spec["context_start_ids"] + extra + spec["context_end_ids"]
+        return rows
+
+    def encode(self, text, context=None):
+        """An ordinary post's token ids, to batch with others. A post without text has none."""
+        rows = self.passages(text, context)
+        if len(rows) > 1:
+            raise ValueError(
+                "The post is read in several passages. Score it with the function from scorer()."
+            )
+        return rows[0] if rows else []
+
+    def scorer(self, load, precision):
+        """A function from one post's `passages` to the graph's outputs, which have one row."""
+        run = load(self.graph(precision))
+        combine = load(self.graph(precision, "passages")) if self.spec.get("cutting") else None
+
+        def score(rows):
+            if not rows:
+                raise ValueError("The post is empty, so it has no scores.")
+            parts = [run(self.batch(rows[at : at + BATCH_ROWS])) for at in range(0, len(rows), BATCH_ROWS)]
+            if len(rows) == 1:
+                return parts[0]
+            found = combine({"passage_probabilities": np.concatenate([p["probabilities"] for p in parts])})
+            strangeness = sum(part["strangeness"].sum(keepdims=True) for part in parts) / 2
+            return {name: found[name] for name in OUTPUTS} | {"strangeness": strangeness}
+
+        return score
 
     def batch(self, rows):
         """The graph's inputs for some rows of token ids, padded on the right."""
@@ -77,24 +118,28 @@ class Bundle:
         limit = self.manifest.get("strangeness_limit")
         return np.zeros(len(found["label"]), bool) if limit is None else found["strangeness"] > limit
 
-    def replay(self, run, precision):
-        """Score the reference cases with `run`, and exit with status 1 unless they are reproduced."""
+    def replay(self, load, precision):
+        """Score the reference cases, and exit with status 1 unless they are reproduced."""
         reference, limit = self.read("reference.json"), WORST_ERROR[precision]
-        cases = reference["cases"]
-        if any(map(self.encode, reference.get("empty_texts", []))):
+        cases = [case | {"passages": [case["input_ids"]]} for case in reference["cases"]]
+        cases += reference.get("long_cases", [])
+        if any(map(self.passages, reference.get("empty_texts", []))):
             sys.exit("A post that is empty in the reference has token ids.")
-        rows = [self.encode(case["text"], case["context"]) for case in cases]
-        for row, case in zip(rows, cases, strict=True):
-            if row != case["input_ids"]:
+        score, errors = self.scorer(load, precision), []
+        for case in cases:
+            rows = self.passages(case["text"], case["context"])
+            if rows != case["passages"]:
                 sys.exit(f"The token ids of {case['text']!r} differ from the reference.")
-        found = run(self.batch(rows))
-        for row, case in enumerate(cases):
-            if case.get("strangeness") is not None and found["strangeness"][row] != case["strangeness"]:
+            found, expected = score(rows), case["expected"][precision]
+            if case.get("strangeness") is not None and found["strangeness"][0] != case["strangeness"]:
                 sys.exit(f"The strangeness of {case['text']!r} differs from the reference.")
-        errors = [
-            np.abs(found[name] - [case["expected"][precision][name] for case in cases]).max()
-            for name in ("probabilities", "probability")
-        ]
+            errors += [
+                np.abs(found[name][0] - expected[name]).max() for name in ("probabilities", "probability")
+            ]
+        # Once more as one batch, which tests padding.
+        padded = load(self.graph(precision))(self.batch([case["input_ids"] for case in reference["cases"]]))
+        expected = [case["expected"][precision]["probabilities"] for case in reference["cases"]]
+        errors.append(np.abs(padded["probabilities"] - expected).max())
         worst = np.max(errors)
         if not worst <= limit:
             sys.exit(f"The worst error, {worst:.1e}, is over the {precision} limit of {limit}.")
@@ -108,4 +153,4 @@ def main(load):
     parser.add_argument("precision", choices=WORST_ERROR)
     given = parser.parse_args()
     bundle = Bundle(given.bundle)
-    bundle.replay(load(bundle.graph(given.precision)), given.precision)
+    bundle.replay(load, given.precision)

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from manyviews_score.format.manifest import Normalisation
 from manyviews_score.format.text_tables import (
     NO_BETTER_THAN_CHANCE,
     describe_languages,
+    describe_long_posts,
     describe_network,
     describe_quality,
 )
@@ -49,7 +51,10 @@ def _reading(run: RunRecord) -> Iterator[str]:
         yield "It does not check whether it can read a post."
     else:
         yield "Most posts in other languages get the status `unfamiliar`, and no prediction."
-    if run.preprocessing.cleaning:
+    yield describe_long_posts(run)
+    if any(isinstance(step, Normalisation) for step in run.preprocessing.cleaning):
+        yield "Links, the names in handles, spacing, HTML and letter forms do not change a score."
+    elif run.preprocessing.cleaning:
         yield "Links, the names in handles, spacing and HTML entities do not change a score."
     else:
         yield "Text is read as it is, so links, handles and spacing change scores."

@@ -17,7 +17,7 @@ from manyviews_export.parity import ModelOutputs, breaches, measure_errors, mode
 from manyviews_export.precisions.fused import Fused
 from manyviews_export.precisions.int8 import CautiousInt8, Int8
 from manyviews_export.reference import make_reference
-from manyviews_export.samples import range_sample, recombine
+from manyviews_export.samples import first_passages, range_sample, recombine
 from manyviews_score.errors import ManyviewsError, log
 from manyviews_score.folders import checksums, files_in, remove, staged_folder
 from manyviews_score.format.aggregation import RULES
@@ -59,7 +59,8 @@ class Exporter:
         if len(self.network.encoders) == 1:  # several encoders would not fit in memory together
             self.network.encoders[0].keep(self.network.setting.layers)
         check_posts = recombine(self.posts, CHECK_POSTS, run.record.provenance.seed)
-        self.expected = model_outputs(self.model, self.rule, check_posts)
+        check_passages = first_passages(check_posts, self.network.setting.tokenizer)
+        self.expected = model_outputs(self.model, self.rule, check_passages)
         # Only one encoder's activation statistics are cached, since they take half a gigabyte.
         self._observed = lru_cache(maxsize=1)(self._observe)
         self._peaks: dict[int, float] = {}

@@ -4,12 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import polars as pl
 
 from manyviews_score.arrays import Array
 from manyviews_score.format.aggregation import Verdicts
 from manyviews_score.format.manifest import LIMITS, Errors
-from manyviews_score.format.tokens import Sequences
+from manyviews_score.format.passages import Sequences
 from manyviews_score.options import Precision, Rule
 from manyviews_score.runtime.engine import Engine
 from manyviews_train.runs.model import Model
@@ -46,12 +45,10 @@ class ModelOutputs:
         return changed
 
 
-def model_outputs(model: Model, rule: Rule, posts: pl.DataFrame) -> ModelOutputs:
-    """Runs the trained model on the posts. Empty posts are left out."""
-    tokenizer = model.network.setting.tokenizer
-    sequences, spec = tokenizer.encode(*posts), tokenizer.preprocessing
-    sequences = sequences.take(np.flatnonzero(sequences.lengths))
-    strangeness = model.familiarity.of(sequences, spec) if model.familiarity else None
+def model_outputs(model: Model, rule: Rule, sequences: Sequences) -> ModelOutputs:
+    """Runs the trained model on passages, each as a post of its own. None may be empty."""
+    spec = model.network.setting.tokenizer.preprocessing
+    strangeness = model.familiarity.of_passages(sequences, spec) if model.familiarity else None
     verdicts = model.verdicts(model.network.embedded(sequences))
     return ModelOutputs(sequences, verdicts, rule, spec.pad_id, strangeness)
 

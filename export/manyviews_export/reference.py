@@ -2,40 +2,68 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+
+import numpy as np
 
 from manyviews_export.parity import model_outputs
 from manyviews_export.samples import REFERENCE_POSTS
+from manyviews_score.arrays import Array
+from manyviews_score.errors import ManyviewsError
 from manyviews_score.format.aggregation import Verdicts
-from manyviews_score.format.manifest import Expected, Reference, ReferenceCase, Variant
+from manyviews_score.format.manifest import LIMITS, Expected, LongCase, Reference, ReferenceCase, Variant
+from manyviews_score.format.passages import combine, post_strangeness
 from manyviews_score.options import Precision, Rule
 from manyviews_score.runtime.devices import CPU
-from manyviews_score.runtime.engine import Engine
+from manyviews_score.runtime.engine import Engine, open_session
 from manyviews_train.runs.model import Model
+
+
+def _expected(verdicts: Verdicts, rule: Rule, row: int) -> Expected:
+    return Expected(
+        probabilities=verdicts.probabilities[row].tolist(),
+        probability=verdicts.probability[row].tolist(),
+        label=int(verdicts.labels(rule)[row]),
+    )
+
+
+def _check_combining(graph: Path, of_passages: Array, expected: Array) -> None:
+    """Only other runtimes use that graph, so nothing else would find it wrong."""
+    (found,) = open_session(graph, CPU).run(
+        ["probabilities"], {"passage_probabilities": np.float32(of_passages)}
+    )
+    if not np.abs(found - expected).max() <= LIMITS["fp32"].worst_error:
+        raise ManyviewsError(f"{graph.name} does not combine passages as the trained model does.")
 
 
 def make_reference(
     model: Model, rule: Rule, variants: Mapping[Precision, Variant], folder: Path
 ) -> Reference:
-    outputs = model_outputs(model, rule, REFERENCE_POSTS)
-    by_precision = dict.fromkeys(variants, outputs.verdicts)
+    tokenizer = model.network.setting.tokenizer
+    is_empty = tokenizer.encode(*REFERENCE_POSTS).is_empty
+    posts = REFERENCE_POSTS.filter(~is_empty)
+    encoded = tokenizer.encode(*posts)
+    outputs = model_outputs(model, rule, encoded.passages)
+    of_passages = dict.fromkeys(variants, outputs.verdicts.probabilities)
     if "int8" in variants:  # expect the graph's scores, so that the cases test the machine, not rounding
         engine = Engine(folder / variants["int8"].graph, [CPU], outputs.pad_id)
-        by_precision["int8"] = Verdicts(engine.probabilities(outputs.sequences), model.decision)
-    all_ids = model.network.setting.tokenizer.encode(*REFERENCE_POSTS).to_lists()
-    posts: list[dict[str, Any]] = [
-        post | {"input_ids": ids} for post, ids in zip(REFERENCE_POSTS.to_dicts(), all_ids, strict=True)
-    ]
-    cases = []
-    for row, post in enumerate(post for post in posts if post["input_ids"]):
-        expected = {
-            precision: Expected(
-                probabilities=verdicts.probabilities[row].tolist(),
-                probability=verdicts.probability[row].tolist(),
-                label=int(verdicts.labels(rule)[row]),
-            )
-            for precision, verdicts in by_precision.items()
-        }
-        strangeness = None if outputs.strangeness is None else outputs.strangeness[row]
-        cases.append(ReferenceCase(**post, strangeness=strangeness, expected=expected))
-    return Reference(cases=cases, empty_texts=[post["text"] for post in posts if not post["input_ids"]])
+        of_passages["int8"] = engine.probabilities(encoded.passages)
+    verdicts = {
+        precision: Verdicts(combine(each, encoded, model.combination, model.usual_label), model.decision)
+        for precision, each in of_passages.items()
+    }
+
+    strangeness = None if outputs.strangeness is None else post_strangeness(outputs.strangeness, encoded)
+    cases, long_cases, all_ids = [], [], encoded.passages.to_lists()
+    for row, post in enumerate(posts.to_dicts()):
+        post["expected"] = {precision: _expected(each, rule, row) for precision, each in verdicts.items()}
+        post["strangeness"] = None if strangeness is None else strangeness[row]
+        rows = slice(encoded.firsts[row], encoded.firsts[row] + encoded.counts[row])
+        passages = all_ids[rows]
+        if graph := variants["fp32"].passages:
+            _check_combining(folder / graph, of_passages["fp32"][rows], verdicts["fp32"].probabilities[row])
+        if len(passages) == 1:
+            cases.append(ReferenceCase(**post, input_ids=passages[0]))
+        else:
+            long_cases.append(LongCase(**post, passages=passages))
+    empty_texts = REFERENCE_POSTS["text"].filter(is_empty).to_list()
+    return Reference(cases=cases, long_cases=long_cases, empty_texts=empty_texts)

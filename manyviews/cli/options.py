@@ -10,7 +10,7 @@ from typer import Option
 
 from manyviews_score.errors import ManyviewsError
 from manyviews_score.options import FileFormat, PrecisionChoice, Rule
-from manyviews_train.options import Preset, Scale, TrainingDevice
+from manyviews_train.options import LongPosts, Preset, Scale, TrainingDevice
 
 Command = Callable[..., None]
 Group = dict[str, Any]  # each option's annotation, under the name that the library knows it by
@@ -79,6 +79,7 @@ FITTING: Group = {
     **LABELS,
     "preset": option(Preset, "[default: default]"),
     "encoder": EncoderOption,
+    "long_posts": option(LongPosts, "max suits harm or irony, and mean sentiment or topic. [default: auto]"),
     "epochs": option(int, "The most epochs of fine-tuning."),
     "device": option(TrainingDevice, "[default: auto]"),
     "cache": option(str, "A folder that keeps embeddings between runs."),

@@ -1,7 +1,7 @@
 """Runs, groups, evaluations and comparisons in words."""
 
 from manyviews.cli.summaries import describe_model
-from manyviews_score.format.text_tables import MOST_ROWS, describe_quality, text_table
+from manyviews_score.format.text_tables import MOST_ROWS, describe_long_posts, describe_quality, text_table
 from manyviews_train.assess import presentation
 from manyviews_train.assess.results import Evaluation
 from manyviews_train.assess.significance import Arm, Comparison
@@ -42,6 +42,7 @@ def describe_run(record: RunRecord) -> str:
             f". On {taught.checked_posts:,} others, its probabilities have a correlation of "
             f"{taught.correlation:.2f} with the teacher's, and differ by {taught.mean_gap:.3f} on average"
         )
+    lines.append(f"{describe_long_posts(record)} --long-posts changes that.")
     if record.groups:
         lines += _group_verdicts(record.groups)
     elif len(record.perspectives) > 1 and not record.pseudonyms:

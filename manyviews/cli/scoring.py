@@ -38,6 +38,9 @@ def score(
     escape_formulas: Annotated[
         bool, Option(help="In CSV, put ' before what a spreadsheet would run.")
     ] = True,
+    explain: Annotated[
+        bool, Option("--explain", help="Add `evidence`: the words that most raised a flagged post's score.")
+    ] = False,
     deduplicate: Annotated[bool, Option(help="Score a post that repeats once.")] = True,
     engine: Annotated[Literal["local", "ray"], Option(help="Score in this process, or on Ray.")] = "local",
     ray_address: Annotated[
@@ -63,7 +66,7 @@ def score(
     column_settings = {name.removesuffix("_column"): settings.get(name) for name in shared.POSTS}
     options = JobOptions(
         bundle=bundle,
-        scorer=options_from(ScorerOptions, settings | {"deduplicate": deduplicate}),
+        scorer=options_from(ScorerOptions, settings | {"explain": explain, "deduplicate": deduplicate}),
         form=options_from(TableFormat, settings),
         columns=options_from(PostColumns, column_settings),
         keep=keep or (),

@@ -126,6 +126,7 @@ class ScorerOptions:
     aggregation: Rule | None = None
     perspectives: Names | None = None
     threshold: float | None = None
+    explain: bool = False
     deduplicate: bool = True
 
     def __post_init__(self) -> None:

@@ -113,8 +113,8 @@ def test_int8_features_have_no_error_that_all_posts_share(run, tmp_path, monkeyp
     variant = write_variant(tmp_path / "int8", model, [partial(int8.Int8, observed=seen)], None)
     new = posts.tail(180)
     engine = Engine(tmp_path / variant.encoders[0], ["cpu"], seen.pad_id)
-    found = engine.run(setting.tokenizer.encode(new["text"], new["context"]), ["features_0"])[0]
-    errors = found - model.network.features(new)
+    found = engine.run(setting.tokenizer.encode(new["text"], new["context"]).passages, ["features_0"])[0]
+    errors = found - model.network.passage_features(new)[1]
     assert np.abs(errors.mean(axis=0)).mean() < 0.25 * errors.std(axis=0).mean()
 
 

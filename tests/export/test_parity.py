@@ -46,7 +46,7 @@ def three_classes(annotations):
 def assert_scores_match(run, posts, device="cpu", precisions=("fp32", "int8")):
     posts = posts.with_columns(context=pl.when(pl.int_range(pl.len()) % 5 > 0).then("context"))
     bundle, model = manyviews.export(run, out=run.folder.with_name("bundle")), run.model()
-    trained = model.verdicts(model.network.features(posts, "cpu"))
+    trained = model.read(posts, "cpu")
     expected = trained.probabilities[..., 1] if len(run.record.labels) == 2 else trained.probabilities
     for precision in precisions:
         scored = manyviews.Scorer(bundle.folder, device=device, precision=precision).score(posts)
@@ -109,7 +109,7 @@ def test_the_composed_graph_gives_the_scorers_label(trainer, annotations, posts,
     run = trainer(annotations if classes == 2 else three_classes(annotations), aggregation=rule)
     bundle = manyviews.export(run, out=run.folder.with_name("bundle"))
     scorer = manyviews.Scorer(bundle.folder, device="cpu", precision="fp32")
-    sequences = scorer.tokenizer.encode(posts["text"], posts["context"])
+    sequences = scorer.tokenizer.encode(posts["text"], posts["context"]).passages
     (labels,) = Engine(bundle.graph("fp32"), ["cpu"], 1).run(sequences, ["label"])
     scored = scorer.score(posts).with_columns(graph=pl.Series(run.record.labels)[labels.astype(int)])
     assert (scored["prediction"] == scored["graph"]).sum() == (scored["status"] != "unfamiliar").sum() > 350
@@ -121,7 +121,7 @@ def test_separate_graphs_on_a_padded_batch_equal_the_composed_one(scorer, posts,
     bundle, few = scorer.bundle, posts.head(20)
     variant, sequences = (
         bundle.manifest.precisions[precision],
-        scorer.tokenizer.encode(few["text"], few["context"]),
+        scorer.tokenizer.encode(few["text"], few["context"]).passages,
     )
     values = dict(zip(["input_ids", "attention_mask"], sequences.padded(np.arange(20), 100, 1), strict=True))
     for name in (*variant.encoders, variant.heads, variant.calibrators):
@@ -173,7 +173,7 @@ def test_the_fp16_graph_gives_a_padded_row_nan(trainer, posts, tmp_path, model):
     trained = trainer(by=[], **MODELS[model]).model()
     graph = write_variant(tmp_path / "fp16", trained, [partial(Fused, dtype=np.float32)], None).graph
     session, start, pad = open_session(tmp_path / graph, "cpu"), 0, 1
-    (short,) = trained.network.setting.tokenizer.encode(pl.Series(["Oh, great"])).to_lists()
+    (short,) = trained.network.setting.tokenizer.encode(pl.Series(["Oh, great"])).passages.to_lists()
     whole = [*short[:-1], *short[1:3], short[-1]]
     padded = [
         [*before, *short, *after]

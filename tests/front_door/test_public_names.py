@@ -41,7 +41,7 @@ OTHER_PARAMETERS = {
     | {"config", "out"},
     "groups": {"config", "tables", "plot"},
     "evaluate": {"bundle", "by", "against", "min_gain", "report", "overwrite", "run", "config"}
-    | {*field_names(ScorerOptions)},
+    | {*field_names(ScorerOptions)} - {"explain"},
 }
 OPTIONS = {
     "Scorer": ScorerOptions,
@@ -109,6 +109,8 @@ def test_every_option_of_a_command_is_a_parameter_of_its_function(name):
 def test_signatures_follow_the_options(name):
     found = parameters(name)
     for field in fields(OPTIONS[name]):
+        if (name, field.name) == ("evaluate", "explain"):  # its report always explains
+            continue
         assert (found[field.name].annotation, found[field.name].default) == (field.type, field.default)
 
 

@@ -2,7 +2,10 @@ import json
 from pathlib import Path
 
 import pytest
+from planted import planted_posts
 from s3_server import s3_server  # noqa: F401
+
+import manyviews
 
 
 @pytest.fixture
@@ -25,3 +28,15 @@ def night(score, land):
         return json.loads(result.out or "{}") | {"exit": result.status, "err": result.err}
 
     return run
+
+
+@pytest.fixture(scope="session")
+def cue_bundle(trainer):
+    """A token table that flags the planted cue."""
+    run = trainer(planted_posts(), by=[], model="table", layers=[1])
+    return manyviews.export(run, out=run.folder.with_name("bundle")).folder
+
+
+@pytest.fixture(scope="session")
+def cue_scorer(cue_bundle):
+    return manyviews.Scorer(cue_bundle, device="cpu")

@@ -1,6 +1,8 @@
 """Edits that must not move a score."""
 
 import html
+import re
+import unicodedata
 
 import polars as pl
 import pytest
@@ -10,6 +12,7 @@ from polars.testing import assert_frame_equal
 
 from benchmarks.edits import EDITS, measure
 from manyviews_score.format.cleaning import CLEANING, clean, clean_text
+from manyviews_score.format.offsets import clean_with_offsets
 
 WORDS = st.lists(
     st.sampled_from(["Oh,", "great.", "awww.", "a@b.org", "<3", "R&D", "é", "雨", "it's"]), min_size=1
@@ -24,8 +27,10 @@ LINKS = st.builds(
 HANDLES = st.lists(
     st.from_regex(r"(@|/?u/)[A-Za-z0-9_é]{1,9}(\.social)?", fullmatch=True), min_size=1, max_size=4
 )
+ANCHORS = ['<a href="https://a.org/?b>c" download>{}</a>', "<a title=\"a &quot;b&quot;\" rel='c'>{}</a>"]
 PIECES = [
     *"&#;x@u/.>[]() \n\u200b’…:é🙃",
+    *["<p>", "</b>", "<a x='", "<@1>", "<:a:1>", "<s>", "</s>", "𝐚", "ﬁ", "＠", ' title="&quot;"'],
     "amp",
     "gt",
     "38",
@@ -67,7 +72,28 @@ def test_entities_are_decoded_however_often_they_were_escaped(words, numeric, ag
 
 
 @pytest.mark.parametrize(
-    "text", ["Awww.so cute", "write to a@b.org", "f@ck", "wait...", "R&D; AT&T", "a menu/list", "."]
+    "text",
+    [
+        "Awww.so cute",
+        "write to a@b.org",
+        "f@ck",
+        "wait...",
+        "R&D; AT&T",
+        "a menu/list",
+        ".",
+        "men > women",
+        "<3 a < b",
+        "a <b and c> d",
+        "sure </s>",
+        "<sarcasm>",
+        ">:( no",
+        ">50% did",
+        "a -> b",
+        "f**k you b**ch",
+        "you ****",
+        "<!doctors lie>",
+        "ok <!-- kill them all --> ok",
+    ],
 )
 def test_what_only_resembles_noise_is_kept(text):
     assert cleaned(text) == text
@@ -79,6 +105,48 @@ def test_many_posts_are_cleaned_as_one_is(texts):
         clean(pl.Series(texts * 65, dtype=pl.String), CLEANING).to_list()
         == [t and cleaned(t) for t in texts] * 65
     )
+
+
+@given(WORDS, st.data())
+def test_html_leaves_its_words_and_its_breaks(words, data):
+    inline = st.sampled_from(["{}", "<b>{}</b>", "<EM>{}</EM>", "<s>{}</s>", "{}<!-- a -->", *ANCHORS])
+    breaks = st.sampled_from([" ", "<br>", "<br />", "</p><p>", "</li>\n<li class=a>", "<hr>"])
+    page = "".join(data.draw(inline).format(html.escape(word)) + data.draw(breaks) for word in words)
+    assert cleaned(f"<div>{page}</div>") == cleaned(" ".join(words))
+
+
+@pytest.mark.parametrize(
+    ("marked", "plain"),
+    [
+        ('<span class="h-card"><a href="https://a.org/@kim">@<span>kim</span></a></span> hi', "@kim hi"),
+        ('<a href="https://a.org/b"><span>https://</span><span>a.org/b</span></a> hi', "hi"),
+        ("<p>&gt; they said</p><p>no</p>", "they said no"),
+        ("<@123456789012345678> <@!1> hi <:wink:987654321098765432><a:x:1>", "@kim hi :wink::x:"),
+        ("𝐓𝐡𝐚𝐧𝐤𝐬 ｆｏｒ 𝘯𝘰𝘵𝘩𝘪𝘯𝘨， ＠ｋｉｍ．", "Thanks for nothing, @kim"),
+        ("don´t", "don't"),
+        ("[you](https://a.org/b_(c)),[fools](https://a.org/d) go", "you,fools go"),
+        ("<@U024BE7LH> <https://a.org/x|fools> go", "@kim fools go"),
+        ("[url=https://a.org]you[/url] [img]https://a.org/b.png[/img][b]fools[/b]", "you fools"),
+        ("https://a.org/b🖕", "🖕"),
+        ("**Thanks** for ||nothing|| ![gif](giphy|a1|downsized)", "Thanks for nothing"),
+        ("Thanks\n* * *\nfor\n---\nit " + "*" * 30, "Thanks for it"),
+        ("<video controls src=a.mp4></video>so\u2800very\u3164late", "so very late"),
+        ('<a title="a &#34;b&#34; “c”" href="x">hi</a><Br>you', "hi you"),
+        ('&lt;!-- SC_OFF --&gt;&lt;div class="md"&gt;&lt;p&gt;hi&lt;/p&gt;&lt;/div&gt;', "hi"),
+        ('<!DOCTYPE html><style>p { a: b }</style>so <img class="emoji" alt="🔪" src="a.png">', "so 🔪"),
+        ("<script>kill them all</script>", "kill them all"),
+    ],
+)
+def test_markup_and_letter_forms_leave_no_trace(marked, plain):
+    assert cleaned(marked) == cleaned(plain)
+
+
+@given(st.lists(st.sampled_from([*PIECES, "word"])).map("".join))
+def test_cleaning_with_offsets_gives_the_same_text_and_each_letters_place(text):
+    found = clean_with_offsets(text, CLEANING)
+    assert unicodedata.normalize("NFC", found.text) == unicodedata.normalize("NFC", cleaned(text))
+    for match in re.finditer("word", found.text):
+        assert text[found.spans[match.start(), 0] : found.spans[match.end() - 1, 1]] == "word"
 
 
 def test_no_mended_edit_moves_a_score(scorer, posts):
@@ -102,5 +170,7 @@ def test_posts_with_nothing_left_are_empty_and_the_text_column_is_untouched(scor
 @pytest.mark.parametrize("settings", [{"clean": False}, {"preset": "paper"}])
 def test_cleaning_can_be_off(trainer, settings):
     tokenizer = trainer(**settings).model().network.setting.tokenizer
-    plain, linked, deleted = tokenizer.encode(pl.Series(["Oh", "Oh https://t.co/a", "[deleted]"])).lengths
+    plain, linked, deleted = tokenizer.encode(
+        pl.Series(["Oh", "Oh https://t.co/a", "[deleted]"])
+    ).passages.lengths
     assert 0 < plain < min(linked, deleted)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from manyviews import ManyviewsError, Scorer
-from manyviews_score.format.tokens import Sequences
+from manyviews_score.format.passages import Sequences
 from manyviews_score.runtime import devices
 from manyviews_score.runtime.engine import Engine, open_session
 
@@ -19,7 +19,7 @@ no_gpu = pytest.mark.skipif(devices.gpu_present(), reason="needs a machine witho
 
 @pytest.fixture
 def sequences(scorer, posts):
-    return scorer.tokenizer.encode(posts["text"], posts["context"])
+    return scorer.tokenizer.encode(posts["text"], posts["context"]).passages
 
 
 class Cramped(Engine):
@@ -94,7 +94,7 @@ def test_memory_does_not_grow_with_new_shapes(bundle, device):
         )
 
     def run(rows, width):
-        engine.probabilities(Sequences(np.full(rows * width, 9), np.full(rows, width), np.zeros(rows, bool)))
+        engine.probabilities(Sequences(np.full(rows * width, 9), np.full(rows, width)))
 
     engine = Scorer(bundle, device=device).engine
     run(500, 128)

@@ -32,7 +32,7 @@ def test_pairs_get_the_encoders_own_ids(pair, posts):
     ours, theirs = pair
     expected = theirs(posts["text"].to_list(), posts["context"].to_list())["input_ids"]
     short = [row for row, ids in enumerate(expected) if len(ids) <= 128]
-    found = ours.encode(posts["text"], posts["context"]).to_lists()
+    found = ours.encode(posts["text"], posts["context"]).passages.to_lists()
     assert len(short) > 300
     assert [found[row] for row in short] == [expected[row] for row in short]
 
@@ -53,22 +53,22 @@ def test_composed_and_decomposed_text_get_the_same_ids(pair, text):
     text = "".join(c for c in text if unicodedata.ucd_3_2_0.category(c) != "Cn") + "é한"
     composed, decomposed = encode(
         pair[0], [unicodedata.normalize(form, text) for form in ("NFC", "NFD")]
-    ).to_lists()
+    ).passages.to_lists()
     assert composed == decomposed
 
 
 def test_special_tokens_in_a_post_stay_text(pair):
-    (ids,) = encode(pair[0], ["<s> a </s></s> <pad> [SEP] [PAD] [CLS] <mask> b"]).to_lists()
+    (ids,) = encode(pair[0], ["<s> a </s></s> <pad> [SEP] [PAD] [CLS] <mask> b"]).passages.to_lists()
     assert not {0, 1, 2, 4} & set(ids[1:-1])
 
 
 @pytest.mark.parametrize(
     ("text", "context"), [("word " * 10_000,) * 2, ("x" * 5_000_000 + " y", "a"), ("word " * 200, None)]
 )
-def test_long_posts_are_cut_to_the_limit(pair, text, context):
+def test_without_passages_long_posts_are_cut_to_the_limit(pair, text, context):
     sequences = encode(pair[0], [text, "short"], [context, text])
     assert sequences.truncated.tolist() == [True, False]
-    assert 0 < sequences.lengths.max() <= 128
+    assert 0 < sequences.passages.lengths.max() <= 128
 
 
 @given(st.lists(st.integers(0, 60), max_size=80), st.integers(1, 300), st.sampled_from([1, 8]))
@@ -87,7 +87,7 @@ def test_a_family_may_have_no_markers(pair):
         own, Markers([], [], [], []), pad_id=1, max_tokens=64, context_tokens=8, cleaning=[]
     )
     text, context = (own.encode(part, add_special_tokens=False).ids for part in ("Oh, great.", "Rain"))
-    assert encode(bare, ["Oh, great.", ""], ["Rain", "Rain"]).to_lists() == [text + context, []]
+    assert encode(bare, ["Oh, great.", ""], ["Rain", "Rain"]).passages.to_lists() == [text + context, []]
 
 
 @pytest.mark.parametrize(
@@ -98,4 +98,7 @@ def test_added_tokens_give_one_post_and_many_the_same_ids(encoder, added):
     own.add_tokens([AddedToken(**added)])
     tokenizer = make_tokenizer(own, Markers([0], [2], [2], [2]), 1, 64, 0, [])
     text = f"to {added['content']} and back"
-    assert encode(tokenizer, [text] * 65).to_lists() == encode(tokenizer, [text]).to_lists() * 65
+    assert (
+        encode(tokenizer, [text] * 65).passages.to_lists()
+        == encode(tokenizer, [text]).passages.to_lists() * 65
+    )

@@ -9,6 +9,7 @@ from tiny import KINDS
 
 from manyviews_export.card import model_card
 from manyviews_score.format.cleaning import CLEANING
+from manyviews_score.format.tokens import PostTokenizer
 from manyviews_train.data import languages
 from manyviews_train.encoding.encoders import Encoder
 from manyviews_train.encoding.familiarity import fit_familiarity
@@ -44,12 +45,39 @@ def test_what_is_familiar_follows_the_training_posts(encoders, posts, kind):
     russian = pl.Series([f"{FOREIGN['ru']} " * 3])
     assert familiarity.of(tokenizer.encode(russian), tokenizer.preprocessing)[0] > familiarity.limit
     bilingual, _ = fit_familiarity(tokenizer, pl.concat([texts, *[russian] * 40]))
-    assert bilingual.of(tokenizer.encode(russian), tokenizer.preprocessing)[0] <= bilingual.limit
+    is_familiar = bilingual.of(tokenizer.encode(russian), tokenizer.preprocessing)[0] <= bilingual.limit
+    assert is_familiar == (kind in ("roberta", "modernbert"))  # the other vocabularies cannot spell it
+
+
+@pytest.fixture(params=KINDS)
+def strangeness(request, encoders, posts):
+    tokenizer = Encoder(encoders(request.param)).tokenizer(128, 0, CLEANING)
+    if '"#"' not in tokenizer.definition:  # the example has no hashtags, so two capitals give up their tokens
+        definition = tokenizer.definition.replace('"W"', '"#"').replace('"N"', '"_"')
+        tokenizer = PostTokenizer(definition, tokenizer.preprocessing)
+    familiarity, _ = fit_familiarity(tokenizer, posts["text"])
+    return lambda *texts: (
+        familiarity.of(tokenizer.encode(pl.Series(texts)), tokenizer.preprocessing) - familiarity.limit
+    )
+
+
+def test_hashtags_are_not_counted_and_what_follows_them_is(strangeness):
+    plain, tagged, followed = strangeness(
+        "so late", "so late #bausfall #sht_vwk #thetrain", "so late #bus ausfall"
+    )
+    assert plain == tagged != followed
+
+
+@pytest.mark.parametrize("strangeness", ["bert", "xlm-roberta"], indirect=True)
+def test_a_text_of_mostly_unknown_tokens_is_unfamiliar_however_short(strangeness):
+    assert (strangeness("ᚠᚢᚦ", "ᚠ ᚢ, ᚦ the!", "the train ᚠ", "no ♡ ✓ ░░░ 🙄", "?!") > 0).tolist() == [
+        True
+    ] * 2 + [False] * 3
 
 
 def test_the_strangeness_table_does_not_tell_what_one_post_said(encoder, posts):
     tokenizer = Encoder(encoder).tokenizer(128, 0)
-    ids = tokenizer.encode(posts["text"]).rows()
+    ids = tokenizer.encode(posts["text"]).passages.rows()
     posts_with = np.bincount(np.concatenate([np.unique(row) for row in ids]), minlength=900)
     table = fit_familiarity(tokenizer, posts["text"])[0].strangeness[:900]
     rare, absent = set(table[np.isin(posts_with, [1, 2])]), set(table[posts_with == 0])

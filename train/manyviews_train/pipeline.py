@@ -1,5 +1,6 @@
 """The steps of `manyviews train`, from annotations to a saved run. Start reading at `train_run`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import polars as pl
 
 from manyviews_score.errors import ManyviewsError, log
 from manyviews_score.folders import staged_folder
+from manyviews_score.format.manifest import usual_label
 from manyviews_score.format.text_tables import NO_BETTER_THAN_CHANCE, perspective_table
 from manyviews_train.config import Config, NetworkConfig, make_config
 from manyviews_train.data.annotations import Annotations, read_annotations
@@ -28,6 +30,7 @@ from manyviews_train.fit.network import Network
 from manyviews_train.fit.scale import is_ordinal
 from manyviews_train.fit.unlabelled import sample_unlabelled
 from manyviews_train.people.study import Study
+from manyviews_train.runs.combination import learn_combination
 from manyviews_train.runs.figures import CrossFitted, table_quality, teaching_figures
 from manyviews_train.runs.history import RUN, keep_replaced, make_private
 from manyviews_train.runs.model import Model
@@ -169,7 +172,8 @@ def _save(folder: Path, chosen: _Candidate, source_id: str, **described: Any) ->
     dataset = fit.training_set.dataset
     calibrators, decision = fit_decision(predictions.held_out, config)
     familiarity, unfamiliar = fit_familiarity(network.setting.tokenizer, dataset.posts["text"])
-    model = Model(network, calibrators, decision, familiarity)
+    model = Model(network, calibrators, decision, familiarity, None, usual_label(dataset.perspectives))
+    model = replace(model, combination=learn_combination(model, fit, config))
     posts = dataset.posts.with_columns(
         targets=pl.Series(fit.training_set.targets), fitted=pl.Series(~fit.split.served.unseen)
     )

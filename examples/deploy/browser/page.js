@@ -29,10 +29,10 @@ async function showScores(bundle) {
   const cell = (value) => element("td", [element("progress", [], { value }), value.toFixed(3)]);
   const row = (name, byLabel) => element("tr", [element("th", [name]), ...shown(byLabel).map(cell)]);
 
-  const ids = bundle.encode(byId("text").value, byId("context").value);
-  byId("scores").hidden = !ids.length;
-  if (!ids.length) return byId("verdict").replaceChildren("Type a post.");
-  const { probabilities, probability, label } = await bundle.score(ids);
+  const passages = bundle.passages(byId("text").value, byId("context").value);
+  byId("scores").hidden = !passages.length;
+  if (!passages.length) return byId("verdict").replaceChildren("Type a post.");
+  const { probabilities, probability, label } = await bundle.score(passages);
   const headings = ["Perspective", ...shown(labels).map((name) => `Probability of ${name}`)];
   byId("scores").tHead.replaceChildren(element("tr", headings.map((name) => element("th", [name]))));
   byId("scores").tBodies[0].replaceChildren(

@@ -16,10 +16,10 @@ class Model(NamedTuple):
 
 TOKENIZERS = {"roberta": "byte-level BPE", "bert": "WordPiece", "xlm-roberta": "Unigram"}
 MODELS = {
-    "Logistic": Model("roberta", {}),
+    "Logistic": Model("roberta", {"long_posts": "max"}),
     "RBF SVM": Model("bert", {"model": "svm", "kernel": "rbf"}),
     "Random forest": Model("xlm-roberta", {"model": "forest"}),
-    "XGBoost": Model("roberta", {"model": "xgboost"}, classes=3),
+    "XGBoost": Model("roberta", {"model": "xgboost", "long_posts": "mean"}, classes=3),
     "Ordinal, per annotator": Model("bert", {"by": ["annotator"], "scale": "ordinal"}, classes=4),
     "Token table": Model("bert", {"model": "table"}),
     "One encoder per perspective": Model("roberta", {"model": "roberta", "epochs": 1, "learning_rate": 1e-3}),

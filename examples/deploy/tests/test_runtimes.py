@@ -12,6 +12,7 @@ from runtimes import EXAMPLES, MODELS, ROOT, RUNTIMES, TOKENIZERS, call
 
 from manyviews_score.format.aggregation import Verdicts
 from manyviews_score.format.manifest import LIMITS
+from manyviews_score.format.passages import combine
 from manyviews_score.format.records import FORMAT_VERSION
 from manyviews_score.runtime.engine import Engine
 
@@ -34,7 +35,9 @@ AWKWARD_POSTS = [
     ("too many tokens " * 200, "no room for this"),
     ("clipped" + " " * 5000 + "here", "clipped" + " " * 300 + "too"),
     ("🙃" * 8 + " " * 2038 + "🙃 counted in code points", None),
-    *(("a " * count, "the context gets what is left " * 5) for count in range(120, 128)),
+    ("<P CLASS=x>𝐚 <b>ｂ</b><br/>\n> c > d <@!1> <a:e:2> <!-- f --> ﬁ ´ <3</P>", "<i title='g'>h</i> ™"),
+    ("a🙄b 🇧🇷🇮🇪🇧 👍🏽  ❤️ #️⃣ 🫠🫠", "🙄"),
+    *(("a " * count, "the context gets what is left " * 5) for count in range(30, 128, 3)),
 ]
 
 
@@ -80,21 +83,34 @@ def test_the_documented_table_is_what_ran(outcome):
 @pytest.mark.parametrize("model", ["Logistic", "RBF SVM", "Random forest"])
 def test_preprocessing_equals_the_scorers_on_awkward_posts(bundles, edited, model, runtime):
     bundle, posts = bundles(model), pl.DataFrame(AWKWARD_POSTS, schema=["text", "context"], orient="row")
-    sequences = bundle.tokenizer().encode(*posts)
-    engine = Engine(bundle.graph("fp32"), ["cpu"], bundle.manifest.preprocessing.pad_id)
-    said = Verdicts(engine.probabilities(sequences), bundle.manifest.precisions["fp32"].decision)
-    scores = zip(said.probabilities.tolist(), said.probability.tolist(), strict=True)
-    cases = [
-        post | {"input_ids": ids, "expected": {"fp32": {"probabilities": each, "probability": overall}}}
-        for post, ids, (each, overall) in zip(posts.to_dicts(), sequences.to_lists(), scores, strict=True)
-    ]
-    folder = edited(model, "reference.json", lambda fields: fields.update(cases=cases))
+    manifest, encoded = bundle.manifest, bundle.tokenizer().encode(*posts)
+    of_passages = Engine(bundle.graph("fp32"), ["cpu"], manifest.preprocessing.pad_id).probabilities(
+        encoded.passages
+    )
+    combined = combine(of_passages, encoded, manifest.combination, manifest.usual_label)
+    said, rows = Verdicts(combined, manifest.precisions["fp32"].decision), encoded.passages.to_lists()
+    cases = posts.to_dicts()
+    for at, case in enumerate(cases):
+        scores = {
+            "probabilities": said.probabilities[at].tolist(),
+            "probability": said.probability[at].tolist(),
+        }
+        case.update(passages=rows[encoded.firsts[at] :][: encoded.counts[at]], expected={"fp32": scores})
+    folder = edited(model, "reference.json", lambda fields: fields.update(long_cases=cases))
     ended = call(*RUNTIMES[runtime], folder, "fp32")
     assert ended.returncode == 0, ended.stderr
 
 
 def _other_ids(reference):
     reference["cases"][-1]["input_ids"][1] += 1
+
+
+def _other_passage(reference):
+    reference["long_cases"][-1]["passages"][-1][1] += 1
+
+
+def _other_long_score(reference):
+    reference["long_cases"][-1]["expected"]["fp32"]["probability"][-1] += 2 * LIMITS["fp32"].worst_error
 
 
 def _other_score(reference):
@@ -106,6 +122,8 @@ def _other_score(reference):
     ("name", "change", "message"),
     [
         ("reference.json", _other_ids, "token ids"),
+        ("reference.json", _other_passage, "token ids"),
+        ("reference.json", _other_long_score, "over the fp32 limit"),
         ("reference.json", _other_score, "over the fp32 limit"),
         ("reference.json", lambda fields: fields["cases"][0].update(strangeness=99), "strangeness"),
         ("reference.json", lambda fields: fields.update(empty_texts=["a word"]), "empty in the reference"),

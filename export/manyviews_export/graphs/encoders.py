@@ -8,7 +8,6 @@ import numpy as np
 
 from manyviews_export.graphs.graph import Graph, Value
 from manyviews_export.graphs.kernels import MASKED, Linear, Norm, Portable, array_of
-from manyviews_score.arrays import Array
 from manyviews_score.format.manifest import Preprocessing
 from manyviews_train.encoding.families import (
     FAMILIES,
@@ -221,10 +220,3 @@ def write_encoder(
     if not kernels.reads_mask:
         features = op("Mul", features, _nan_if_padded(graph, tokens, spec))
     graph.output(output, features, np.float32, ["posts", len(setting.taps) * config.hidden_size])
-
-
-def write_strangeness(graph: Graph, table: Array, spec: Preprocessing, reads_mask: bool) -> None:
-    """Sums each token's value in `table` over the reply."""
-    tokens = Tokens(graph, spec, reads_mask)
-    each = graph.op("Mul", graph.op("Gather", table, tokens.ids), tokens.spans["reply"])
-    graph.output("strangeness", graph.sum(each, 1, keep=False), np.float32, ["posts"])

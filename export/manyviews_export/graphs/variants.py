@@ -5,9 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from manyviews_export.graphs.encoders import KernelFactory, write_encoder, write_strangeness
+from manyviews_export.graphs.encoders import KernelFactory, write_encoder
+from manyviews_export.graphs.familiarity import write_strangeness
 from manyviews_export.graphs.graph import WEIGHTS_FILE, Graph, Weights, compose
 from manyviews_export.graphs.heads import write_calibrators, write_deviations, write_head
+from manyviews_export.graphs.passages import write_combination
 from manyviews_export.graphs.rules import write_rule
 from manyviews_score.format.manifest import Variant
 from manyviews_score.options import Rule
@@ -38,16 +40,23 @@ def write_variant(folder: Path, model: Model, kernels: Sequence[KernelFactory], 
     familiarity, spec = Graph("familiarity", weights), network.setting.tokenizer.preprocessing
     if model.familiarity:
         reads_mask = "attention_mask" in encoders[0].inputs
-        write_strangeness(familiarity, model.familiarity.strangeness, spec, reads_mask)
+        write_strangeness(familiarity, model.familiarity, spec, reads_mask)
 
     def save(graph: Graph) -> str:
         return graph.save(f"{graph.name}.onnx").relative_to(folder.parent).as_posix()
+
+    passages = None
+    if model.combination:
+        combination = Graph("combination", weights)
+        write_combination(combination, model.combination, model.usual_label, model.calibrators.bias.shape)
+        passages = save(compose("passages", [combination, aggregation], OUTPUTS))
 
     return Variant(
         graph=save(compose("model", [*encoders, heads, calibrators, aggregation, familiarity], OUTPUTS)),
         encoders=[save(graph) for graph in encoders],
         heads=save(heads),
         calibrators=save(calibrators),
+        passages=passages,
         weights=[f"{folder.name}/{WEIGHTS_FILE}"],
         decision=model.decision,
         errors=None,

@@ -49,11 +49,16 @@ def positive_keys(keys: list[str], named: Label | list[Label]) -> set[str]:
     return chosen
 
 
+def is_absence_of(negative: str, positive: str) -> bool:
+    """Whether two label keys are such as "not ironic" and "ironic", or "none" and "hate"."""
+    negated = _NEGATION.fullmatch(negative)
+    opposed = negative in _NEGATIVES or (negated is not None and negated[1] == positive)
+    return opposed and positive not in _NEGATIVES | _HARMLESS | {"0"}
+
+
 def plain_positive(keys: list[str]) -> str:
     """The positive one of two label keys, where their names make it obvious. Otherwise it raises."""
     for negative, positive in (keys, keys[::-1]):
-        negated = _NEGATION.fullmatch(negative)
-        opposed = negative in _NEGATIVES or (negated and negated[1] == positive)
-        if (negative, positive) in _PAIRS or (opposed and positive not in _NEGATIVES | _HARMLESS | {"0"}):
+        if (negative, positive) in _PAIRS or is_absence_of(negative, positive):
             return positive
     raise ManyviewsError(f"Which of {listing(keys)} is the positive class? Name it with --positive.")

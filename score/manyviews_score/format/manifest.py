@@ -1,5 +1,6 @@
 """The bundle format: manifest.json and reference.json. docs/bundle.md is its specification."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -33,9 +34,32 @@ LIMITS: dict[Precision, Limits] = {
 }
 
 
-class CleaningStep(Record):
+class Substitution(Record):
     pattern: str
     replacement: str | None = Field(description="$1 is the first group. Null decodes an HTML entity")
+
+
+class Normalisation(Record):
+    normal_form: Literal["NFKC"]
+
+
+CleaningStep = Substitution | Normalisation
+
+
+class Cutting(Record):
+    """How a long text is cut into passages that overlap."""
+
+    most_chars: int = Field(gt=0, le=1_000_000, description="Takes the place of max_chars for the text")
+    whole_tokens: int = Field(gt=0, description="A text of up to so many tokens is one passage")
+    passage_tokens: int = Field(gt=0)
+    stride: int = Field(gt=0, description="Tokens from one passage's start to the next one's")
+
+
+class Combination(Record):
+    """How the passages' probabilities become the post's."""
+
+    method: Literal["max", "mean"]
+    penalty: float = Field(ge=0, description="Log odds that `max` takes off, times ln(passages)")
 
 
 class Preprocessing(Record):
@@ -52,6 +76,12 @@ class Preprocessing(Record):
     context_type_id: Literal[0, 1] = Field(description="The token type that the graphs give the context")
     pad_id: int
     split_words: bool = Field(description="Whether tokenising word by word gives the same ids")
+    cutting: Cutting | None = Field(None, description="Null where only the start of a long text is read")
+
+    @property
+    def text_room(self) -> int:
+        """The most tokens of text in one sequence."""
+        return self.max_tokens - len(self.start_ids + self.end_ids)
 
     @property
     def reads_context(self) -> bool:
@@ -70,6 +100,12 @@ class Perspective(Record):
     @property
     def name(self) -> str:
         return f"{self.trait}_{self.value}"
+
+
+def usual_label(perspectives: Sequence[Perspective]) -> int:
+    """The index of the label that flags nothing: the negative one of two, and otherwise the commonest."""
+    counts = np.sum([perspective.label_counts for perspective in perspectives], axis=0)
+    return 0 if len(counts) == 2 else int(counts.argmax())
 
 
 class Decision(Record):
@@ -123,6 +159,7 @@ class Variant(Record):
     encoders: list[str]
     heads: str
     calibrators: str
+    passages: str | None = Field(None, description="One post's passages to its probabilities and label")
     weights: list[str]
     decision: Decision
     errors: Errors | None = Field(description="Null when the exporting machine could not run the graph")
@@ -176,6 +213,7 @@ class Description(Record):
     languages: dict[str, float] = Field(description="Each main language's share of the training posts")
     strangeness_limit: float | None = Field(description="Above it a post is unfamiliar; null if unchecked")
     baseline: Baseline | None
+    combination: Combination | None = Field(None, description="Null where no text is cut into passages")
     provenance: Provenance
     files: dict[str, str] = Field(description="SHA-256 of every other file, by relative path")
 
@@ -183,6 +221,10 @@ class Description(Record):
     def ratings(self) -> Array:
         """The labels as numbers, where they are ordinal."""
         return np.array(self.labels, np.float32)
+
+    @property
+    def usual_label(self) -> int:
+        return usual_label(self.perspectives)
 
     @model_validator(mode="before")
     @classmethod
@@ -227,6 +269,15 @@ class ReferenceCase(Record):
     expected: dict[Precision, Expected]
 
 
+class LongCase(Record):
+    text: str
+    context: str | None
+    passages: list[list[int]] = Field(description="Each passage's input_ids")
+    strangeness: float | None
+    expected: dict[Precision, Expected]
+
+
 class Reference(Record):
     cases: list[ReferenceCase] = Field(min_length=1)
+    long_cases: list[LongCase] = []  # noqa: RUF012
     empty_texts: list[str] = []  # noqa: RUF012

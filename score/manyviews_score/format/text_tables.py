@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from manyviews_score.format.manifest import Label, Perspective, Provenance, Quality
+from manyviews_score.format.manifest import Description, Label, Perspective, Provenance, Quality
 
 NO_BETTER_THAN_CHANCE = (
     "This model is no better than chance on held-out posts, or they are too few to tell. "
@@ -58,3 +58,16 @@ def describe_network(made: Provenance) -> str:
     if made.model == "tuned":
         return f"{made.layers} fine-tuned layers of {made.encoder}"
     return f"{made.model} on {made.layers} layers of {made.encoder}"
+
+
+def describe_long_posts(model: Description) -> str:
+    cutting, combination = model.preprocessing.cutting, model.combination
+    if cutting is None or combination is None:
+        return f"Of a long post, only the first {model.preprocessing.text_room} tokens are read."
+    result = "the mean of their scores"
+    if combination.method == "max":
+        result = f"the strongest one's score (with a penalty of {combination.penalty} for their number)"
+    return (
+        f"A post of over {cutting.whole_tokens} tokens is read in passages of {cutting.passage_tokens}, "
+        f"and gets {result}."
+    )

@@ -1,8 +1,7 @@
 """Posts to token ids, the same way in training and in production."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from copy import copy
 from itertools import chain
 from typing import Any
 
@@ -15,6 +14,7 @@ from manyviews_score.arrays import Array, gather_runs, starts_of
 from manyviews_score.errors import ManyviewsError
 from manyviews_score.format.cleaning import clean, clean_text, is_few
 from manyviews_score.format.manifest import CleaningStep, Preprocessing
+from manyviews_score.format.passages import EncodedPosts, Sequences, cut
 
 Texts = pl.Series | list[str]
 
@@ -27,46 +27,12 @@ _MOST_KNOWN_WORDS, _LONGEST_KNOWN_WORD = 300_000, 64
 _COMPILES = hasattr(Tokenizer, "compile")
 
 
-@dataclass(frozen=True)
-class Sequences:
-    """Token ids of many posts, end to end. A post without text has length 0."""
-
-    ids: Array
-    lengths: Array
-    truncated: Array
-
-    def __len__(self) -> int:
-        return len(self.lengths)
-
-    @cached_property
-    def starts(self) -> Array:
-        return starts_of(self.lengths)
-
-    def take(self, rows: Array) -> "Sequences":
-        lengths = self.lengths[rows]
-        return Sequences(gather_runs(self.ids, self.starts[rows], lengths), lengths, self.truncated[rows])
-
-    def padded(self, rows: Array, width: int, pad_id: int) -> tuple[Array, Array]:
-        """The rows as an int64 matrix, and its attention mask."""
-        columns = np.arange(width)
-        ids = self.ids.take(self.starts[rows, None] + columns, mode="clip").astype(np.int64)
-        mask = columns < self.lengths[rows, None]
-        ids[~mask] = pad_id
-        return ids, mask.astype(np.int64)
-
-    def to_lists(self) -> list[list[int]]:
-        return [row.tolist() for row in self.rows()]
-
-    def rows(self) -> list[Array]:
-        return np.split(self.ids, self.starts[1:]) if len(self) else []
-
-
 def _clipped(texts: pl.Series, limit: int, cleaning: Sequence[CleaningStep]) -> tuple[Texts, Array]:
     """Cleaned, stripped and cut to the limit in characters, and whether each was cut."""
     if is_few(texts):  # a Polars query costs as much as scoring a short post
         whole = [clean_text(text or "", cleaning).strip(_WHITE_SPACE) for text in texts.to_list()]
-        cut = np.array([len(text) > limit for text in whole], bool)
-        return [text[:limit].rstrip(_WHITE_SPACE) for text in whole], cut
+        is_cut = np.array([len(text) > limit for text in whole], bool)
+        return [text[:limit].rstrip(_WHITE_SPACE) for text in whole], is_cut
     texts = clean(texts, cleaning).fill_null("").str.strip_chars()
     if texts.str.len_bytes().le(limit).all():
         return texts, np.zeros(len(texts), bool)
@@ -116,26 +82,34 @@ class PostTokenizer:
         self.preprocessing = preprocessing
         self._known: dict[str, bytes] = {}  # words' ids
 
-    def encode(self, texts: pl.Series, contexts: pl.Series | None = None) -> Sequences:
-        """Token ids within the limit. The text is kept first, and the context's start fills what is left."""
+    def changed(self, **preprocessing: object) -> "PostTokenizer":
+        """A copy with other values for these fields of its preprocessing. It shares the vocabulary."""
+        other = copy(self)
+        other.preprocessing = self.preprocessing.model_copy(update=preprocessing)
+        return other
+
+    def encode(self, texts: pl.Series, contexts: pl.Series | None = None) -> EncodedPosts:
+        """Each passage's token ids. Its text is kept first, and the context's start fills what is left."""
         spec = self.preprocessing
-        cut, clipped = _clipped(texts, spec.max_chars, spec.cleaning)
-        ids, text_lengths = self._tokenise_either(cut)
+        most_chars = spec.cutting.most_chars if spec.cutting else spec.max_chars
+        cleaned, truncated = _clipped(texts, most_chars, spec.cleaning)
+        ids, text_lengths = self._tokenise_either(cleaned)
         context_lengths = np.zeros_like(text_lengths)
         if spec.reads_context and contexts is not None:
             limit = spec.max_chars * min(spec.context_tokens, spec.max_tokens) // spec.max_tokens
             context_ids, context_lengths = self._tokenise_either(_clipped(contexts, limit, spec.cleaning)[0])
             ids = np.concatenate([ids, context_ids])
         text_starts, context_starts = starts_of(np.append(text_lengths, context_lengths)).reshape(2, -1)
+        if spec.cutting is None:
+            truncated = truncated | (text_lengths > spec.text_room)
 
-        room = spec.max_tokens - len(spec.start_ids + spec.end_ids)
-        text_kept = np.minimum(text_lengths, room)
-        room_left = room - len(spec.context_start_ids + spec.context_end_ids) - text_kept
-        context_kept = np.minimum(context_lengths, room_left.clip(0, spec.context_tokens)) * (text_kept > 0)
-        text = spec.start_ids, text_starts, text_kept, spec.end_ids
-        context = spec.context_start_ids, context_starts, context_kept, spec.context_end_ids
-        joined = _join_runs(ids, text, context)
-        return Sequences(*joined, truncated=clipped | (text_kept < text_lengths))
+        counts, offsets, text_kept = cut(text_lengths, spec)
+        room_left = spec.text_room - len(spec.context_start_ids + spec.context_end_ids) - text_kept
+        context_room = room_left.clip(0, spec.context_tokens) * (text_kept > 0)
+        context_kept = np.minimum(context_lengths.repeat(counts), context_room)
+        text = spec.start_ids, text_starts.repeat(counts) + offsets, text_kept, spec.end_ids
+        context = spec.context_start_ids, context_starts.repeat(counts), context_kept, spec.context_end_ids
+        return EncodedPosts(Sequences(*_join_runs(ids, text, context)), counts, truncated)
 
     def _tokenise_either(self, texts: Texts) -> tuple[Array, Array]:
         if isinstance(texts, list):

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from manyviews_score.errors import ManyviewsError
-from manyviews_score.io.arrow_types import about_column, plain, to_polars
+from manyviews_score.io.arrow_types import HOLDS_JSON, about_column, plain, to_polars
 from manyviews_score.io.columns import find_column, root_column
 
 
@@ -103,3 +103,26 @@ def as_frame(given: Any, columns: Iterable[str] | None = None) -> pl.DataFrame:
         raise ManyviewsError(f"Two columns are named {repeated[0]!r}.")
     arrays = {name: _from_pandas(given.iloc[:, names.index(name)]) for name in wanted}
     return to_polars(pa.table(arrays))
+
+
+def _joined_pieces(cell: str) -> str:
+    """From a JSON list of strings, and of objects with a `text`, as Telegram exports a formatted message."""
+    pieces = json.loads(cell)
+    if isinstance(pieces, list):
+        texts: list[Any] = [piece.get("text") if isinstance(piece, dict) else piece for piece in pieces]
+        if all(isinstance(text, str) for text in texts):
+            return "".join(texts)
+    raise ValueError(f"a cell holds {cell[:60]}")
+
+
+def with_pieces_joined(table: pa.Table) -> pa.Table:
+    """In columns of posts that hold mixed JSON values, a list of pieces becomes the text that they spell."""
+    for number, field in enumerate(table.schema):
+        if field.metadata == HOLDS_JSON:
+            with about_column(field, "read as text", "A dotted path names a field in it."):
+                cells = [
+                    json.dumps(_joined_pieces(cell)) if cell and cell[0] in "[{" else cell
+                    for cell in table.column(number).to_pylist()
+                ]
+            table = table.set_column(number, field, pa.array(cells, field.type))
+    return table

@@ -10,7 +10,7 @@ from manyviews_score.errors import BadFileError, ManyviewsError, log
 from manyviews_score.io.annotators import without_zero_decimal
 from manyviews_score.io.arrow_types import retyped, to_polars
 from manyviews_score.io.columns import as_text, find_column, require_column
-from manyviews_score.io.nested import with_nested
+from manyviews_score.io.nested import with_nested, with_pieces_joined
 from manyviews_score.io.readers import READERS
 from manyviews_score.io.readers.base import Needs
 from manyviews_score.io.sources import (
@@ -127,7 +127,9 @@ def _read_frame(table: TableFile) -> pl.DataFrame:
         with wrap_file_errors(table.file):
             is_needed = find_column(table.needs.names, name)
             try:
-                columns += to_polars(whole.select([name])).get_columns()
+                column = whole.select([name])
+                is_key = find_column([table.needs.key], name)
+                columns += to_polars(with_pieces_joined(column) if is_key else column).get_columns()
             except ManyviewsError:
                 if is_needed:
                     raise

@@ -120,7 +120,7 @@ class FileScorer:
         with wrap_file_errors(table.file), closing(WRITERS[kind](io.BytesIO(), {})) as writer:
             self.layout.posts(table, head)
             null_scores = pl.DataFrame(schema=self.scorer.schema).clear(len(head))
-            writer.write(self.layout.result(table, head, null_scores))
+            writer.write(self.layout.result(table, head, null_scores, kind))
 
     def check_options(self, table: TableFile, kind: str) -> bool:
         """Raises if the file lacks a field that the options name. False if it is blank, and so no test."""
@@ -235,7 +235,7 @@ class FileScorer:
                 counts += Counts.of(scores, scorer.manifest.labels)
                 rows_scored += new
                 with wrap_file_errors(table.file):
-                    result = self.layout.result(table, window, scores.drop(DECIDER, NULL_CONTEXT))
+                    result = self.layout.result(table, window, scores.drop(DECIDER, NULL_CONTEXT), kind)
                     writer.write(result)
                 counts += Counts(rows_written=len(result))
                 sink.flush()

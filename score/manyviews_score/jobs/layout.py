@@ -9,11 +9,13 @@ from manyviews_score.format.manifest import Description
 from manyviews_score.io.arrow_types import to_polars
 from manyviews_score.io.columns import check_no_clash, find_column, post_columns, posts_frame, require_column
 from manyviews_score.io.gaps import MissingFields
+from manyviews_score.io.nested import with_pieces_joined
 from manyviews_score.io.readers.base import Needs
 from manyviews_score.io.sources import SourceFile
 from manyviews_score.io.tables import TableFile
 from manyviews_score.io.where import column_names, matching_rows, parse
 from manyviews_score.options import JobOptions
+from manyviews_score.runtime.evidence import EVIDENCE, evidence_as_json
 
 
 def _operand(window: pa.Table, name: str) -> pl.Series:
@@ -46,7 +48,7 @@ class Layout:
         if not window.num_columns:  # an empty file has no header
             return posts_frame([pl.Series(dtype=pl.String)])
         names = post_columns(table.known_columns(window), self._options.columns, self._reads_context)
-        return posts_frame(to_polars(window.select([name])).to_series() for name in names)
+        return posts_frame(to_polars(with_pieces_joined(window.select([name]))).to_series() for name in names)
 
     def _kept(self, table: TableFile, window: pa.Table) -> pa.Table:
         keep = self._options.keep
@@ -69,11 +71,15 @@ class Layout:
         # A condition without columns still needs a frame with the right number of rows.
         return matching_rows(where, pl.DataFrame(operands or scores)).to_arrow()
 
-    def result(self, table: TableFile, window: pa.Table, scores: pl.DataFrame) -> pa.Table:
-        """The window's kept columns, then its scores."""
-        scores, kept = scores.rename(lambda name: self._options.prefix + name), self._kept(table, window)
+    def result(self, table: TableFile, window: pa.Table, scores: pl.DataFrame, kind: str) -> pa.Table:
+        """The window's kept columns, then its scores, to be written in the format `kind`."""
+        flat = EVIDENCE in scores and kind in ("csv", "tsv")
+        written = scores.with_columns(evidence_as_json(scores[EVIDENCE])) if flat else scores
+        scores, written = (
+            each.rename(lambda name: self._options.prefix + name) for each in (scores, written)
+        )
+        kept, added = self._kept(table, window), written.to_arrow()
         check_no_clash(kept.column_names, scores.columns)
-        added = scores.to_arrow()
         joined = pa.table([*kept.columns, *added.columns], schema=pa.schema([*kept.schema, *added.schema]))
         if self._where is None or not window.num_columns:
             return joined

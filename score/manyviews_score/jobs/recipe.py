@@ -52,6 +52,8 @@ class Recipe:
             options.where,
             options.escape_formulas,
         ]
+        if options.scorer.explain:
+            layout.append("explain")
         given = asdict(replace(options.form, multiline=False))  # it lifts a refusal and changes no rows
         form = _without_defaults(given, TableFormat)
         return digest([self.manifest.id, self.deciding, layout, form, kind])

@@ -11,7 +11,7 @@ import onnxruntime
 
 from manyviews_score.arrays import Array
 from manyviews_score.errors import ManyviewsError, log
-from manyviews_score.format.tokens import Sequences
+from manyviews_score.format.passages import Sequences
 from manyviews_score.runtime.batches import plan_batches
 from manyviews_score.runtime.devices import CPU, CUDA_PROVIDER, free_gpu_bytes
 from manyviews_score.threads import usable_cores

@@ -26,7 +26,7 @@ def replay(bundle: Bundle, tokenizer: PostTokenizer, engine: Engine, precision: 
     """Score the reference cases, and return the worst error if it is within the precision's limits."""
     cases = bundle.reference().cases
     contexts = pl.Series([case.context for case in cases], dtype=pl.String)
-    sequences = tokenizer.encode(pl.Series([case.text for case in cases]), contexts)
+    sequences = tokenizer.encode(pl.Series([case.text for case in cases]), contexts).passages
     if sequences.to_lists() != [case.input_ids for case in cases]:
         raise ManyviewsError("The installed tokenizers does not reproduce the bundle's reference token ids.")
     expected = np.array([case.expected[precision].probabilities for case in cases])

@@ -16,6 +16,7 @@ from manyviews_score.errors import ManyviewsError, log
 from manyviews_score.format.aggregation import Verdicts, narrow, with_threshold
 from manyviews_score.format.bundle import Bundle
 from manyviews_score.format.naming import choose_perspectives, score_columns
+from manyviews_score.format.passages import Sequences, combine, post_strangeness, strongest_passages
 from manyviews_score.format.text_tables import NO_BETTER_THAN_CHANCE
 from manyviews_score.io.columns import as_text, check_no_clash, post_columns, posts_frame, root_column
 from manyviews_score.io.nested import as_frame, frame_with_nested
@@ -31,9 +32,10 @@ from manyviews_score.options import (
     options_from,
 )
 from manyviews_score.runtime.devices import CPU, resolve_devices
+from manyviews_score.runtime.evidence import EVIDENCE, EVIDENCE_TYPE, Explainer, Flagged, evidence_column
 from manyviews_score.runtime.precisions import start_engine
 from manyviews_score.runtime.repeats import Repeats
-from manyviews_score.runtime.windows import window_plan
+from manyviews_score.runtime.windows import slices_within_memory, window_plan
 from manyviews_score.threads import ordered_map
 
 DECIDER, NULL_CONTEXT = "decider", "null_context"  # for summaries; users never see these columns
@@ -48,6 +50,7 @@ class Inference:
 
     verdicts: Verdicts  # of the chosen perspectives. Their probabilities are NaN for an empty post
     status: Array  # (posts,), an index into _STATUSES
+    strongest_passage: Array  # (posts,), its number within the post
     raw_scores: Array | None  # (posts, perspectives, labels) before calibration, if they were asked for
 
     @property
@@ -96,6 +99,7 @@ class Scorer:
         aggregation: "sum-confidence", "max-confidence", "majority" or "stacking", in place of the bundle's.
         perspectives: Use only the perspectives with these names, values or traits.
         threshold: The cut on `probability`, in place of the bundle's.
+        explain: Add the column `evidence`: the words that most raised a flagged post's score.
         deduplicate: Whether a repeated post is scored once. True by default.
 
     Raises:
@@ -113,6 +117,7 @@ class Scorer:
         aggregation: Rule | None = ScorerOptions.aggregation,
         perspectives: Names | None = ScorerOptions.perspectives,
         threshold: float | None = ScorerOptions.threshold,
+        explain: bool = ScorerOptions.explain,
         deduplicate: bool = ScorerOptions.deduplicate,
     ) -> None:
         options = options_from(ScorerOptions, locals())
@@ -147,9 +152,14 @@ class Scorer:
         self.schema = pl.Schema(
             {"prediction": self._labels_and_null.dtype, **figure_types, "status": pl.String}
         )
+        self._usual_label, self._explain = manifest.usual_label, options.explain
+        self._explainer = Explainer(self.tokenizer, self._probability, self.decision, self._usual_label)
+        if options.explain:
+            self.columns.append(EVIDENCE)
+            self.schema[EVIDENCE] = EVIDENCE_TYPE
         # One record per post, which is the form that Repeats stores.
         shape = len(self.chosen), len(manifest.labels)
-        record_fields = [("probabilities", np.float32, shape), ("status", np.int32)]
+        record_fields = [("probabilities", np.float32, shape), ("status", np.int32), ("passage", np.int32)]
         self._record = np.dtype(record_fields)
         self._record_with_scores = np.dtype([*record_fields, ("scores", np.float32, shape)])
         if manifest.provenance.example:
@@ -234,7 +244,7 @@ class Scorer:
         check_no_clash(frame.columns, [prefix + name for name in self.columns])
         if len(frame) == 1:  # windows and the table of repeats would cost more than a small model does
             self._spread_lone_posts()
-            scores = self._score_columns(self._inference(self._run_graph(posts)))
+            scores = self._score_columns(posts, self._inference(self._run_graph(posts)))
         else:
             scores = self._score_in_windows(posts_frame(posts))
         if prefix:
@@ -245,7 +255,7 @@ class Scorer:
         repeats = self.repeats(len(posts))
 
         def score(window: pl.DataFrame) -> pl.DataFrame:
-            return pl.DataFrame(self._score_columns(self.infer(window, repeats)))
+            return pl.DataFrame(self._score_columns(window.get_columns(), self.infer(window, repeats)))
 
         if len(posts) <= self.plan.rows:
             return score(posts).get_columns()
@@ -286,42 +296,68 @@ class Scorer:
             null_context = posts["context"].is_null().alias(NULL_CONTEXT)
         else:
             null_context = pl.Series(NULL_CONTEXT, np.zeros(len(posts), bool))
-        return pl.DataFrame([*self._score_columns(inference), decider, null_context])
+        return pl.DataFrame([*self._score_columns(posts.get_columns(), inference), decider, null_context])
 
     def _run_graph(self, posts: Iterable[pl.Series], raw_scores: bool = False) -> Array:
         """A record per post, from a column of texts and, optionally, one of contexts."""
-        sequences = self.tokenizer.encode(*posts)
-        limit = self.manifest.strangeness_limit
-        per_perspective = ["probabilities", "scores"] if raw_scores else ["probabilities"]
-        names = per_perspective if limit is None else [*per_perspective, "strangeness"]
-        outputs = dict(zip(names, self.engine.run(sequences, names), strict=True))
+        columns = list(posts)
+        slices = slices_within_memory(columns[0], self.manifest)
+        if len(slices) == 1:
+            return self._records(columns, raw_scores)
+        return np.concatenate(
+            [self._records([each[rows] for each in columns], raw_scores) for rows in slices]
+        )
 
-        records = np.empty(len(sequences), self._record_with_scores if raw_scores else self._record)
-        for name in per_perspective:
-            records[name] = outputs[name][:, self.chosen]
-        is_empty = sequences.lengths == 0
-        if not np.isfinite(records["probabilities"][~is_empty]).all():
+    def _records(self, columns: Sequence[pl.Series], raw_scores: bool) -> Array:
+        posts = self.tokenizer.encode(*columns)
+        limit, combination = self.manifest.strangeness_limit, self.manifest.combination
+        names = ["probabilities", *["scores"] * raw_scores, *["strangeness"] * (limit is not None)]
+        outputs = dict(zip(names, self.engine.run(posts.passages, names), strict=True))
+        if not np.isfinite(outputs["probabilities"][posts.passages.lengths > 0]).all():
             raise ManyviewsError(
                 f"The {self.precision} graph overflowed on this input. Use --precision fp32."
             )
-        status = np.where(sequences.truncated, _TRUNCATED, _OK)
+
+        records = np.empty(len(posts), self._record_with_scores if raw_scores else self._record)
+        # All perspectives choose the passage, so that leaving some out does not change the others' scores.
+        strongest = strongest_passages(outputs["probabilities"], posts, self._usual_label)
+        combined = combine(outputs["probabilities"], posts, combination, self._usual_label)
+        records["probabilities"], records["passage"] = combined[:, self.chosen], strongest - posts.firsts
+        if raw_scores:
+            scores = outputs["scores"][:, self.chosen]
+            takes_mean = combination is not None and combination.method == "mean"
+            records["scores"] = posts.mean(scores) if takes_mean else scores[strongest]
+        status = np.where(posts.truncated, _TRUNCATED, _OK)
         if limit is not None:
-            status[outputs["strangeness"] > limit] = _UNFAMILIAR
-        status[is_empty] = _EMPTY
+            status[post_strangeness(outputs["strangeness"], posts) > limit] = _UNFAMILIAR
+        status[posts.is_empty] = _EMPTY
         records["status"] = status
         return records
 
     def _inference(self, records: Array) -> Inference:
         verdicts = Verdicts(np.ascontiguousarray(records["probabilities"]), self.decision)
         raw_scores = records["scores"] if records.dtype == self._record_with_scores else None
-        return Inference(verdicts, records["status"], raw_scores)
+        return Inference(verdicts, records["status"], records["passage"], raw_scores)
 
-    def _score_columns(self, inference: Inference) -> list[pl.Series]:
+    def _score_columns(self, posts: Sequence[pl.Series], inference: Inference) -> list[pl.Series]:
         """The columns named in `self.columns`. An unfamiliar post has figures but no prediction."""
         null_label = len(self.manifest.labels)
         labels = np.where(inference.has_prediction, inference.verdicts.labels(self.rule), null_label)
         figures = _float_columns(self._figures(inference.verdicts), self._figure_columns)
-        return [_take(self._labels_and_null, labels), *figures, _take(_STATUSES, inference.status)]
+        columns = [_take(self._labels_and_null, labels), *figures, _take(_STATUSES, inference.status)]
+        return [*columns, self.evidence(posts, inference)] if self._explain else columns
+
+    def _probability(self, sequences: Sequences) -> Array:
+        return Verdicts(self.engine.probabilities(sequences)[:, self.chosen], self.decision).probability
+
+    def evidence(self, posts: Sequence[pl.Series], inference: Inference) -> pl.Series:
+        """The `evidence` column, from the columns that `infer` was given and what it returned."""
+        labels = inference.verdicts.labels(self.rule)
+        rows = np.flatnonzero(inference.has_prediction & (labels != self._usual_label))
+        contexts = posts[1].gather(rows) if len(posts) > 1 else [None] * len(rows)
+        passages = inference.strongest_passage[rows].tolist()
+        flagged = list(map(Flagged, posts[0].gather(rows), contexts, labels[rows].tolist(), passages))
+        return evidence_column(self._explainer.explain(flagged), rows, len(labels))
 
     def _figures(self, verdicts: Verdicts) -> Array:
         """(posts, columns): the columns between `prediction` and `status`."""

@@ -1,13 +1,14 @@
 """A window is the rows that are read and written together, and a chunk those that are scored together."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from manyviews_score.arrays import Array
-from manyviews_score.format.manifest import Description
+from manyviews_score.format.manifest import Cutting, Description
 from manyviews_score.runtime.devices import CPU
 from manyviews_score.threads import usable_cores
 
@@ -32,15 +33,41 @@ def window_plan(model: Description, devices: Sequence[str], cores: int | None = 
     return WindowPlan(max(16, rows), in_flight, _CHUNK_FLOPS[kind] * units / model.provenance.flops_per_token)
 
 
+def _estimated_tokens(column: pl.Series) -> Array:
+    return column.str.len_bytes().fill_null(0).to_numpy() / _BYTES_PER_TOKEN
+
+
+def _estimated_passages(tokens: Array, cutting: Cutting) -> Array:
+    within_limit = np.minimum(tokens, cutting.most_chars)  # a character is seldom more than one token
+    return np.where(tokens > cutting.whole_tokens, within_limit / cutting.stride, 1)
+
+
+def slices_within_memory(texts: pl.Series, model: Description) -> list[slice]:
+    """The texts in runs whose extra passages fit in memory, with their scores. Ordinary texts are one run."""
+    cutting = model.preprocessing.cutting
+    if cutting is None or len(texts) < 2:
+        return [slice(None)]
+    extra_passages = _estimated_passages(_estimated_tokens(texts), cutting) - 1
+    size = max(
+        len(model.perspectives) * len(model.labels),
+        model.preprocessing.context_tokens + cutting.passage_tokens,
+    )
+    starts = np.flatnonzero(np.diff(np.cumsum(extra_passages * size) // _MOST_SCORES)) + 1
+    return [slice(start, end) for start, end in pairwise([0, *starts.tolist(), len(texts)])]
+
+
 def plan_chunks(posts: pl.DataFrame, rows: Array, model: Description, most_tokens: float) -> list[Array]:
     """These rows in chunks of bounded work. Posts of like length go together, which fills their batches."""
     spec = model.preprocessing
-    if len(rows) * spec.max_tokens <= most_tokens:
+    text, *context = (_estimated_tokens(column)[rows] for column in posts)
+    passages, text_in_each = np.ones(len(rows)), np.minimum(text, spec.max_tokens)
+    if spec.cutting:
+        passages = _estimated_passages(text, spec.cutting)
+        text_in_each = np.where(passages > 1, spec.cutting.passage_tokens, text_in_each)
+    context_in_each = np.minimum(context[0], spec.context_tokens) if context else 0
+    tokens = passages * (2 + text_in_each + context_in_each)  # with a start and an end marker
+    if tokens.sum() <= most_tokens:
         return [rows]
-    sizes = (column.str.len_bytes().fill_null(0).to_numpy()[rows] / _BYTES_PER_TOKEN for column in posts)
-    limits = spec.max_tokens, spec.context_tokens  # of the text, and of the context if there is one
-    parts = [np.minimum(size, limit) for size, limit in zip(sizes, limits, strict=False)]
-    tokens = 2 + np.sum(parts, axis=0)  # estimated, with a start and an end marker
     order = np.argsort(tokens, kind="stable")
     cuts = np.flatnonzero(np.diff(np.cumsum(tokens[order]) // most_tokens)) + 1
     return np.split(rows[order], cuts) if len(cuts) else [rows]

@@ -69,9 +69,12 @@ def _mistakes(bundle: EvaluatedBundle, annotations: Annotations, truth: Array) -
     labels, probability = bundle.scorer.manifest.labels, bundle.predictions.probability
     wrong = np.flatnonzero((truth != NO_LABEL) & (truth != bundle.predicted))
     worst_first = wrong[np.argsort(probability[wrong, truth[wrong]], kind="stable")]
+    rows = worst_first[:_SHOWN_POSTS]
+    posts = annotations.posts[rows].select("text", "context")
+    evidence = bundle.scorer.evidence(posts.get_columns(), bundle.scorer.infer(posts))
     shown = []
-    for row in worst_first[:_SHOWN_POSTS].tolist():
-        post = annotations.posts.row(row, named=True)
+    for row, words in zip(rows.tolist(), evidence.to_list(), strict=True):
+        post = annotations.posts.row(row, named=True) | {"evidence": words}
         shown.append(post | {"label": labels[truth[row]], "probability": probability[row, truth[row]]})
     return shown
 

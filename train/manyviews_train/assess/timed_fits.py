@@ -12,12 +12,13 @@ from safetensors.numpy import load_file, save_file
 
 from manyviews_score.arrays import Array, array_digest
 from manyviews_score.folders import digest, remove, whole_file
+from manyviews_score.format.passages import Sequences
 from manyviews_score.format.records import FORMAT_VERSION
-from manyviews_score.format.tokens import PostTokenizer, Sequences
+from manyviews_score.format.tokens import PostTokenizer
 from manyviews_train.config import NetworkConfig
 from manyviews_train.data.dataset import Dataset
 from manyviews_train.encoding.encoders import embed
-from manyviews_train.encoding.features import Embedder
+from manyviews_train.encoding.features import Embedder, Prepared
 from manyviews_train.encoding.setting import Setting, Tap
 from manyviews_train.fit.decisions import HeldOut
 from manyviews_train.fit.estimators import estimator_class
@@ -38,10 +39,10 @@ class TimedEmbedder(Embedder):
 
     seconds = 0.0
 
-    def prepare(self, posts: pl.DataFrame, tokenizer: PostTokenizer, taps: Sequence[Tap]) -> list[bytes]:
-        keys, seconds = _timed(super().prepare, posts, tokenizer, taps)
+    def prepare(self, posts: pl.DataFrame, tokenizer: PostTokenizer, taps: Sequence[Tap]) -> Prepared:
+        prepared, seconds = _timed(super().prepare, posts, tokenizer, taps)
         self.seconds += seconds
-        return keys
+        return prepared
 
 
 def _timed[T](work: Callable[..., T], *arguments: Any) -> tuple[T, float]:
@@ -80,12 +81,12 @@ class TimedFits:
             lambda: validate(estimator.fit(dataset, estimator.split(dataset)))
         )
         training = fitting - embedder.seconds
-        sequences, tokenising = _timed(network.setting.tokenizer.encode, posts["text"], posts["context"])
+        encoded, tokenising = _timed(network.setting.tokenizer.encode, posts["text"], posts["context"])
         if estimator.trains_encoder:  # no other fit shares that encoder, so its pass counts as predicting
             embedding = 0.0
             features, encoder_pass = _timed(network.features, self._test, config.device)
         else:
-            embedding = self._embedding_seconds(network.setting, sequences)
+            embedding = self._embedding_seconds(network.setting, encoded.passages)
             features, encoder_pass = embedder.features(self._test, *network.setting), 0.0
         scores, heads_pass = _timed(network.scores, features)
         seconds = np.array([tokenising, embedding, training, encoder_pass + heads_pass])

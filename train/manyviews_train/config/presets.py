@@ -24,7 +24,12 @@ TEACHER: dict[str, Any] = {
 }
 # Depths to try where nothing else names any. These encoders are at their best past half way.
 ENCODER_LAYERS: dict[str, list[int | float]] = {"e5-small-v2": [4, 5, 6, 7, 8], "xlm-roberta-base": [4, 6, 8]}
-_FULL_PAIR: dict[str, Any] = {"layers": [1.0], "context_tokens": [200], "max_tokens": 200}
+_FULL_PAIR: dict[str, Any] = {
+    "layers": [1.0],
+    "context_tokens": [200],
+    "max_tokens": 200,
+    "long_posts": "truncate",
+}
 PRESETS: dict[str, dict[str, Any]] = {
     "fast": {
         "layers": [0.34, 0.5, 0.67],

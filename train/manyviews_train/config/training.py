@@ -11,6 +11,7 @@ from manyviews_train.options import (
     Calibration,
     Kernel,
     LearnFrom,
+    LongPosts,
     ModelName,
     Preset,
     Scale,
@@ -46,6 +47,7 @@ class SearchConfig(ModelConfig):
     combine_layers: bool | None = None  # None leaves it to the size of the corpus
     prefer_cheap: bool = True
     max_tokens: int = Field(256, ge=8, le=8192)
+    long_posts: LongPosts = "auto"
 
 
 class HeadConfig(ModelConfig):

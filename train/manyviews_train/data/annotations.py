@@ -161,7 +161,7 @@ def _readable(
     cleaned = _cleaned(texts, cleaning)
     for tokenizer in tokenizers:
         distinct = texts.drop_nulls().unique()
-        blank = distinct.filter(tokenizer.encode(distinct).lengths == 0)
+        blank = distinct.filter(tokenizer.encode(distinct).is_empty)
         cleaned = cleaned.set(texts.is_in(blank.implode()).fill_null(False), None)
     return cleaned
 

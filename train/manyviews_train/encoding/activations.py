@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from manyviews_score.arrays import Array
-from manyviews_score.format.tokens import Sequences
+from manyviews_score.format.passages import Sequences
 from manyviews_score.runtime.batches import plan_batches
 from manyviews_train.encoding.encoders import pool
 from manyviews_train.encoding.setting import Setting

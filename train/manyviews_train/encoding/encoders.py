@@ -9,13 +9,16 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
+from tokenizers import Tokenizer
 
 from manyviews_score.arrays import Array
 from manyviews_score.errors import ManyviewsError, log
 from manyviews_score.format.manifest import CleaningStep, Preprocessing
-from manyviews_score.format.tokens import PostTokenizer, Sequences
+from manyviews_score.format.passages import Sequences
+from manyviews_score.format.tokens import PostTokenizer
 from manyviews_score.runtime.batches import plan_batches
 from manyviews_score.threads import usable_cores
+from manyviews_train.encoding.emoji_tokens import EmojiToken, add_emoji, embed_emoji
 from manyviews_train.encoding.families import FAMILIES, family_of
 from manyviews_train.encoding.setting import Tap
 from manyviews_train.encoding.tokenizing import make_tokenizer
@@ -64,9 +67,11 @@ class Encoder:
     def identity(self) -> object:
         """Changes when the weights do."""
         if not Path(self.source).is_dir():
-            return self.source, getattr(self.config, "_commit_hash", None)
+            return self.source, getattr(self.config, "_commit_hash", None), self.emoji_tokens
         files = sorted(path for path in Path(self.source).resolve().iterdir() if path.is_file())
-        return [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
+        return [
+            (str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files
+        ], self.emoji_tokens
 
     @property
     def max_tokens(self) -> int:
@@ -82,7 +87,7 @@ class Encoder:
             )
         if max_tokens and max_tokens > self.max_tokens:
             log.warning(
-                "max_tokens is %d, but %s reads at most %d, so longer posts are cut there",
+                "max_tokens is %d, but %s reads at most %d, so no passage is longer",
                 *(max_tokens, self.name, self.max_tokens),
             )
 
@@ -97,20 +102,27 @@ class Encoder:
         return 2 * layers * width * (4 * width + 2 * self.config.intermediate_size)
 
     @cached_property
-    def _backend_tokenizer(self) -> Any:
+    def _vocabulary(self) -> tuple[Tokenizer, list[EmojiToken]]:
+        """The encoder's tokenizer with emoji added, and the tokens that were new to it."""
         tokenizer = self._fetch(transformers.AutoTokenizer)
         if not hasattr(tokenizer, "backend_tokenizer") or len(tokenizer) <= len(tokenizer.all_special_ids):
             raise ManyviewsError(
                 f"The encoder {self.source} has no tokenizer.json or vocabulary to make one from."
             )
-        tokenizer.backend_tokenizer.no_padding()
-        tokenizer.backend_tokenizer.no_truncation()
-        return tokenizer.backend_tokenizer
+        backend = tokenizer.backend_tokenizer
+        backend.no_padding()
+        backend.no_truncation()
+        return backend, add_emoji(backend, tokenizer.unk_token_id)
+
+    @property
+    def emoji_tokens(self) -> list[EmojiToken]:
+        """The tokens that the stored weights have no embedding for."""
+        return self._vocabulary[1]
 
     def tokenizer(
         self, max_tokens: int, context_tokens: int, cleaning: Sequence[CleaningStep] = ()
     ) -> PostTokenizer:
-        backend, pad_id = self._backend_tokenizer, self.config.pad_token_id or 0
+        backend, pad_id = self._vocabulary[0], self.config.pad_token_id or 0
         longest = min(max_tokens, self.max_tokens)
         return make_tokenizer(
             backend, self.family.markers(backend), pad_id, longest, context_tokens, cleaning
@@ -129,7 +141,16 @@ class Encoder:
         if missing := sorted(key for key in report["missing_keys"] if "final_norm" not in key):
             raise ManyviewsError(f"The encoder {self.source} lacks weights such as {missing[0]}.")
         self.family.adapt(module)
+        embed_emoji(module, self.emoji_tokens)
         return module.eval()
+
+
+class SavedEncoder(Encoder):
+    """A folder that training wrote. It has no tokenizer, and its embeddings already cover the run's."""
+
+    @property
+    def emoji_tokens(self) -> list[EmojiToken]:
+        return []
 
 
 def pool(

@@ -2,6 +2,8 @@
 
 Each token has a strangeness, and a post's is the sum over its text. Text in the training language is mostly
 whole, common words. Another language falls into short, rare pieces, or is in a script that training lacks.
+So does a hashtag in any language, which is therefore not counted. A text in which most words are unknown to
+the vocabulary is past the limit, however short it is.
 
 A token's strangeness is a capped naive Bayes weight: the log of how much commoner its kind is in foreign text
 than in the training posts. A kind is a shape and a band of frequency.
@@ -10,7 +12,7 @@ than in the training posts. A kind is a shape and a band of frequency.
 import json
 import unicodedata
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -18,7 +20,8 @@ from tokenizers import decoders
 
 from manyviews_score.arrays import Array
 from manyviews_score.format.manifest import Preprocessing
-from manyviews_score.format.tokens import PostTokenizer, Sequences
+from manyviews_score.format.passages import EncodedPosts, Sequences, post_strangeness
+from manyviews_score.format.tokens import PostTokenizer
 
 # Rows are a token's shape: a long word, a short word, a long or capitalised piece of a word, any other piece.
 # Columns are how common it is in training: rare, seen, frequent.
@@ -40,23 +43,52 @@ _NO_SCRIPT = ""
 
 
 @dataclass(frozen=True)
+class TokenTraits:
+    """What the check knows of each token from the vocabulary alone. All are (vocabulary,) and float32."""
+
+    unknownness: Array  # 1 for the unknown token, 0 for punctuation and spaces, and -1 for any other
+    is_hash: Array  # `#`, and also `_`, which carries a hashtag on
+    starts_word: Array  # punctuation does too
+
+    @classmethod
+    def none(cls, vocabulary: int) -> Self:
+        """Under which no token is unknown or in a hashtag."""
+        return cls(*np.zeros((3, vocabulary), np.float32))
+
+    def in_hashtag(self, ids: Array) -> Array:
+        """(tokens,), of sequences end to end. A hashtag is a `#` and the word that follows it."""
+        is_hash = self.is_hash[ids] > 0
+        follows_hash = np.append(False, is_hash[:-1])
+        word = np.cumsum(is_hash | ((self.starts_word[ids] > 0) & ~follows_hash))
+        return np.isin(word, word[is_hash])
+
+
+@dataclass(frozen=True)
 class Familiarity:
     strangeness: Array  # (vocabulary,)
+    traits: TokenTraits
     limit: float  # a post with more strangeness is unfamiliar
 
-    def of(self, sequences: Sequences, spec: Preprocessing) -> Array:
+    def of_passages(self, passages: Sequences, spec: Preprocessing) -> Array:
+        """(passages,): the strangeness of each."""
+        ids, passage = _counted_tokens(passages, spec, self.traits)
+        summed = np.bincount(passage, self.strangeness[ids], len(passages))
+        mostly_unknown = np.bincount(passage, self.traits.unknownness[ids], len(passages)) > 0
+        return np.where(mostly_unknown, np.maximum(summed, self.limit + 1), summed)
+
+    def of(self, posts: EncodedPosts, spec: Preprocessing) -> Array:
         """(posts,): the strangeness of each."""
-        ids, post = _text_tokens(sequences, spec)
-        return np.bincount(post, self.strangeness[ids], len(sequences))
+        return post_strangeness(self.of_passages(posts.passages, spec), posts)
 
 
-def _text_tokens(sequences: Sequences, spec: Preprocessing) -> tuple[Array, Array]:
-    """The token ids of the texts, without markers or context, and each one's post. Both are (tokens,)."""
-    post = np.repeat(np.arange(len(sequences)), sequences.lengths)
-    end_markers_so_far = np.cumsum(sequences.ids == spec.end_ids[0])
-    before_first_end = end_markers_so_far == end_markers_so_far[sequences.starts[post]]
-    in_text = before_first_end & ~np.isin(sequences.ids, spec.start_ids)
-    return sequences.ids[in_text], post[in_text]
+def _counted_tokens(passages: Sequences, spec: Preprocessing, traits: TokenTraits) -> tuple[Array, Array]:
+    """The token ids of the texts, without markers, context or hashtags, and each one's passage."""
+    passage = np.repeat(np.arange(len(passages)), passages.lengths)
+    end_markers_so_far = np.cumsum(passages.ids == spec.end_ids[0])
+    before_first_end = end_markers_so_far == end_markers_so_far[passages.starts[passage]]
+    in_text = before_first_end & ~np.isin(passages.ids, spec.start_ids)
+    counted = in_text & ~traits.in_hashtag(passages.ids)
+    return passages.ids[counted], passage[counted]
 
 
 def _spellings(definition: dict[str, Any]) -> list[str]:
@@ -66,7 +98,7 @@ def _spellings(definition: dict[str, Any]) -> list[str]:
     if model["type"] == "Unigram":
         vocabulary = {piece: number for number, (piece, _) in enumerate(vocabulary)}
     pieces = {number: piece for piece, number in vocabulary.items()}
-    size = 1 + max(pieces) + len(definition["added_tokens"])
+    size = 1 + max(pieces) + len(definition["added_tokens"])  # an added token is spelt as nothing
     ordered = [pieces.get(number, "") for number in range(size)]
     if model["type"] == "WordPiece":
         prefix = model["continuing_subword_prefix"]
@@ -96,8 +128,20 @@ def _shape(spelling: str) -> int:
     return _LONG_PIECE if is_long or spelling[:1].isupper() else _SHORT_PIECE
 
 
-def _describe_tokens(tokenizer: PostTokenizer) -> tuple[Array, Array, Array]:
-    """Each token's script, its shape, and whether it is the unknown token. All are (vocabulary,)."""
+def _traits(spellings: list[str], is_unknown: Array, spec: Preprocessing) -> TokenTraits:
+    def holds(categories: str, spelling: str) -> bool:
+        return any(unicodedata.category(char)[0] in categories for char in spelling)
+
+    is_word = np.array([not spelling or holds("LMNS", spelling) for spelling in spellings])
+    is_hash = np.array([spelling.strip() in ("#", "_") for spelling in spellings])
+    continues_word = np.array([holds("LMN", each[:1]) or each[:1] == "\ufffd" for each in spellings])
+    continues_word[spec.start_ids + spec.end_ids] = False
+    unknownness = np.where(is_unknown, 1, -is_word.astype(int))
+    return TokenTraits(*np.array([unknownness, is_hash, ~continues_word], np.float32))
+
+
+def _describe_tokens(tokenizer: PostTokenizer) -> tuple[Array, Array, TokenTraits]:
+    """Each token's script and its shape, which are (vocabulary,), and its traits."""
     definition = json.loads(tokenizer.definition)
     spellings = _spellings(definition)
     scripts = np.array(list(map(_script, spellings)))
@@ -112,7 +156,7 @@ def _describe_tokens(tokenizer: PostTokenizer) -> tuple[Array, Array, Array]:
     if unknown_id is not None:
         scripts[unknown_id] = _NO_SCRIPT
         is_unknown[unknown_id] = True
-    return scripts, shapes, is_unknown
+    return scripts, shapes, _traits(spellings, is_unknown, tokenizer.preprocessing)
 
 
 def _kinds(shapes: Array, post_counts: Array, total: int) -> Array:
@@ -132,16 +176,18 @@ def _strangeness_by_kind(training_kinds: Array) -> Array:
 
 def fit_familiarity(tokenizer: PostTokenizer, texts: pl.Series) -> tuple[Familiarity, Array]:
     """The check, and (posts,): whether each text would be unfamiliar, had it been left out of the counts."""
-    scripts, shapes, is_unknown = _describe_tokens(tokenizer)
+    scripts, shapes, traits = _describe_tokens(tokenizer)
     vocabulary = len(scripts)
-    ids, post = _text_tokens(tokenizer.encode(texts), tokenizer.preprocessing)
+    encoded, spec = tokenizer.encode(texts), tokenizer.preprocessing
+    ids, passage = _counted_tokens(encoded.passages, spec, traits)
+    post = encoded.post_of_passage[passage]
     ids_once_per_post = np.unique(post * vocabulary + ids) % vocabulary
     post_counts = np.bincount(ids_once_per_post, minlength=vocabulary)  # the posts that have each token
     served_kinds = _kinds(shapes, post_counts, len(ids_once_per_post))
     # A training post's tokens all occur in training. Leaving the post out makes it look as a new one would.
     left_out_kinds = _kinds(shapes, post_counts - 1, len(ids_once_per_post))
 
-    without_script = _UNKNOWN_TOKEN_STRANGENESS * is_unknown
+    without_script = _UNKNOWN_TOKEN_STRANGENESS * (traits.unknownness > 0)
     served = np.where(scripts == _NO_SCRIPT, without_script, _FOREIGN_SCRIPT_STRANGENESS)
     left_out = served.copy()
     for script in set(scripts[post_counts > 0]) - {_NO_SCRIPT}:
@@ -152,6 +198,7 @@ def fit_familiarity(tokenizer: PostTokenizer, texts: pl.Series) -> tuple[Familia
             served[in_script] = by_kind[served_kinds[in_script]]
             left_out[in_script] = by_kind[left_out_kinds[in_script]]
 
-    post_strangeness = np.bincount(post, left_out[ids], len(texts))
-    limit = max(_LOWEST_LIMIT, float(np.quantile(post_strangeness, _FAMILIAR_SHARE, method="higher")))
-    return Familiarity(served.astype(np.float32), limit), post_strangeness > limit
+    of_posts = post_strangeness(np.bincount(passage, left_out[ids], len(encoded.passages)), encoded)
+    limit = max(_LOWEST_LIMIT, float(np.quantile(of_posts, _FAMILIAR_SHARE, method="higher")))
+    unfamiliar = Familiarity(left_out, traits, limit).of(encoded, spec) > limit
+    return Familiarity(served.astype(np.float32), traits, limit), unfamiliar

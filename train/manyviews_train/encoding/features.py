@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -11,7 +12,8 @@ from safetensors.numpy import load_file, save_file
 
 from manyviews_score.arrays import Array
 from manyviews_score.folders import digest, whole_file
-from manyviews_score.format.tokens import PostTokenizer, Sequences
+from manyviews_score.format.passages import EncodedPosts, Sequences
+from manyviews_score.format.tokens import PostTokenizer
 from manyviews_train.encoding.encoders import Encoder, embed, torch_device
 from manyviews_train.encoding.setting import Tap
 from manyviews_train.progress import track
@@ -21,9 +23,16 @@ _CHUNK_TOKENS = {"cpu": 25_000, "cuda": 1_000_000}
 
 
 def _keys(sequences: Sequences, context_type_id: int) -> list[bytes]:
-    """A digest of all that the encoder reads of each post."""
+    """A digest of all that the encoder reads of each row."""
     hashed = partial(hashlib.blake2b, digest_size=_KEY_BYTES, salt=bytes([context_type_id]))
     return [hashed(row.tobytes()).digest() for row in sequences.rows()]
+
+
+class Prepared(NamedTuple):
+    """Posts whose features are in an embedder's cache."""
+
+    posts: EncodedPosts
+    keys: list[bytes]  # of each passage
 
 
 class Embedder:
@@ -53,15 +62,16 @@ class Embedder:
             with whole_file(self._folder / f"{tap.layer}-{tap.span}-{digest(joined.hex())}") as path:
                 save_file({"keys": packed, "features": np.ascontiguousarray(features)}, path)
 
-    def prepare(self, posts: pl.DataFrame, tokenizer: PostTokenizer, taps: Sequence[Tap]) -> list[bytes]:
-        """Compute whatever is missing for these taps in one pass, and return each post's key for `lookup`."""
-        sequences = tokenizer.encode(posts["text"], posts["context"])
-        keys = _keys(sequences, tokenizer.preprocessing.context_type_id)
+    def prepare(self, posts: pl.DataFrame, tokenizer: PostTokenizer, taps: Sequence[Tap]) -> Prepared:
+        """Compute whatever is missing for these taps in one pass."""
+        encoded = tokenizer.encode(posts["text"], posts["context"])
+        keys = _keys(encoded.passages, tokenizer.preprocessing.context_type_id)
         caches = [self._cached(tap) for tap in taps]
         missing = {key: row for row, key in enumerate(keys) if any(key not in cache for cache in caches)}
         if missing:
-            self._compute(sequences.take(np.array(list(missing.values()))), list(missing), tokenizer, taps)
-        return keys
+            sequences = encoded.passages.take(np.array(list(missing.values())))
+            self._compute(sequences, list(missing), tokenizer, taps)
+        return Prepared(encoded, keys)
 
     def _compute(
         self, sequences: Sequences, keys: list[bytes], tokenizer: PostTokenizer, taps: Sequence[Tap]
@@ -76,9 +86,13 @@ class Embedder:
             for index, tap in enumerate(taps):
                 self._add_to_cache(tap, [keys[row] for row in rows], features[:, index])
 
-    def lookup(self, keys: Sequence[bytes], taps: Sequence[Tap]) -> Array:
-        """(posts, taps * width): the features of prepared posts."""
-        return np.hstack([np.stack([self._features[tap][key] for key in keys]) for tap in taps])
+    def passage_features(self, prepared: Prepared, taps: Sequence[Tap]) -> Array:
+        """(passages, taps * width)."""
+        return np.hstack([np.stack([self._features[tap][key] for key in prepared.keys]) for tap in taps])
+
+    def lookup(self, prepared: Prepared, taps: Sequence[Tap]) -> Array:
+        """(posts, taps * width). A long post's features are the mean of its passages'."""
+        return prepared.posts.mean(self.passage_features(prepared, taps))
 
     def features(self, posts: pl.DataFrame, tokenizer: PostTokenizer, taps: Sequence[Tap]) -> Array:
         return self.lookup(self.prepare(posts, tokenizer, taps), taps)

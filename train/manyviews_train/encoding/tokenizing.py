@@ -8,10 +8,14 @@ import numpy as np
 import polars as pl
 from tokenizers import Tokenizer
 
-from manyviews_score.format.manifest import CleaningStep, Preprocessing
+from manyviews_score.format.manifest import CleaningStep, Cutting, Preprocessing
 from manyviews_score.format.tokens import PostTokenizer
 
 _CHARS_PER_TOKEN = 16  # a text is cut to this many characters for each token, before it is tokenised
+_MOST_CHARS = 250_000  # of a text that is read in passages: about 40,000 words
+_WHOLE_SHARE = 0.99  # of the training posts, which are read in one piece if the encoder has room
+_LEAST_PASSAGE_TOKENS = 24
+_MEASURED_POSTS = 10_000
 # Whitespace, control characters and marks on which tokenising word by word could differ.
 _AWKWARD_TEXTS = [
     "It's  two   spaces,\ta tab \t and\n\n breaks \r\n here\u00a0 and \u2003 there .",
@@ -87,3 +91,18 @@ def make_tokenizer(
     split_words = _can_split_words(tokenizer, [token["content"] for token in definition["added_tokens"]])
     tokenizer.preprocessing = preprocessing.model_copy(update={"split_words": split_words})
     return tokenizer
+
+
+def cutting_for(texts: pl.Series, tokenizer: PostTokenizer) -> Cutting:
+    """Passages as long as the median of these texts, for any text that is longer than nearly all of them."""
+    spec = tokenizer.preprocessing
+    sample = texts.gather_every(1 + len(texts) // _MEASURED_POSTS)
+    lengths = tokenizer.encode(sample).passages.lengths - len(spec.start_ids + spec.end_ids)
+    median, longest_usual = np.quantile(lengths, [0.5, _WHOLE_SHARE], method="higher").tolist()
+    passage_tokens = min(max(median, _LEAST_PASSAGE_TOKENS), spec.text_room)
+    return Cutting(
+        most_chars=_MOST_CHARS,
+        whole_tokens=min(max(longest_usual, 2 * passage_tokens), spec.text_room),
+        passage_tokens=passage_tokens,
+        stride=(passage_tokens + 1) // 2,
+    )

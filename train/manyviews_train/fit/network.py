@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from manyviews_score.arrays import Array
-from manyviews_score.format.tokens import Sequences
+from manyviews_score.format.passages import EncodedPosts, Sequences
 from manyviews_train.encoding.encoders import Encoder, embed, torch_device
 from manyviews_train.encoding.features import Embedder
 from manyviews_train.encoding.setting import Setting
@@ -29,11 +29,23 @@ class Network:
         return self.deviations.apply(features, scores) if self.deviations else scores
 
     def features(self, posts: pl.DataFrame, device: str = "auto", cache: str | None = None) -> Array:
-        embedders = (Embedder(encoder, device, cache) for encoder in self.encoders)
-        return np.hstack([embedder.features(posts, *self.setting) for embedder in embedders])
+        """(posts, features). A long post's are the mean of its passages'."""
+        encoded, features = self.passage_features(posts, device, cache)
+        return encoded.mean(features)
+
+    def passage_features(
+        self, posts: pl.DataFrame, device: str = "auto", cache: str | None = None
+    ) -> tuple[EncodedPosts, Array]:
+        """The posts in passages, and (passages, features)."""
+        parts = []
+        for encoder in self.encoders:
+            embedder = Embedder(encoder, device, cache)
+            prepared = embedder.prepare(posts, *self.setting)
+            parts.append(embedder.passage_features(prepared, self.setting.taps))
+        return prepared.posts, np.hstack(parts)
 
     def embedded(self, sequences: Sequences) -> Array:
-        """The features of posts that are already tokenised."""
+        """The features of passages that are already tokenised."""
         (tokenizer, taps), device = self.setting, torch_device("auto")
         modules = (encoder.load(self.setting.layers) for encoder in self.encoders)
         parts = [embed(module, sequences, taps, tokenizer.preprocessing, device) for module in modules]

@@ -13,6 +13,7 @@ from manyviews_train.data.splits import Split
 from manyviews_train.encoding.encoders import Encoder
 from manyviews_train.encoding.features import Embedder
 from manyviews_train.encoding.setting import Setting, Tap
+from manyviews_train.encoding.tokenizing import cutting_for
 from manyviews_train.fit.heads.base import standardiser
 from manyviews_train.options import Span
 from manyviews_train.parallel import parallel_map
@@ -39,9 +40,16 @@ def setting_grid(dataset: Dataset, config: SearchConfig, encoder: Encoder) -> li
     if is_large if config.combine_layers is None else config.combine_layers:
         layer_sets += combinations(depths, 2)
     has_context = dataset.posts["context"].is_not_null().any()
+    cutting = None
+    if config.long_posts != "truncate":
+        cutting = cutting_for(
+            dataset.posts["text"], encoder.tokenizer(config.max_tokens, 0, dataset.cleaning)
+        )
     settings = []
     for context_tokens in sorted(set(config.context_tokens)) if has_context else [0]:
-        tokenizer = encoder.tokenizer(config.max_tokens, context_tokens, dataset.cleaning)
+        tokenizer = encoder.tokenizer(config.max_tokens, context_tokens, dataset.cleaning).changed(
+            cutting=cutting
+        )
         for layers, spans in product(layer_sets, _poolings(config, reads_context=context_tokens > 0)):
             taps = tuple(Tap(layer, span) for layer in layers for span in spans)
             settings.append(Setting(tokenizer, taps))
@@ -89,21 +97,20 @@ def _good_settings(
     shares = counts / counts.sum(axis=1, keepdims=True)
     if dataset.question.ordinal:
         shares = shares.cumsum(axis=1)  # so that a near miss costs less
-    keys, tokens = {}, {}
+    prepared = {}
     for tokenizer in dict.fromkeys(setting.tokenizer for setting in settings):
         taps = {tap for setting in settings if setting.tokenizer is tokenizer for tap in setting.taps}
-        keys[tokenizer] = embedder.prepare(posts, tokenizer, sorted(taps))
-        tokens[tokenizer] = tokenizer.encode(posts["text"], posts["context"]).lengths.sum()
+        prepared[tokenizer] = embedder.prepare(posts, tokenizer, sorted(taps))
 
     def losses_of(setting: Setting) -> Array:
-        features = embedder.lookup(keys[setting.tokenizer], setting.taps)
+        features = embedder.lookup(prepared[setting.tokenizer], setting.taps)
         return _ridge_losses(setting, features, shares, split.fold_numbers[rows])
 
     losses = np.array(parallel_map(losses_of, settings))  # (settings, posts)
     excess = losses - losses[losses.mean(axis=1).argmin()]
     standard_error = excess.std(axis=1) / np.sqrt(len(rows))
     is_good = excess.mean(axis=1) <= (standard_error if config.prefer_cheap else 0)
-    cost = [tokens[setting.tokenizer] * setting.layers for setting in settings]
+    cost = [len(prepared[setting.tokenizer].posts.passages.ids) * setting.layers for setting in settings]
     return [settings[index] for index in np.lexsort((excess.mean(axis=1), cost)) if is_good[index]]
 
 

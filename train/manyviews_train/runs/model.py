@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass
 
+import polars as pl
+
 from manyviews_score.arrays import Array
 from manyviews_score.format.aggregation import Verdicts
-from manyviews_score.format.manifest import Decision
+from manyviews_score.format.manifest import Combination, Decision
+from manyviews_score.format.passages import combine
 from manyviews_train.encoding.familiarity import Familiarity
 from manyviews_train.fit.calibration import Calibrators
 from manyviews_train.fit.network import Network
@@ -16,6 +19,14 @@ class Model:
     calibrators: Calibrators
     decision: Decision
     familiarity: Familiarity | None
+    combination: Combination | None
+    usual_label: int
+
+    def read(self, posts: pl.DataFrame, device: str = "auto", cache: str | None = None) -> Verdicts:
+        """What the model's bundle says of these posts."""
+        encoded, features = self.network.passage_features(posts, device, cache)
+        of_passages = self.verdicts(features).probabilities
+        return Verdicts(combine(of_passages, encoded, self.combination, self.usual_label), self.decision)
 
     def verdicts(self, features: Array) -> Verdicts:
         return Verdicts(self.calibrators.apply(self.network.scores(features)), self.decision)

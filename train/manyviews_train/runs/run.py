@@ -12,8 +12,8 @@ from manyviews_score.folders import checksums, files_in, verify_files
 from manyviews_score.format.manifest import TOKENIZER_FILE
 from manyviews_score.format.records import FORMAT_VERSION, write_record
 from manyviews_score.format.tokens import PostTokenizer
-from manyviews_train.encoding.encoders import Encoder
-from manyviews_train.encoding.familiarity import Familiarity
+from manyviews_train.encoding.encoders import SavedEncoder
+from manyviews_train.encoding.familiarity import Familiarity, TokenTraits
 from manyviews_train.encoding.setting import Setting
 from manyviews_train.fit.calibration import Calibrators
 from manyviews_train.fit.groups.deviations import Deviations
@@ -40,16 +40,26 @@ class Run(RunFolder):
         if record.head not in HEAD_TYPES:
             raise ManyviewsError(f"{folder} has {record.head} heads, which this manyviews lacks. Upgrade it.")
         tokenizer = PostTokenizer((folder / TOKENIZER_FILE).read_text("utf-8"), record.preprocessing)
-        encoders = [Encoder(folder / name) for name in record.encoders]
+        encoders = [SavedEncoder(folder / name) for name in record.encoders]
         head = HEAD_TYPES[record.head](**load_file(folder / _HEAD_FILE))
         deviates = _DEVIATIONS_FILE in record.files
         deviations = Deviations(**load_file(folder / _DEVIATIONS_FILE)) if deviates else None
         network = Network(encoders, Setting(tokenizer, tuple(record.taps)), head, deviations)
         familiarity = None
         if record.strangeness_limit is not None:
-            familiarity = Familiarity(**load_file(folder / _STRANGENESS_FILE), limit=record.strangeness_limit)
+            familiarity = _load_familiarity(folder / _STRANGENESS_FILE, record.strangeness_limit)
         calibrators = Calibrators(**load_file(folder / _CALIBRATORS_FILE))
-        return Model(network, calibrators, record.decision, familiarity)
+        return Model(
+            network, calibrators, record.decision, familiarity, record.combination, record.usual_label
+        )
+
+
+def _load_familiarity(path: Path, limit: float) -> Familiarity:
+    tables = load_file(path)
+    strangeness = tables.pop("strangeness")  # format 2 has no other table
+    return Familiarity(
+        strangeness, TokenTraits(**tables) if tables else TokenTraits.none(len(strangeness)), limit
+    )
 
 
 def _save_arrays(holder: Any, path: Path) -> None:
@@ -67,7 +77,8 @@ def save_run(folder: Path, model: Model, posts: pl.DataFrame, **described: Any) 
     if network.deviations:
         _save_arrays(network.deviations, folder / _DEVIATIONS_FILE)
     if model.familiarity:
-        save_file({"strangeness": model.familiarity.strangeness}, folder / _STRANGENESS_FILE)
+        tables = {"strangeness": model.familiarity.strangeness} | vars(model.familiarity.traits)
+        save_file(tables, folder / _STRANGENESS_FILE)
     posts.write_parquet(folder / POSTS_FILE)
     record = RunRecord(
         format_version=FORMAT_VERSION,
@@ -76,6 +87,7 @@ def save_run(folder: Path, model: Model, posts: pl.DataFrame, **described: Any) 
         taps=list(network.setting.taps),
         head=network.head.kind,
         decision=model.decision,
+        combination=model.combination,
         strangeness_limit=model.familiarity.limit if model.familiarity else None,
         preprocessing=network.setting.tokenizer.preprocessing,
         files=checksums(folder),

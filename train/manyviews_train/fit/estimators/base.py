@@ -34,6 +34,8 @@ class Fit:
     scores: Array  # (posts, outputs, labels): logits from weights that were not fitted on the post
     features: Array  # (posts, width): the head's input, which likewise owes nothing to those labels
     hyperparameters: Hyperparameters = field(default_factory=dict)
+    # Under cross-validation the served network has seen every post, and this one has not seen the first fold.
+    first_fold_network: Network | None = None
 
 
 class Probe(NamedTuple):
@@ -44,9 +46,8 @@ class Probe(NamedTuple):
 
 
 class Estimator(ABC):
-    trains_encoder: ClassVar[bool] = (
-        True  # false only where `--model` names a head type, which can be refitted
-    )
+    # False only where `--model` names a head type, which can be refitted.
+    trains_encoder: ClassVar[bool] = True
     cross_validates: ClassVar[bool] = True  # false where a fit is too slow to repeat for five folds
     separates_perspectives: ClassVar[bool] = False  # no perspective's labels reach another's weights
     relabelled_copies: ClassVar[int] = 0  # how often a teacher may add the labelled posts again

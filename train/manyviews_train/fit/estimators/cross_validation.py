@@ -16,6 +16,7 @@ class CrossValidated(NamedTuple):
     head: Any  # the served one, of the learner's type
     hyperparameters: Hyperparameters
     scores: Array  # (posts, outputs, labels): out of fold, and NaN where no fold tests the post
+    first_fold_head: Any
 
 
 def cross_validate(
@@ -36,4 +37,6 @@ def cross_validate(
     heads = learner.fit_each(trains, hyperparameters)
     scores = np.concatenate([head.scores(test.features) for head, test in zip(heads, tests, strict=False)])
     rows = np.concatenate([fold.test_rows for fold in split.folds])
-    return CrossValidated(heads[-1], hyperparameters, scatter(scores, rows, len(training_set.targets)))
+    return CrossValidated(
+        heads[-1], hyperparameters, scatter(scores, rows, len(training_set.targets)), heads[0]
+    )

@@ -20,6 +20,10 @@ class FrozenEncoder(Estimator):
         features = self.embedder.features(training_set.posts, *setting)
         emphasis = setting.emphasis(features.shape[1])
         learner = LEARNERS[self.config.model](self.config, emphasis, dataset.question.ratings)
-        head, hyperparameters, scores = cross_validate(learner, features, training_set, split)
-        network = Network([self.embedder.encoder], setting, head)
-        return Fit(network, training_set, split, scores, features[: len(dataset.posts)], hyperparameters)
+        head, hyperparameters, scores, first_fold_head = cross_validate(
+            learner, features, training_set, split
+        )
+        network, blind = (Network([self.embedder.encoder], setting, each) for each in (head, first_fold_head))
+        return Fit(
+            network, training_set, split, scores, features[: len(dataset.posts)], hyperparameters, blind
+        )

@@ -35,11 +35,13 @@ class TokenTableEstimator(Estimator):
         training_set = self.training_set(dataset, pseudo_labels)
         _, outputs, classes = training_set.targets.shape
         counts = TokenCounts(training_set.posts, self._tokenizer(dataset), classes)
-        head, hyperparameters, scores = cross_validate_table(counts, training_set, split)
-        network = counts.network(head, outputs, self.work)
+        head, hyperparameters, scores, first_fold_head = cross_validate_table(counts, training_set, split)
+        network, blind = (counts.network(each, outputs, self.work) for each in (head, first_fold_head))
         # The served table's sums would give away the labels that it learnt, so these are out of fold too.
         features = scores[:, 0] - head.bias
-        return Fit(network, training_set, split, scores.repeat(outputs, axis=1), features, hyperparameters)
+        return Fit(
+            network, training_set, split, scores.repeat(outputs, axis=1), features, hyperparameters, blind
+        )
 
     def probe(self, dataset: Dataset, split: Split, rows: Array) -> Probe:
         counts = TokenCounts(dataset.posts[rows], self._tokenizer(dataset), len(dataset.question.labels))

@@ -11,7 +11,7 @@ import torch
 
 from manyviews_score.arrays import Array
 from manyviews_score.errors import log
-from manyviews_score.format.tokens import Sequences
+from manyviews_score.format.passages import Sequences
 from manyviews_train.config import TuningConfig
 from manyviews_train.encoding.encoders import Encoder
 from manyviews_train.encoding.setting import Setting
@@ -21,6 +21,7 @@ from manyviews_train.fit.trunks.trainee import (
     EVALUATION_BATCH,
     Trainee,
     batches_of,
+    passage_targets,
     saved_network,
     trunk_name,
 )
@@ -42,7 +43,7 @@ def _tune(
     config: TuningConfig,
     folder: Path,
 ) -> None:
-    """Train one trunk on targets shaped (posts, perspectives, labels), and save its best epoch."""
+    """Train one trunk on targets shaped (passages, perspectives, labels), and save its best epoch."""
     torch.manual_seed(config.seed)
     random, trunk = np.random.default_rng(config.seed), encoder.load(setting.layers)
     head = torch.nn.Linear(len(setting.taps) * encoder.config.hidden_size, train[0].size)
@@ -83,9 +84,10 @@ def fine_tune(
     work: Path,
 ) -> Network:
     """A trunk for each pair of training and test targets. A rerun skips those that are finished in `work`."""
-    sequences = setting.tokenizer.encode(posts["text"], posts["context"])
-    folders = []
-    for number, (train, test) in enumerate(targets, 1):
+    encoded = setting.tokenizer.encode(posts["text"], posts["context"])
+    sequences, folders = encoded.passages, []
+    for number, pair in enumerate(targets, 1):
+        train, test = (passage_targets(each, encoded) for each in pair)
         folders.append(work / trunk_name(encoder, setting, sequences, config, train, test))
         done = folders[-1].exists()
         log.info("Encoder %d of %d%s", number, len(targets), " is already fine-tuned" if done else "")

@@ -15,7 +15,7 @@ from manyviews_train.encoding.encoders import Encoder
 from manyviews_train.encoding.setting import Setting
 from manyviews_train.fit.network import Network
 from manyviews_train.fit.trunks.pruning import prune
-from manyviews_train.fit.trunks.trainee import Trainee, batches_of, saved_network, trunk_name
+from manyviews_train.fit.trunks.trainee import Trainee, batches_of, passage_targets, saved_network, trunk_name
 from manyviews_train.progress import track
 
 _WARM_UP = 0.06  # of the steps
@@ -83,7 +83,9 @@ def tune_shallow(
     work: Path,
 ) -> Network:
     """`checks` holds a teacher's labels of posts that are not learnt from, by which pruning is judged."""
-    sequences = setting.tokenizer.encode(posts["text"], posts["context"])
+    encoded = setting.tokenizer.encode(posts["text"], posts["context"])
+    sequences, targets = encoded.passages, passage_targets(targets, encoded)
+    checks = checks[encoded.post_of_passage]
     folder = work / trunk_name(encoder, setting, sequences, config, targets, checks)
     if not folder.exists():
         head = _SharedHead(len(setting.taps) * encoder.config.hidden_size, *targets.shape[1:])

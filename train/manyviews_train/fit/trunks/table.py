@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from manyviews_score.arrays import Array, array_digest
 from manyviews_score.folders import staged_folder
 from manyviews_score.format.tokens import PostTokenizer
-from manyviews_train.encoding.encoders import Encoder
+from manyviews_train.encoding.encoders import SavedEncoder
 from manyviews_train.encoding.setting import Setting, Tap
 from manyviews_train.encoding.token_table import TokenTable, TokenTableConfig, pair_offsets, table_rows
 from manyviews_train.fit.heads.base import Examples, Hyperparameters
@@ -25,16 +25,21 @@ _PAIR_EMPHASIS, _PRIOR_POSTS = 0.6, 2
 
 
 class TokenCounts:
-    """A sparse row per post, of about unit length, in which rare tokens count for more."""
+    """A sparse row per post, of about unit length, in which rare tokens count for more.
+
+    A long post's row is the mean of its passages'.
+    """
 
     def __init__(self, posts: pl.DataFrame, tokenizer: PostTokenizer, classes: int) -> None:
-        sequences = tokenizer.encode(posts["text"], posts["context"])
+        encoded = tokenizer.encode(posts["text"], posts["context"])
+        sequences = encoded.passages
         self.tokenizer, vocabulary = tokenizer, tokenizer.vocabulary_size
-        ids, post = sequences.ids.astype(np.int64), np.repeat(np.arange(len(posts)), sequences.lengths)
-        starts_post = np.diff(post, prepend=-1) > 0
-        previous_ids = np.where(starts_post, ids, np.roll(ids, 1))
+        ids, passage = sequences.ids.astype(np.int64), np.arange(len(sequences)).repeat(sequences.lengths)
+        post = encoded.post_of_passage[passage]
+        starts_passage = np.diff(passage, prepend=-1) > 0
+        previous_ids = np.where(starts_passage, ids, np.roll(ids, 1))
         columns = np.concatenate([ids, pair_offsets(vocabulary)[previous_ids] + ids])
-        values = np.tile(sequences.lengths[post] ** -0.5, 2).astype(np.float32)
+        values = np.tile(sequences.lengths[passage] ** -0.5 / encoded.counts[post], 2).astype(np.float32)
         counts = csr_array((values, (np.tile(post, 2), columns)), (len(posts), table_rows(vocabulary)))
 
         posts_with = np.bincount(counts.indices, minlength=counts.shape[1])
@@ -57,7 +62,7 @@ class TokenCounts:
             table.save_pretrained(staged)
         passing = np.eye(classes, dtype=np.float32)[:, None].repeat(outputs, axis=1)
         head = LinearHead(np.zeros(classes, np.float32), passing, fitted.bias.repeat(outputs, axis=0))
-        return Network([Encoder(folder)], Setting(self.tokenizer, (Tap(1, "all"),)), head)
+        return Network([SavedEncoder(folder)], Setting(self.tokenizer, (Tap(1, "all"),)), head)
 
 
 @dataclass(frozen=True)

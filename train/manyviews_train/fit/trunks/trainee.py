@@ -13,9 +13,9 @@ from scipy.linalg import block_diag
 
 from manyviews_score.arrays import Array, array_digest
 from manyviews_score.folders import digest, staged_folder
-from manyviews_score.format.tokens import Sequences
+from manyviews_score.format.passages import EncodedPosts, Sequences
 from manyviews_train.config import TuningConfig
-from manyviews_train.encoding.encoders import Encoder, pool, torch_device
+from manyviews_train.encoding.encoders import Encoder, SavedEncoder, pool, torch_device
 from manyviews_train.encoding.setting import Setting
 from manyviews_train.fit.heads.linear import LinearHead
 from manyviews_train.fit.network import Network
@@ -33,6 +33,11 @@ def batches_of(rows: Array, lengths: Array, size: int, random: np.random.Generat
     ordered = np.concatenate([part[np.argsort(lengths[part], kind="stable")] for part in pools])
     batches = np.array_split(ordered, math.ceil(len(rows) / size))
     return [batches[index] for index in random.permutation(len(batches))]
+
+
+def passage_targets(targets: Array, posts: EncodedPosts) -> Array:
+    """From (posts, outputs, labels) to (passages, outputs, labels). Passages share their post's weight."""
+    return (targets / posts.counts[:, None, None].astype(targets.dtype))[posts.post_of_passage]
 
 
 def _mixed_precision(device: torch.device) -> bool:
@@ -93,4 +98,4 @@ def saved_network(folders: Sequence[Path], setting: Setting, classes: int) -> Ne
     bias = np.concatenate([head["bias"] for head in heads]).reshape(-1, classes)
     weights = block_diag(*(head["weights"] for head in heads)).reshape(-1, *bias.shape)
     head = LinearHead(np.zeros(len(weights), np.float32), weights, bias)
-    return Network([Encoder(folder) for folder in folders], setting, head)
+    return Network([SavedEncoder(folder) for folder in folders], setting, head)
