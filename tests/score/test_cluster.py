@@ -9,7 +9,6 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-import manyviews
 from benchmarks.cluster import ADDRESSES, can_make_namespaces, ip, running_cluster
 from benchmarks.inputs import recombined
 
@@ -48,21 +47,11 @@ def lake(tmp_path, posts, bundle):
 def test_ray_job_submit_gives_the_local_scores(cluster, lake, scorer, tmp_path):
     rows, command = lake
     job = cluster.start(
-        "head",
-        "ray",
-        "job",
-        "submit",
-        "--address",
-        "http://127.0.0.1:8265",
-        "--",
-        *command,
-        "--explain",
-        **PIPES,
+        "head", "ray", "job", "submit", "--address", "http://127.0.0.1:8265", "--", *command, **PIPES
     )
     out, err = job.communicate(timeout=300)
     assert (job.returncode, "Ray, 2 CPU(s)" in out) == (0, True), out + err
-    explaining = manyviews.Scorer(scorer.bundle, device="cpu", explain=True)
-    assert_frame_equal(pl.read_parquet(tmp_path / "lake.scored"), explaining.score(rows))
+    assert_frame_equal(pl.read_parquet(tmp_path / "lake.scored"), scorer.score(rows))
 
 
 def score_into(output, cluster, command):

@@ -14,6 +14,7 @@ import psutil
 import pytest
 from polars.testing import assert_frame_equal
 
+import manyviews
 from benchmarks.inputs import recombined
 
 SMALL_WINDOWS = """
@@ -158,6 +159,16 @@ def test_ray_splits_a_file_and_outlives_a_killed_worker(start, scorer, posts):
         out, err = job.communicate(timeout=240)
     assert (job.returncode, "Trying again" in err, len(json.loads(out)["bad_files"])) == (0, True, 1), err
     assert_frame_equal(pl.read_parquet("out").drop("day"), scorer.score(rows))
+
+
+@pytest.mark.slow
+def test_ray_explains_as_the_python_api_does(start, bundle, posts):
+    land(1, posts)
+    with start("--engine", "ray", "--explain") as job:
+        _, err = job.communicate(timeout=240)
+    assert job.returncode == 0, err
+    explained = manyviews.Scorer(bundle, device="cpu", explain=True).score(posts)
+    assert_frame_equal(pl.read_parquet("out").drop("day"), explained)
 
 
 def test_ray_client_is_refused_with_what_to_do(score):
