@@ -101,13 +101,15 @@ _LINKS = _steps(
     (rf"[(<\[]?{_WEB}{_ADDRESS}", ""),
     (rf"(^|[^{_NAME}])[(<\[]?(?:{_OTHER_LINK}){_ADDRESS}", "$1"),
 )
+_QUOTED = "[^0-9.:;<=>_]"  # in ">50%" and ">:(" the sign is part of the text
 _LAYOUT = _steps(
-    # Markdown's quoting starts a line. In ">50%" and ">:(" the sign is part of the text.
-    (f"(?:^|[\n\r])[ \t]*>(?:[ {_OTHER_SPACE}]*>)*([^0-9.:;<=>_]|$)", " $1"),
+    # Markdown's quoting starts a line.
+    (f"(?:^|[\n\r])[ \t]*>(?:[ {_OTHER_SPACE}]*>)*({_QUOTED}|$)", " $1"),
     (f"[ {_OTHER_SPACE}]{{2,}}|[{_OTHER_SPACE}]", " "),
     ("^ | $", ""),
     (f"(^|[^{_NAME}]){_HANDLE}(?:[ ,]*{_HANDLE})*", "$1@user"),
-    ("^(?:RT @user:? ?)+(?:> )*", ""),
+    (f"^(?:RT @user:? ?)+(?:> ?)+({_QUOTED})", "$1"),
+    ("^(?:RT @user:? ?)+", ""),
     (r"([^. ]) ?\.$", "$1"),  # a last full stop, but not an ellipsis
     (r"^\[(?:deleted|removed)\]$", ""),
 )
