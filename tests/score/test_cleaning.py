@@ -124,6 +124,7 @@ def test_html_leaves_its_words_and_its_breaks(words, data):
         ("<@123456789012345678> <@!1> hi <:wink:987654321098765432><a:x:1>", "@kim hi :wink::x:"),
         ("𝐓𝐡𝐚𝐧𝐤𝐬 ｆｏｒ 𝘯𝘰𝘵𝘩𝘪𝘯𝘨， ＠ｋｉｍ．", "Thanks for nothing, @kim"),
         ("don´t", "don't"),
+        ("𝐚 &𝐚𝐦𝐩; &#x1D41B;", "a & b"),
         ("RT @a: >they said", "they said"),
         ("[you](https://a.org/b_(c)),[fools](https://a.org/d) go", "you,fools go"),
         ("<@U024BE7LH> <https://a.org/x|fools> go", "@kim fools go"),

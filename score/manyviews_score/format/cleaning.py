@@ -68,16 +68,16 @@ _TAGS = _steps(
     (f"{_html_tag(_INLINE_TAGS)}|{_WORDLESS}", ""),
     (_html_tag(_BLOCK_TAGS), "\n"),
 )
-_CHARACTERS = [
+_LETTER_FORMS = [
     *_steps(
-        *[(_ENTITY, None)] * 3,  # data dumps often escape entities more than once
         (_INVISIBLE, ""),
         ("[‘’´]", "'"),  # before NFKC, which would make the accent a space and a combining mark
-        ("[“”]", '"'),
     ),
     Normalisation(normal_form="NFKC"),  # bold and full-width letters, ligatures, and an ellipsis
 ]
+_ENTITIES = _steps(*[(_ENTITY, None)] * 3)  # data dumps often escape entities more than once
 _MARKUP = _steps(
+    ("[“”]", '"'),
     ("<s>([^<>]+)</s>", "$1"),
     # Discord: a mention, and then a custom emoji, a channel, a command or a time. Names stay and ids go.
     ("<@[!&]?[0-9A-Z]+>", " @user"),
@@ -89,7 +89,7 @@ _MARKUP = _steps(
     (r"\[/?(?:b|i|u|color|size|spoiler)(?:=[^\[\]]*)?\]", ""),
     (r"\[/?(?:img|quote|url)(?:=[^\[\]]*)?\]", " "),
     # Markdown. Asterisks also hide letters, as in f**k, and a model learns them as that.
-    (r"(?:^|[ \n])\*\*([^ *][^*\n]*)\*\*", " $1"),
+    (r"(?:^|[ \n])\*\*([^ *][^*]*)\*\*", " $1"),
     (r"\|\|([^|]+)\|\|", "$1"),
     (r"(?:^|\n)(?: ?[-*=_]){3,} ?\r?\n|[-*=_~#]{12,}", "\n"),  # a rule
 )
@@ -113,8 +113,9 @@ _LAYOUT = _steps(
     (r"([^. ]) ?\.$", "$1"),  # a last full stop, but not an ellipsis
     (r"^\[(?:deleted|removed)\]$", ""),
 )
-# Tags go before entities are decoded, since a quote would end an attribute, and again if they were escaped.
-CLEANING = [*_steps((_INVISIBLE, "")), *_TAGS, *_CHARACTERS, *_TAGS, *_MARKUP, *_LINKS, *_LAYOUT]
+# Tags and letter forms come before entities, since a decoded quote would end an attribute, and again after
+# them, since an entity may hide either.
+CLEANING = [*_TAGS, *_LETTER_FORMS, *_ENTITIES, *_LETTER_FORMS, *_TAGS, *_MARKUP, *_LINKS, *_LAYOUT]
 _FEW_TEXTS, _FEW_CHARS = 64, 10_000
 
 

@@ -23,7 +23,8 @@ MEAN, _STRONGEST = Combination(method="mean", penalty=0), Combination(method="ma
 _ENOUGH_LONG_POSTS, _ENOUGH_LONG_SHARE = 20, 0.05  # of the held-out posts, for the real long ones to decide
 _MOST_PASSAGES = 4000  # of real long posts that are scored, beyond the first _ENOUGH_LONG_POSTS
 _LEAST_USUAL_SHARE = 0.55  # of the posts, for a label to be the background against which others stand out
-_JOINED_TOKENS, _HARMLESS_POSTS, _FLAGGED_POSTS = 1000, 8, 64
+_JOINED_TOKENS, _FLAGGED_PER_HARMLESS = 1000, 8
+_FEWEST_HARMLESS, _MOST_HARMLESS = 8, 24  # joined posts. More give a steadier penalty, and take longer
 _MOST_PENALTY = 3.0
 
 
@@ -76,8 +77,9 @@ def _joined_posts(
     """Long posts made of short ones with the usual label, alone and with one of another label in them."""
     random, is_usual = np.random.default_rng(seed), labels == usual_label
     posts_in_each = max(_JOINED_TOKENS, 2 * cutting.whole_tokens) // cutting.passage_tokens
-    usual = np.resize(random.permutation(np.flatnonzero(is_usual)), (_HARMLESS_POSTS, posts_in_each))
-    others = random.permutation(np.flatnonzero(~is_usual))[:_FLAGGED_POSTS]
+    harmless = int(np.clip(is_usual.sum() // posts_in_each, _FEWEST_HARMLESS, _MOST_HARMLESS))
+    usual = np.resize(random.permutation(np.flatnonzero(is_usual)), (harmless, posts_in_each))
+    others = random.permutation(np.flatnonzero(~is_usual))[: _FLAGGED_PER_HARMLESS * harmless]
     # Near the end, so that the passages before it are those of the harmless post, and are scored once.
     with_other = [np.insert(usual[number % len(usual)], -1, row) for number, row in enumerate(others)]
     joined = [". ".join(texts.gather(rows)) for rows in (*usual, *with_other)]
