@@ -106,7 +106,9 @@ def test_other_calibrations_without_perspectives(trainer, posts, calibration):
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize("rule", RULES)
 def test_the_composed_graph_gives_the_scorers_label(trainer, annotations, posts, rule, classes):
-    run = trainer(annotations if classes == 2 else three_classes(annotations), aggregation=rule)
+    run = trainer(
+        annotations if classes == 2 else three_classes(annotations), aggregation=rule, long_posts="truncate"
+    )
     bundle = manyviews.export(run, out=run.folder.with_name("bundle"))
     scorer = manyviews.Scorer(bundle.folder, device="cpu", precision="fp32")
     sequences = scorer.tokenizer.encode(posts["text"], posts["context"]).passages

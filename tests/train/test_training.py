@@ -90,9 +90,13 @@ def test_each_post_is_embedded_once_and_a_cache_is_reused(trainer, monkeypatch, 
     monkeypatch.setattr(
         features, "embed", lambda module, rows, *rest: counts.append(len(rows)) or embed(module, rows, *rest)
     )
-    trainer(cache=tmp_path, layers=[1, 2])
-    trainer(cache=tmp_path, layers=[1, 2], seed=1)
+    trainer(cache=tmp_path, layers=[1, 2], long_posts="truncate")
+    trainer(cache=tmp_path, layers=[1, 2], long_posts="truncate", seed=1)
     assert counts == [360]
+    trainer(cache=tmp_path, layers=[1, 2])  # passages are new, also those of joined posts
+    counts.clear()
+    trainer(cache=tmp_path, layers=[1, 2])
+    assert counts == []
 
 
 @pytest.mark.parametrize(

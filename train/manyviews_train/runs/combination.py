@@ -16,6 +16,7 @@ from manyviews_score.format.passages import EncodedPosts, combine, penalised
 from manyviews_train.config import Config
 from manyviews_train.data.question import Question
 from manyviews_train.data.votes import NO_LABEL
+from manyviews_train.fit.estimators import estimator_class
 from manyviews_train.fit.estimators.base import Fit
 from manyviews_train.runs.model import Model
 
@@ -26,6 +27,7 @@ _LEAST_USUAL_SHARE = 0.55  # of the posts, for a label to be the background agai
 _JOINED_TOKENS, _FLAGGED_PER_HARMLESS = 1000, 8
 _FEWEST_HARMLESS, _MOST_HARMLESS = 8, 24  # joined posts. More give a steadier penalty, and take longer
 _MOST_PENALTY = 3.0
+_POSTS_AT_ONCE = 256  # bounds the memory for thousands of perspectives
 
 
 class _LongPosts(NamedTuple):
@@ -37,8 +39,9 @@ class _LongPosts(NamedTuple):
     truth: Array
 
 
-def _scored(model: Model, posts: pl.DataFrame, truth: Array, device: str) -> _LongPosts:
-    encoded, features = model.network.passage_features(posts, device)
+def _scored(model: Model, posts: pl.DataFrame, truth: Array, config: Config) -> _LongPosts:
+    cache = None if estimator_class(config).trains_encoder else config.cache  # no other run has that encoder
+    encoded, features = model.network.passage_features(posts, config.device, cache)
     strongest, mean = [], []
     # One post at a time, since all passages' scores for thousands of perspectives would fill the memory.
     for row, of_post in enumerate(np.split(features, encoded.firsts[1:])):
@@ -48,6 +51,11 @@ def _scored(model: Model, posts: pl.DataFrame, truth: Array, device: str) -> _Lo
         strongest.append(combine(probabilities, post, _STRONGEST, model.usual_label))
         mean.append(combine(probabilities, post, MEAN, model.usual_label))
     return _LongPosts(np.concatenate(strongest), np.concatenate(mean), encoded.counts, truth)
+
+
+def _predicted(model: Model, features: Array) -> Array:
+    parts = np.array_split(features, 1 + len(features) // _POSTS_AT_ONCE)
+    return np.concatenate([model.verdicts(part).labels("sum-confidence") for part in parts])
 
 
 def _log_loss(model: Model, probabilities: Array, truth: Array, balanced: bool) -> float:
@@ -119,7 +127,7 @@ def learn_combination(served: Model, fit: Fit, config: Config) -> Combination | 
     if is_long.sum() >= max(_ENOUGH_LONG_POSTS, _ENOUGH_LONG_SHARE * len(rows)) and np.ptp(truth[is_long]):
         is_affordable = np.cumsum(counts * is_long) <= _MOST_PASSAGES
         scored = is_long & (is_affordable | (np.cumsum(is_long) <= _ENOUGH_LONG_POSTS))
-        long_posts = _scored(model, posts.filter(scored), truth[scored], config.device)
+        long_posts = _scored(model, posts.filter(scored), truth[scored], config)
         maximum, loss = _best_maximum(model, long_posts, balanced=False)
         is_better = loss < _log_loss(model, long_posts.mean, long_posts.truth, balanced=False)
         return maximum if is_better or config.long_posts == "max" else MEAN
@@ -127,7 +135,7 @@ def learn_combination(served: Model, fit: Fit, config: Config) -> Combination | 
     if config.long_posts == "auto" and not _one_passage_decides(dataset.question, usual_label):
         return MEAN
     # A post that the model gets wrong alone says nothing about joining.
-    is_right = (model.verdicts(fit.features[rows]).labels("sum-confidence") == truth) & ~is_long
+    is_right = (_predicted(model, fit.features[rows]) == truth) & ~is_long
     if len(np.unique(truth[is_right] == usual_label)) < 2:
         return _STRONGEST if config.long_posts == "max" else MEAN
     # Dozens of posts that some annotators did flag would make a long post that is not harmless.
@@ -136,4 +144,4 @@ def learn_combination(served: Model, fit: Fit, config: Config) -> Combination | 
     usable = is_right & (~is_usual | (agreement >= np.median(agreement[is_right & is_usual])))
     texts = clean(posts["text"].filter(usable), spec.cleaning)
     joined, labels = _joined_posts(texts, truth[usable], usual_label, spec.cutting, config.seed)
-    return _best_maximum(model, _scored(model, joined, labels, config.device), balanced=True)[0]
+    return _best_maximum(model, _scored(model, joined, labels, config), balanced=True)[0]
