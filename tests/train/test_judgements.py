@@ -159,6 +159,7 @@ def test_a_scale_cut_in_two_is_evaluated_on_its_ratings(trainer, posts):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("run")  # so that what the first training imports is not counted
 def test_memory_follows_the_judgements_and_not_posts_times_perspectives(trainer, posts):
     many = pl.concat([posts] * 30).with_columns(text=pl.int_range(pl.len()).cast(pl.String))
     table = simulate(many, groups={"all": 3000}, per_post=3, spread=1)
