@@ -89,8 +89,7 @@ def make_tokenizer(
     definition["normalizer"] = {"type": "Sequence", "normalizers": steps}
     tokenizer = PostTokenizer(json.dumps(definition, ensure_ascii=False), preprocessing)
     split_words = _can_split_words(tokenizer, [token["content"] for token in definition["added_tokens"]])
-    tokenizer.preprocessing = preprocessing.model_copy(update={"split_words": split_words})
-    return tokenizer
+    return tokenizer.changed(split_words=split_words)
 
 
 def cutting_for(texts: pl.Series, tokenizer: PostTokenizer) -> Cutting:

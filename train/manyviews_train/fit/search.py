@@ -40,16 +40,12 @@ def setting_grid(dataset: Dataset, config: SearchConfig, encoder: Encoder) -> li
     if is_large if config.combine_layers is None else config.combine_layers:
         layer_sets += combinations(depths, 2)
     has_context = dataset.posts["context"].is_not_null().any()
-    cutting = None
-    if config.long_posts != "truncate":
-        cutting = cutting_for(
-            dataset.posts["text"], encoder.tokenizer(config.max_tokens, 0, dataset.cleaning)
-        )
+    plain = encoder.tokenizer(config.max_tokens, 0, dataset.cleaning)
+    cutting = None if config.long_posts == "truncate" else cutting_for(dataset.posts["text"], plain)
     settings = []
     for context_tokens in sorted(set(config.context_tokens)) if has_context else [0]:
-        tokenizer = encoder.tokenizer(config.max_tokens, context_tokens, dataset.cleaning).changed(
-            cutting=cutting
-        )
+        within_limit = min(context_tokens, plain.preprocessing.max_tokens)
+        tokenizer = plain.changed(context_tokens=within_limit, cutting=cutting)
         for layers, spans in product(layer_sets, _poolings(config, reads_context=context_tokens > 0)):
             taps = tuple(Tap(layer, span) for layer in layers for span in spans)
             settings.append(Setting(tokenizer, taps))
