@@ -11,7 +11,7 @@ from manyviews_score.arrays import Array
 from manyviews_score.errors import ManyviewsError
 from manyviews_score.format.aggregation import Verdicts
 from manyviews_score.format.manifest import LIMITS, Expected, LongCase, Reference, ReferenceCase, Variant
-from manyviews_score.format.passages import combine, post_strangeness
+from manyviews_score.format.passages import post_strangeness
 from manyviews_score.options import Precision, Rule
 from manyviews_score.runtime.devices import CPU
 from manyviews_score.runtime.engine import Engine, open_session
@@ -47,10 +47,7 @@ def make_reference(
     if "int8" in variants:  # expect the graph's scores, so that the cases test the machine, not rounding
         engine = Engine(folder / variants["int8"].graph, [CPU], outputs.pad_id)
         of_passages["int8"] = engine.probabilities(encoded.passages)
-    verdicts = {
-        precision: Verdicts(combine(each, encoded, model.combination, model.usual_label), model.decision)
-        for precision, each in of_passages.items()
-    }
+    verdicts = {precision: model.of_posts(each, encoded.counts) for precision, each in of_passages.items()}
 
     strangeness = None if outputs.strangeness is None else post_strangeness(outputs.strangeness, encoded)
     cases, long_cases, all_ids = [], [], encoded.passages.to_lists()

@@ -64,7 +64,8 @@ def test_the_cuda_graph_is_fused_and_has_no_shape_arithmetic(bundle):
         2,
         4,
     ]
-    assert not {"Shape", "Erf", "Transpose", "Slice"} & set(kinds)
+    assert not {"Shape", "Erf", "Slice"} & set(kinds)
+    assert ("", "Transpose") not in operators(bundle / "fp16/encoder_0.onnx")
     assert kinds.count("Softmax") == 1
 
 

@@ -87,7 +87,7 @@ def test_preprocessing_equals_the_scorers_on_awkward_posts(bundles, edited, mode
     of_passages = Engine(bundle.graph("fp32"), ["cpu"], manifest.preprocessing.pad_id).probabilities(
         encoded.passages
     )
-    combined = combine(of_passages, encoded, manifest.combination, manifest.usual_label)
+    combined = combine(of_passages, encoded.counts, manifest.combination, manifest.usual_label).probabilities
     said, rows = Verdicts(combined, manifest.precisions["fp32"].decision), encoded.passages.to_lists()
     cases = posts.to_dicts()
     for at, case in enumerate(cases):

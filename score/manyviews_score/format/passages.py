@@ -79,9 +79,12 @@ class EncodedPosts:
 
     def mean(self, values: Array) -> Array:
         """From (passages, ...) to (posts, ...)."""
-        if not self.has_long_post:
-            return values
-        return self.sum(values) / self.counts.astype(values.dtype).reshape(-1, *[1] * (values.ndim - 1))
+        return _mean_per_post(values, self.counts) if self.has_long_post else values
+
+
+def _mean_per_post(values: Array, counts: Array) -> Array:
+    sums = np.add.reduceat(values, starts_of(counts))
+    return sums / counts.astype(values.dtype).reshape(-1, *[1] * (values.ndim - 1))
 
 
 class Cuts(NamedTuple):
@@ -108,14 +111,6 @@ def cut(text_lengths: Array, spec: Preprocessing) -> Cuts:
     return Cuts(counts, offsets, lengths.repeat(counts))
 
 
-def strongest_passages(probabilities: Array, posts: EncodedPosts, usual_label: int) -> Array:
-    """(posts,): the row of the passage that the perspectives find least likely to have the usual label."""
-    if not posts.has_long_post:
-        return posts.firsts
-    of_usual = probabilities[..., usual_label].mean(axis=1)
-    return np.lexsort((of_usual, posts.post_of_passage))[posts.firsts]
-
-
 def post_strangeness(of_passages: Array, posts: EncodedPosts) -> Array:
     """(posts,). A long post's sum is halved, since each of its tokens is in two passages."""
     return posts.sum(of_passages) / np.minimum(posts.counts, 2)
@@ -128,16 +123,31 @@ def penalised(probabilities: Array, counts: Array, penalty: float, usual_label: 
     return weights / weights.sum(axis=-1, keepdims=True)
 
 
-def combine(
-    probabilities: Array, posts: EncodedPosts, combination: Combination | None, usual_label: int
-) -> Array:
-    """From (passages, perspectives, labels) to (posts, perspectives, labels)."""
-    if combination is None or not posts.has_long_post:
-        return probabilities
+class Combined(NamedTuple):
+    probabilities: Array  # (posts, perspectives, labels)
+    strongest: Array  # (posts,): the number within each of the passage least likely to have the usual label
+
+
+def _combine_long(passages: Array, counts: Array, combination: Combination, usual_label: int) -> Combined:
+    firsts, post_of_passage = starts_of(counts), np.arange(len(counts)).repeat(counts)
+    of_usual = passages[..., usual_label].mean(axis=1)
+    strongest_rows = np.lexsort((of_usual, post_of_passage))[firsts]
     if combination.method == "mean":
-        combined = softmax(posts.mean(np.log(np.maximum(probabilities, LEAST_PROBABILITY))))
+        probabilities = softmax(_mean_per_post(np.log(np.maximum(passages, LEAST_PROBABILITY)), counts))
     else:
-        strongest = probabilities[strongest_passages(probabilities, posts, usual_label)]
-        combined = penalised(strongest, posts.counts, combination.penalty, usual_label)
-    # Not even rounding may make an ordinary post's score depend on its neighbours.
-    return np.where(posts.counts[:, None, None] > 1, combined, probabilities[posts.firsts])
+        probabilities = penalised(passages[strongest_rows], counts, combination.penalty, usual_label)
+    return Combined(probabilities, strongest_rows - firsts)
+
+
+def combine(passages: Array, counts: Array, combination: Combination | None, usual_label: int) -> Combined:
+    """From probabilities shaped (passages, perspectives, labels), and how many passages each post has."""
+    is_long, strongest = counts > 1, np.zeros_like(counts)
+    if combination is None or not is_long.any():
+        return Combined(passages, strongest)
+    # An ordinary post's score is copied, so that not even rounding makes it depend on its neighbours.
+    probabilities = passages.take(starts_of(counts), axis=0)
+    of_long_posts = passages.compress(is_long.repeat(counts), axis=0)
+    probabilities[is_long], strongest[is_long] = _combine_long(
+        of_long_posts, counts[is_long], combination, usual_label
+    )
+    return Combined(probabilities, strongest)

@@ -16,7 +16,7 @@ from manyviews_score.errors import ManyviewsError, log
 from manyviews_score.format.aggregation import Verdicts, narrow, with_threshold
 from manyviews_score.format.bundle import Bundle
 from manyviews_score.format.naming import choose_perspectives, score_columns
-from manyviews_score.format.passages import Sequences, combine, post_strangeness, strongest_passages
+from manyviews_score.format.passages import Sequences, combine, post_strangeness
 from manyviews_score.format.text_tables import NO_BETTER_THAN_CHANCE
 from manyviews_score.io.columns import as_text, check_no_clash, post_columns, posts_frame, root_column
 from manyviews_score.io.nested import as_frame, frame_with_nested
@@ -320,13 +320,14 @@ class Scorer:
 
         records = np.empty(len(posts), self._record_with_scores if raw_scores else self._record)
         # All perspectives choose the passage, so that leaving some out does not change the others' scores.
-        strongest = strongest_passages(outputs["probabilities"], posts, self._usual_label)
-        combined = combine(outputs["probabilities"], posts, combination, self._usual_label)
-        records["probabilities"], records["passage"] = combined[:, self.chosen], strongest - posts.firsts
+        probabilities, strongest = combine(
+            outputs["probabilities"], posts.counts, combination, self._usual_label
+        )
+        records["probabilities"], records["passage"] = probabilities[:, self.chosen], strongest
         if raw_scores:
             scores = outputs["scores"][:, self.chosen]
             takes_mean = combination is not None and combination.method == "mean"
-            records["scores"] = posts.mean(scores) if takes_mean else scores[strongest]
+            records["scores"] = posts.mean(scores) if takes_mean else scores[posts.firsts + strongest]
         status = np.where(posts.truncated, _TRUNCATED, _OK)
         if limit is not None:
             status[post_strangeness(outputs["strangeness"], posts) > limit] = _UNFAMILIAR

@@ -1,11 +1,16 @@
 """A token for each emoji that an encoder's vocabulary lacks, with an embedding made from its English name."""
 
 import unicodedata
+from itertools import chain
 from typing import Any, NamedTuple
 
 import emoji
+import numpy as np
 import torch
 from tokenizers import AddedToken, Tokenizer
+from torch.nn.functional import embedding_bag, normalize
+
+from manyviews_score.arrays import starts_of
 
 _KEYCAP = "\u20e3"
 _SYMBOLS = range(0x2190, 0x2C00)  # arrows, boxes, hearts and ticks, which people use as they use emoji
@@ -59,9 +64,10 @@ def embed_emoji(module: Any, tokens: list[EmojiToken]) -> None:
     old = embedding.weight.detach()
     table = old.new_zeros(max(len(old), 1 + max(token.id for token in tokens)), old.shape[1])
     table[: len(old)] = old
+    ids, name_ids, unknown_ids = map(list, zip(*tokens, strict=True))
+    name_starts = torch.from_numpy(starts_of(np.array(list(map(len, name_ids)))))
+    names = embedding_bag(torch.tensor(list(chain(*name_ids))), old, name_starts, mode="mean")
     usual_norm = old.norm(dim=1).median()
-    for token in tokens:
-        name = usual_norm * torch.nn.functional.normalize(old[token.name_ids].mean(0), dim=0)
-        table[token.id] = _NAME_SHARE * name + (1 - _NAME_SHARE) * old[token.unknown_id]
+    table[ids] = _NAME_SHARE * usual_norm * normalize(names, dim=1) + (1 - _NAME_SHARE) * old[unknown_ids]
     embedding.weight = torch.nn.Parameter(table)
     embedding.num_embeddings = module.config.vocab_size = len(table)

@@ -12,7 +12,7 @@ than in the training posts. A kind is a shape and a band of frequency.
 import json
 import unicodedata
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -63,6 +63,18 @@ class TokenTraits:
         return np.isin(word, word[is_hash])
 
 
+class _CountedTokens(NamedTuple):
+    """The tokens of some passages' texts, without markers, context or hashtags."""
+
+    ids: Array  # (tokens,)
+    passage: Array  # (tokens,)
+    passages: int
+
+    def sum(self, of_vocabulary: Array) -> Array:
+        """From (vocabulary,) to (passages,)."""
+        return np.bincount(self.passage, of_vocabulary[self.ids], self.passages)
+
+
 @dataclass(frozen=True)
 class Familiarity:
     strangeness: Array  # (vocabulary,)
@@ -71,9 +83,12 @@ class Familiarity:
 
     def of_passages(self, passages: Sequences, spec: Preprocessing) -> Array:
         """(passages,): the strangeness of each."""
-        ids, passage = _counted_tokens(passages, spec, self.traits)
-        summed = np.bincount(passage, self.strangeness[ids], len(passages))
-        mostly_unknown = np.bincount(passage, self.traits.unknownness[ids], len(passages)) > 0
+        return self.of_tokens(_counted_tokens(passages, spec, self.traits))
+
+    def of_tokens(self, tokens: _CountedTokens) -> Array:
+        """(passages,): the strangeness of each."""
+        summed = tokens.sum(self.strangeness)
+        mostly_unknown = tokens.sum(self.traits.unknownness) > 0
         return np.where(mostly_unknown, np.maximum(summed, self.limit + 1), summed)
 
     def of(self, posts: EncodedPosts, spec: Preprocessing) -> Array:
@@ -81,14 +96,13 @@ class Familiarity:
         return post_strangeness(self.of_passages(posts.passages, spec), posts)
 
 
-def _counted_tokens(passages: Sequences, spec: Preprocessing, traits: TokenTraits) -> tuple[Array, Array]:
-    """The token ids of the texts, without markers, context or hashtags, and each one's passage."""
+def _counted_tokens(passages: Sequences, spec: Preprocessing, traits: TokenTraits) -> _CountedTokens:
     passage = np.repeat(np.arange(len(passages)), passages.lengths)
     end_markers_so_far = np.cumsum(passages.ids == spec.end_ids[0])
     before_first_end = end_markers_so_far == end_markers_so_far[passages.starts[passage]]
     in_text = before_first_end & ~np.isin(passages.ids, spec.start_ids)
     counted = in_text & ~traits.in_hashtag(passages.ids)
-    return passages.ids[counted], passage[counted]
+    return _CountedTokens(passages.ids[counted], passage[counted], len(passages))
 
 
 def _spellings(definition: dict[str, Any]) -> list[str]:
@@ -179,8 +193,8 @@ def fit_familiarity(tokenizer: PostTokenizer, texts: pl.Series) -> tuple[Familia
     scripts, shapes, traits = _describe_tokens(tokenizer)
     vocabulary = len(scripts)
     encoded, spec = tokenizer.encode(texts), tokenizer.preprocessing
-    ids, passage = _counted_tokens(encoded.passages, spec, traits)
-    post = encoded.post_of_passage[passage]
+    tokens = _counted_tokens(encoded.passages, spec, traits)
+    ids, post = tokens.ids, encoded.post_of_passage[tokens.passage]
     ids_once_per_post = np.unique(post * vocabulary + ids) % vocabulary
     post_counts = np.bincount(ids_once_per_post, minlength=vocabulary)  # the posts that have each token
     served_kinds = _kinds(shapes, post_counts, len(ids_once_per_post))
@@ -198,7 +212,7 @@ def fit_familiarity(tokenizer: PostTokenizer, texts: pl.Series) -> tuple[Familia
             served[in_script] = by_kind[served_kinds[in_script]]
             left_out[in_script] = by_kind[left_out_kinds[in_script]]
 
-    of_posts = post_strangeness(np.bincount(passage, left_out[ids], len(encoded.passages)), encoded)
+    of_posts = post_strangeness(tokens.sum(left_out), encoded)
     limit = max(_LOWEST_LIMIT, float(np.quantile(of_posts, _FAMILIAR_SHARE, method="higher")))
-    unfamiliar = Familiarity(left_out, traits, limit).of(encoded, spec) > limit
+    unfamiliar = post_strangeness(Familiarity(left_out, traits, limit).of_tokens(tokens), encoded) > limit
     return Familiarity(served.astype(np.float32), traits, limit), unfamiliar

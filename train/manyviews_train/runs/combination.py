@@ -12,7 +12,7 @@ from manyviews_score.format.aggregation import TINY, Verdicts, shift
 from manyviews_score.format.cleaning import clean
 from manyviews_score.format.labels import is_absence_of, label_key
 from manyviews_score.format.manifest import Combination, Cutting
-from manyviews_score.format.passages import EncodedPosts, combine, penalised
+from manyviews_score.format.passages import combine, penalised
 from manyviews_train.config import Config
 from manyviews_train.data.question import Question
 from manyviews_train.data.votes import NO_LABEL
@@ -44,12 +44,10 @@ def _scored(model: Model, posts: pl.DataFrame, truth: Array, config: Config) -> 
     encoded, features = model.network.passage_features(posts, config.device, cache)
     strongest, mean = [], []
     # One post at a time, since all passages' scores for thousands of perspectives would fill the memory.
-    for row, of_post in enumerate(np.split(features, encoded.firsts[1:])):
-        rows = encoded.firsts[row] + np.arange(len(of_post))
-        post = EncodedPosts(encoded.passages.take(rows), encoded.counts[[row]], encoded.truncated[[row]])
-        probabilities = model.calibrators.apply(model.network.scores(of_post))
-        strongest.append(combine(probabilities, post, _STRONGEST, model.usual_label))
-        mean.append(combine(probabilities, post, MEAN, model.usual_label))
+    for of_post in np.split(features, encoded.firsts[1:]):
+        passages, count = model.verdicts(of_post).probabilities, np.array([len(of_post)])
+        strongest.append(combine(passages, count, _STRONGEST, model.usual_label).probabilities)
+        mean.append(combine(passages, count, MEAN, model.usual_label).probabilities)
     return _LongPosts(np.concatenate(strongest), np.concatenate(mean), encoded.counts, truth)
 
 

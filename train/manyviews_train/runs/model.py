@@ -26,7 +26,12 @@ class Model:
         """What the model's bundle says of these posts."""
         encoded, features = self.network.passage_features(posts, device, cache)
         of_passages = self.verdicts(features).probabilities
-        return Verdicts(combine(of_passages, encoded, self.combination, self.usual_label), self.decision)
+        return self.of_posts(of_passages, encoded.counts)
+
+    def of_posts(self, of_passages: Array, counts: Array) -> Verdicts:
+        """From the passages' probabilities, and how many passages each post has."""
+        combined = combine(of_passages, counts, self.combination, self.usual_label)
+        return Verdicts(combined.probabilities, self.decision)
 
     def verdicts(self, features: Array) -> Verdicts:
         return Verdicts(self.calibrators.apply(self.network.scores(features)), self.decision)
