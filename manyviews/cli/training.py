@@ -20,6 +20,7 @@ _ONE_MODEL: shared.Group = {
     "aggregation": shared.SCORER["aggregation"],
     "target_precision": shared.option(float, "Set the threshold to reach this precision."),
     "target_recall": shared.option(float, "Set the threshold to reach this recall."),
+    "usual_label": shared.option(str, "Of three or more labels, the one that flags nothing."),
     "teacher": shared.option(str, "A slower run to learn from. [default: a strong one is trained]"),
     "unlabelled": shared.option(str, "Posts of your own, of which a teacher labels a sample."),
 }

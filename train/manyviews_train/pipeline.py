@@ -9,11 +9,10 @@ import polars as pl
 
 from manyviews_score.errors import ManyviewsError, log
 from manyviews_score.folders import staged_folder
-from manyviews_score.format.manifest import usual_label
 from manyviews_score.format.text_tables import NO_BETTER_THAN_CHANCE, perspective_table
 from manyviews_train.config import Config, NetworkConfig, make_config
 from manyviews_train.data.annotations import Annotations, read_annotations
-from manyviews_train.data.dataset import Dataset
+from manyviews_train.data.dataset import Dataset, usual_label_of
 from manyviews_train.data.languages import find_languages, usual_encoder, with_encoder
 from manyviews_train.data.perspectives import make_dataset
 from manyviews_train.data.splits import Split
@@ -108,6 +107,7 @@ def _checked_dataset(
             log.warning("%s", warning)
     if config.has_target and len(dataset.question.labels) > 2:
         raise ManyviewsError("A target precision or recall needs two classes.")
+    usual_label_of(dataset, config)  # so that a wrong name is refused before the training
     return dataset
 
 
@@ -172,7 +172,7 @@ def _save(folder: Path, chosen: _Candidate, source_id: str, **described: Any) ->
     dataset = fit.training_set.dataset
     calibrators, decision = fit_decision(predictions.held_out, config)
     familiarity, unfamiliar = fit_familiarity(network.setting.tokenizer, dataset.posts["text"])
-    model = Model(network, calibrators, decision, familiarity, None, usual_label(dataset.perspectives))
+    model = Model(network, calibrators, decision, familiarity, None, usual_label_of(dataset, config))
     model = replace(model, combination=learn_combination(model, fit, config))
     posts = dataset.posts.with_columns(
         targets=pl.Series(fit.training_set.targets), fitted=pl.Series(~fit.split.served.unseen)

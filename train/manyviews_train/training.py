@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from manyviews_score.format.manifest import Label
+from manyviews_score.format.labels import Label
 from manyviews_score.options import FileFormat, Names, Rule, TableSource, checks_keywords, select_arguments
 from manyviews_train.config import Config, given_settings, make_config, split_data
 from manyviews_train.options import (
@@ -88,6 +88,7 @@ def train(
     aggregation: Rule | None = None,
     target_precision: float | None = None,
     target_recall: float | None = None,
+    usual_label: Label | None = None,
     # Distillation
     teacher: str | Path | None = None,
     teacher_encoder: str | Path | None = None,

@@ -8,8 +8,7 @@ import polars as pl
 from manyviews_score.answers.origins import Origins, scored_files
 from manyviews_score.arrays import Array
 from manyviews_score.errors import ManyviewsError, listing
-from manyviews_score.format.labels import label_key, positive_keys
-from manyviews_score.format.manifest import Label
+from manyviews_score.format.labels import Label, label_key, positive_keys
 from manyviews_score.io.columns import as_text, find_column, require_column
 from manyviews_score.io.nested import as_frame, frame_with_nested
 from manyviews_score.io.readers.base import Needs

@@ -20,13 +20,17 @@ def _any_case(word: str) -> str:
     return re.sub("[a-z]", lambda letter: f"[{letter[0]}{letter[0].upper()}]", word)
 
 
+def _any_of(names: str) -> str:
+    return f"(?:{'|'.join(map(_any_case, names.split()))})"
+
+
 def _html_tag(names: str) -> str:
-    """A tag with one of these names. One of its attributes needs a value, so that `a <b and c> d` is text."""
+    """A tag with one of these names. It needs a value or a known attribute, so `a <b and c> d` is text."""
     space, name = "[ \t\n\r]", "[-:A-Z_a-z][-.0-9:A-Z_a-z]*"
     value = f"""{space}*={space}*(?:"[^"]*"|'[^']*'|[^ \t\n\r"'<>]+)"""
-    attributes = f"(?:{space}+{name})+{value}(?:{space}+{name}(?:{value})?)*"
-    spellings = "|".join(map(_any_case, names.split()))
-    return f"</?(?:{spellings})(?:{attributes})?{space}*/?>"
+    known = f"(?:{space}+{_any_of(_VALUELESS_ATTRIBUTES)})+"
+    attributes = f"(?:{space}+{name})+{value}(?:{space}+{name}(?:{value})?)*|{known}"
+    return f"</?{_any_of(names)}(?:{attributes})?{space}*/?>"
 
 
 def _steps(*pairs: tuple[str, str | None]) -> list[CleaningStep]:
@@ -42,9 +46,11 @@ _INVISIBLE = (
 EMOJI = "\u2190-\u2bff\U0001f000-\U0001faff"  # with other pictorial symbols
 BEYOND_ASCII = "[^\x00-\x7f]"  # all that normalising can change
 _ENTITY = "&(?:#[0-9]{1,8}|#[xX][0-9A-Fa-f]{1,8}|[A-Za-z][A-Za-z0-9]{1,31});"
-_ADDRESS = f"[^ {_OTHER_SPACE}、。，{EMOJI}]*"
+_CHINESE_AND_JAPANESE = "\u3001-\u9fff"  # no space parts their words from a link
+_ADDRESS = f"[^ {_OTHER_SPACE}{_CHINESE_AND_JAPANESE}{EMOJI}]*"
 _ADDRESS_IN_BRACKETS = rf"(?:[^ {_OTHER_SPACE}()]|\([^ {_OTHER_SPACE}()]*\))*"
 _WEB = f"{_any_case('http')}[sS]?://"
+_MARKDOWN_LINK = rf'\[([^\[\]]*)\]\((?:{_WEB}|www\.){_ADDRESS_IN_BRACKETS}(?: "[^"\[]*")?\)'
 _NAME = "0-9A-Z_a-z\xc0-\u052f"
 _OTHER_LINK = rf"[A-Za-z][A-Za-z0-9+]{{1,15}}://|mailto:|[wW]{{3}}\.[{_NAME}]|pic\.twitter\.com/"
 _HANDLE = f"(?:@|/?u/)[{_NAME}]+(?:[-.@][{_NAME}]+)*"
@@ -53,18 +59,23 @@ _INLINE_TAGS = (
     "a abbr b bdi bdo big cite code del em font i ins kbd mark q ruby samp small span strike strong sub sup "
     "tg-emoji tg-spoiler time tt u var wbr"
 )
+_VALUELESS_ATTRIBUTES = "allowfullscreen autoplay checked controls disabled hidden loop muted open reversed"
 _BLOCK_TAGS = (
     "article aside audio blockquote body br button caption center dd details div dl dt figcaption figure "
-    "footer h[1-6] head header hr html iframe img label li link main meta nav o:p ol p path pre script "
-    "section source style summary svg table tbody td tfoot th thead title tr ul video"
+    "footer form h[1-6] head header hr html iframe img input label li link main meta nav o:p ol p path "
+    "pre script section source style summary svg table tbody td tfoot th thead title tr ul video"
 )
 # A comment of several words stays, since a site that does not render HTML shows it.
 _WORDLESS = (
-    f"<!-- ?[-/0-9:A-Z_a-z]* ?-->|<!{_any_case('doctype')}[^<>]*>|<style[^<>]*>[^<{{]*[{{][^<]*</style>"
+    f"<!-- ?[-/0-9:A-Z_a-z]* ?-->|<!{_any_case('doctype')}[^<>]*>|<[?]xml [^<>]*>"
+    "|<style[^<>]*>[^<{]*[{][^<]*</style>"
 )
+_UP_TO_ALT = f"<{_any_case('img')} [^<>]*?{_any_case('alt')}="
 
 _TAGS = _steps(
-    ('<img [^<>]*?alt="([^"<>]*)"[^<>]*>?', " $1 "),  # some sites show emoji as images
+    # Some sites show emoji as images.
+    (f'{_UP_TO_ALT}"([^"<>]*)"[^<>]*>?', " $1 "),
+    (f"{_UP_TO_ALT}'([^'<>]*)'[^<>]*>?", " $1 "),
     (f"{_html_tag(_INLINE_TAGS)}|{_WORDLESS}", ""),
     (_html_tag(_BLOCK_TAGS), "\n"),
 )
@@ -86,15 +97,18 @@ _MARKUP = _steps(
     ("<(/[- 0-9_a-z]+):[0-9]{6,}>", "$1"),
     ("<t:-?[0-9]+(?::[A-Za-z])?>", ""),
     # BBCode. An image's address must not touch the next word.
-    (r"\[/?(?:b|i|u|color|size|spoiler)(?:=[^\[\]]*)?\]", ""),
-    (r"\[/?(?:img|quote|url)(?:=[^\[\]]*)?\]", " "),
+    (rf"\[/?{_any_of('b i u color size spoiler')}(?:=[^\[\]]*)?\]", ""),
+    (rf"\[/?{_any_of('img quote url')}(?:=[^\[\]]*)?\]", " "),
     # Markdown. Asterisks also hide letters, as in f**k, and a model learns them as that.
-    (r"(?:^|[ \n])\*\*([^ *][^*]*)\*\*", " $1"),
+    (r"(?:^|[ \n])\*{2,3}([^ *][^*]*)\*{2,3}", " $1"),
+    (r"\(\*{2,3}([^ *][^*]*)\*{2,3}", "($1"),
+    (r'"\*{2,3}([^ *][^*]*)\*{2,3}"', '"$1"'),
     (r"\|\|([^|]+)\|\|", "$1"),
     (r"(?:^|\n)(?: ?[-*=_]){3,} ?\r?\n|[-*=_~#]{12,}", "\n"),  # a rule
 )
 _LINKS = _steps(
-    (rf"\[([^\[\]]*)\]\((?:{_WEB}|www\.){_ADDRESS_IN_BRACKETS}\)", "$1"),
+    (rf"(?:^|[ \n])!{_MARKDOWN_LINK}", " $1"),  # a picture
+    (_MARKDOWN_LINK, "$1"),
     (r"!\[(?:gif|img)\]\([^ ()\[]*\)", ""),  # Reddit's pictures
     (rf"<{_WEB}[^ <>|]*\|([^<>]*)>", "$1"),  # Slack's links
     # A web link may touch the word before it. Any other must not, or it would take "Awww.so" and more.
@@ -160,9 +174,9 @@ def clean(texts: pl.Series, steps: Sequence[CleaningStep]) -> pl.Series:
     if is_few(texts):
         return pl.Series(texts.name, [text and clean_text(text, steps) for text in texts], pl.String)
     # Most posts match none of the steps before the layout's, which one search can tell.
-    rare = list(takewhile(lambda step: step not in _LAYOUT, steps))
-    if rare:
-        patterns = (BEYOND_ASCII if isinstance(step, Normalisation) else step.pattern for step in rare)
+    early = list(takewhile(lambda step: step not in _LAYOUT, steps))
+    if early:
+        patterns = (BEYOND_ASCII if isinstance(step, Normalisation) else step.pattern for step in early)
         rows = texts.str.contains("|".join(patterns)).arg_true()
-        texts = texts.clone().scatter(rows, _clean_column(texts.gather(rows), rare))
-    return _clean_column(texts, steps[len(rare) :])
+        texts = texts.clone().scatter(rows, _clean_column(texts.gather(rows), early))
+    return _clean_column(texts, steps[len(early) :])

@@ -1,11 +1,12 @@
-"""Labels as people spell them, and which of two is the positive one."""
+"""Labels as people spell them, and what their names say about which is the positive one."""
 
 import math
 import re
 
 from manyviews_score.errors import ManyviewsError, listing
-from manyviews_score.format.manifest import Label
 from manyviews_score.names import name_key
+
+Label = bool | int | float | str
 
 _NEGATIVES = {"no", "not", "none"}
 _PAIRS = {("0", "1"), ("n", "y"), ("neg", "pos"), ("negative", "positive")}
@@ -54,6 +55,13 @@ def is_absence_of(negative: str, positive: str) -> bool:
     negated = _NEGATION.fullmatch(negative)
     opposed = negative in _NEGATIVES or (negated is not None and negated[1] == positive)
     return opposed and positive not in _NEGATIVES | _HARMLESS | {"0"}
+
+
+def named_absence(keys: list[str]) -> int | None:
+    """Of three or more label keys, the index of the one such as "none" or "neutral", if just one is."""
+    negatives = [key for key in keys if key == "neither" or any(is_absence_of(key, other) for other in keys)]
+    named = negatives or [key for key in keys if key in _HARMLESS - {"maybe"}]
+    return keys.index(named[0]) if len(named) == 1 else None
 
 
 def plain_positive(keys: list[str]) -> str:

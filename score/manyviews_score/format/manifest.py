@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from manyviews_score.arrays import Array
+from manyviews_score.format.labels import Label, label_key, named_absence
 from manyviews_score.format.records import Record
 from manyviews_score.options import Precision, Rule
 
@@ -16,7 +17,6 @@ REFERENCE_FILE = "reference.json"
 MAX_PERSPECTIVES = 5000
 MAX_CLASSES = 100
 
-Label = bool | int | float | str
 Positive = Annotated[float, Field(gt=0)]
 
 
@@ -84,6 +84,11 @@ class Preprocessing(Record):
         return self.max_tokens - len(self.start_ids + self.end_ids)
 
     @property
+    def chars_read(self) -> int:
+        """The most characters of a cleaned text."""
+        return self.cutting.most_chars if self.cutting else self.max_chars
+
+    @property
     def reads_context(self) -> bool:
         return self.context_tokens > 0
 
@@ -102,10 +107,13 @@ class Perspective(Record):
         return f"{self.trait}_{self.value}"
 
 
-def usual_label(perspectives: Sequence[Perspective]) -> int:
-    """The index of the label that flags nothing: the negative one of two, and otherwise the commonest."""
-    counts = np.sum([perspective.label_counts for perspective in perspectives], axis=0)
-    return 0 if len(counts) == 2 else int(counts.argmax())
+def usual_label(labels: Sequence[Label], perspectives: Sequence[Perspective]) -> int:
+    """The index of the label that flags nothing: the negative of two, one named so, or else the commonest."""
+    if len(labels) == 2:
+        return 0
+    if (named := named_absence(list(map(label_key, labels)))) is not None:
+        return named
+    return int(np.sum([perspective.label_counts for perspective in perspectives], axis=0).argmax())
 
 
 class Decision(Record):
@@ -204,6 +212,7 @@ class Description(Record):
     format_version: int
     question: QuestionIdentity | None = Field(None, description="Null in a bundle of format 1 or 2")
     labels: list[Label] = Field(min_length=2, max_length=MAX_CLASSES, description="Of two, positive last")
+    usual_label: int = Field(0, ge=0, description="The index of the label that flags nothing")
     merged_labels: list[list[Label]] | None = Field(None, description="The data's labels behind each label")
     perspectives: list[Perspective] = Field(min_length=1, max_length=MAX_PERSPECTIVES)
     preprocessing: Preprocessing
@@ -222,16 +231,14 @@ class Description(Record):
         """The labels as numbers, where they are ordinal."""
         return np.array(self.labels, np.float32)
 
-    @property
-    def usual_label(self) -> int:
-        return usual_label(self.perspectives)
-
     @model_validator(mode="before")
     @classmethod
     def _in_todays_format(cls, fields: Any) -> Any:
-        if isinstance(fields, dict) and fields.get("format_version") == 1:
-            return from_format_1(fields)
-        return fields
+        if not isinstance(fields, dict) or fields.get("format_version") not in (1, 2):
+            return fields
+        fields = from_format_1(fields) if fields["format_version"] == 1 else fields
+        perspectives = [Perspective.model_validate(each) for each in fields["perspectives"]]
+        return {"usual_label": usual_label(fields["labels"], perspectives)} | fields
 
 
 class Manifest(Description):

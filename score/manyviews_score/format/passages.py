@@ -125,18 +125,24 @@ def penalised(probabilities: Array, counts: Array, penalty: float, usual_label: 
 
 class Combined(NamedTuple):
     probabilities: Array  # (posts, perspectives, labels)
-    strongest: Array  # (posts,): the number within each of the passage least likely to have the usual label
+    strongest: Array  # (posts,): the number within each of the passage that does most to flag it
+
+
+def _highest_rows(values: Array, counts: Array) -> Array:
+    """(posts,): the row of each one's passage with the highest value, and the first if tied."""
+    return np.lexsort((-values, np.arange(len(counts)).repeat(counts)))[starts_of(counts)]
 
 
 def _combine_long(passages: Array, counts: Array, combination: Combination, usual_label: int) -> Combined:
-    firsts, post_of_passage = starts_of(counts), np.arange(len(counts)).repeat(counts)
-    of_usual = passages[..., usual_label].mean(axis=1)
-    strongest_rows = np.lexsort((of_usual, post_of_passage))[firsts]
-    if combination.method == "mean":
-        probabilities = softmax(_mean_per_post(np.log(np.maximum(passages, LEAST_PROBABILITY)), counts))
+    if combination.method == "max":
+        rows = _highest_rows(-passages[..., usual_label].mean(axis=1), counts)
+        probabilities = penalised(passages[rows], counts, combination.penalty, usual_label)
     else:
-        probabilities = penalised(passages[strongest_rows], counts, combination.penalty, usual_label)
-    return Combined(probabilities, strongest_rows - firsts)
+        probabilities = softmax(_mean_per_post(np.log(np.maximum(passages, LEAST_PROBABILITY)), counts))
+        # A passage may be sure of another label than the post's, and that does not explain the post.
+        agreement = passages.mean(axis=1) * probabilities.mean(axis=1).repeat(counts, axis=0)
+        rows = _highest_rows(np.delete(agreement, usual_label, axis=1).sum(axis=1), counts)
+    return Combined(probabilities, rows - starts_of(counts))
 
 
 def combine(passages: Array, counts: Array, combination: Combination | None, usual_label: int) -> Combined:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from manyviews_score.format.manifest import Description, Label, Perspective, Provenance, Quality
+from manyviews_score.format.labels import Label
+from manyviews_score.format.manifest import Description, Perspective, Provenance, Quality
 
 NO_BETTER_THAN_CHANCE = (
     "This model is no better than chance on held-out posts, or they are too few to tell. "
@@ -66,7 +67,10 @@ def describe_long_posts(model: Description) -> str:
         return f"Of a long post, only the first {model.preprocessing.text_room} tokens are read."
     result = "the mean of their scores"
     if combination.method == "max":
-        result = f"the strongest one's score (with a penalty of {combination.penalty} for their number)"
+        result = (
+            f"the score of the one least likely to have the label {model.labels[model.usual_label]} "
+            f"(with a penalty of {combination.penalty} for their number)"
+        )
     return (
         f"A post of over {cutting.whole_tokens} tokens is read in passages of {cutting.passage_tokens}, "
         f"and gets {result}."

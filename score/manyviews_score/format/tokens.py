@@ -91,8 +91,7 @@ class PostTokenizer:
     def encode(self, texts: pl.Series, contexts: pl.Series | None = None) -> EncodedPosts:
         """Each passage's token ids. Its text is kept first, and the context's start fills what is left."""
         spec = self.preprocessing
-        most_chars = spec.cutting.most_chars if spec.cutting else spec.max_chars
-        cleaned, truncated = _clipped(texts, most_chars, spec.cleaning)
+        cleaned, truncated = _clipped(texts, spec.chars_read, spec.cleaning)
         ids, text_lengths = self._tokenise_either(cleaned)
         context_lengths = np.zeros_like(text_lengths)
         if spec.reads_context and contexts is not None:

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import polars as pl
 
-from manyviews_score.format.manifest import Label
+from manyviews_score.format.labels import Label
 from manyviews_score.format.naming import label_suffixes
 from manyviews_score.format.records import Record
 from manyviews_score.options import Precision

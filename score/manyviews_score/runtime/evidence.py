@@ -23,6 +23,7 @@ _MOST_WORDS = 3
 _LEAST_EFFECT = 0.05  # as a share of the strongest word's
 _POSTS_AT_ONCE = 128
 _MOST_CHARS = 2_000_000  # before cleaning: far past what any model reads, and a bound on memory
+_MOST_OVERHANG = 40  # characters of a word beyond a passage's edge, which take room from the passage's own
 
 _UNSPACED = "\u3040-\u9fff"  # scripts without spaces, in which each character counts as a word
 _PUNCTUATION = "!-/:-@\\[-^`{-~\xa1-\xbf\u2010-\u206f\u3000-\u303f"
@@ -90,9 +91,7 @@ class Explainer:
 
     def _char_range(self, text: str, passage: int) -> tuple[int, int]:
         """Where a passage lies in a cleaned text, by counting tokens: tokenizers 1 gives no offsets."""
-        cutting = self._spec.cutting
-        text = text[: cutting.most_chars if cutting else self._spec.max_chars]
-        pieces = re.findall(r"\s*\S+", text)
+        pieces = re.findall(r"\s*\S+", text[: self._spec.chars_read])
         distinct = list(set(pieces))
         tokens_in = dict(zip(distinct, self._tokenizer.tokenise(distinct)[1].tolist(), strict=True))
         token_ends = np.cumsum([0, *map(tokens_in.__getitem__, pieces)])
@@ -105,15 +104,18 @@ class Explainer:
 
     def _passage(self, post: Flagged) -> _Passage:
         cleaned = clean_with_offsets(post.text[:_MOST_CHARS], self._spec.cleaning)
+        if len(post.text) > _MOST_CHARS and len(cleaned.text) < self._spec.chars_read:
+            return _Passage("", [], [])  # the model read on, so its passage may lie in the rest
         start, end = self._char_range(cleaned.text, post.passage)
         matches = _WORD.finditer(cleaned.text, *_between_spaces(cleaned.text, start, end))
         words = [match.span() for match in matches if match.end() > start and match.start() < end]
         del words[self._spec.text_room :]  # each costs a pass, and one unknown token can stand for many
-        if words:  # a word on the edge is taken whole
-            start, end = min(start, words[0][0]), max(end, words[-1][1])
+        if words:  # a word on the edge is completed
+            start -= min(max(start - words[0][0], 0), _MOST_OVERHANG)
+            end += min(max(words[-1][1] - end, 0), _MOST_OVERHANG)
         return _Passage(
             cleaned.text[start:end],
-            [(first - start, last - start) for first, last in words],
+            [(max(first - start, 0), last - start) for first, last in words],
             [(int(cleaned.spans[first, 0]), int(cleaned.spans[last - 1, 1])) for first, last in words],
         )
 

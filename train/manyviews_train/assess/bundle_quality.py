@@ -15,7 +15,8 @@ from sklearn.metrics import precision_recall_fscore_support
 from manyviews_score.arrays import Array, last_argmax
 from manyviews_score.errors import ManyviewsError
 from manyviews_score.format.aggregation import TINY, median
-from manyviews_score.format.manifest import Label, Perspective
+from manyviews_score.format.labels import Label
+from manyviews_score.format.manifest import Perspective
 from manyviews_score.runtime.scorer import Scorer
 from manyviews_train.assess.predictions import Predictions, predict
 from manyviews_train.assess.results import Evaluation, LabelResult, PerspectiveResult, Slice

@@ -14,7 +14,7 @@ import polars as pl
 from manyviews_score.errors import ManyviewsError, log
 from manyviews_score.folders import whole_file
 from manyviews_score.format.aggregation import RULES, Verdicts
-from manyviews_score.format.manifest import Label
+from manyviews_score.format.labels import Label
 from manyviews_score.format.records import write_record
 from manyviews_score.options import (
     FileFormat,

@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-from manyviews_score.format.manifest import Label, Quality
+from manyviews_score.format.labels import Label
+from manyviews_score.format.manifest import Quality
 from manyviews_score.format.records import Record
 from manyviews_score.options import Precision, Rule
 

@@ -5,7 +5,8 @@ from typing import Self
 from pydantic import model_validator
 
 from manyviews_score.format.cleaning import CLEANING
-from manyviews_score.format.manifest import CleaningStep, Label
+from manyviews_score.format.labels import Label
+from manyviews_score.format.manifest import CleaningStep
 from manyviews_score.format.records import Record
 from manyviews_score.names import MISSING_WORDS
 from manyviews_score.options import LABEL_COLUMN, PostColumns, TableFormat, options_from

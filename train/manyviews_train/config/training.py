@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import Field, PositiveInt
 
+from manyviews_score.format.labels import Label
 from manyviews_score.format.records import Record
 from manyviews_score.options import Rule
 from manyviews_train.config.reading import DataConfig
@@ -85,6 +86,7 @@ class Config(DataConfig, VoteConfig, NetworkConfig, DecisionConfig):  # type: ig
 
     preset: Preset = "default"
     encoder: str = ""  # empty takes the preset's, for the data's language
+    usual_label: Label | None = None  # None goes by the labels' names, and then takes the commonest
     cache: str | None = None
     source: str | None = None
     licence: str | None = None

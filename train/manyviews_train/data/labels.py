@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from manyviews_score.errors import ManyviewsError, listing
-from manyviews_score.format.labels import as_number, label_key, plain_positive, positive_keys
-from manyviews_score.format.manifest import MAX_CLASSES, Label
+from manyviews_score.format.labels import Label, as_number, label_key, plain_positive, positive_keys
+from manyviews_score.format.manifest import MAX_CLASSES
 from manyviews_score.io.columns import as_text
 from manyviews_score.names import tidy
 

@@ -198,7 +198,7 @@ def make_dataset(annotations: Annotations, config: Config) -> Dataset:
     # With a single row per post and no groups, the two ways to learn have the same targets.
     if infers_majority and len(annotations.judgements) > len(annotations.posts):
         warnings.append(
-            "The rows have no annotator and are about one per post and group, so they are learnt as majority "
-            'labels. If they are single judgements, set learn_from = "judgements".'
+            "The rows have no annotator and are about one per post, or per post and group, so they are "
+            'learnt as majority labels. If they are single judgements, set learn_from = "judgements".'
         )
     return replace(dataset, warnings=(*warnings, *_anonymity_warnings(annotations, by_majority)))

@@ -8,7 +8,7 @@ import polars as pl
 
 from manyviews_score.arrays import Array
 from manyviews_score.errors import ManyviewsError
-from manyviews_score.format.manifest import Label
+from manyviews_score.format.labels import Label
 from manyviews_train.data.votes import Cells, consensus, count_cells, one_hot, tally
 
 MAX_CELLS = 200_000_000  # posts x perspectives x classes, where each perspective has its own targets

@@ -17,13 +17,16 @@ from manyviews_train.data.dataset import Dataset
 from manyviews_train.data.question import Question
 
 FOLDS = 5
+_HANDLE_OR_HASHTAG = r"(?:^|\s)[#@][A-Za-z_]\w*"
 _FEWEST_UNSEEN_POSTS = 50  # the aggregation rules are fitted on posts that no perspective trained on
 
 
 def text_keys(texts: pl.Series, cleaning: Sequence[CleaningStep] = CLEANING) -> pl.Series:
-    """Equal for texts that differ only in case, spacing, Unicode form or what cleaning removes."""
+    """Equal for texts that differ only in case, spacing, Unicode form, handles, hashtags or noise."""
     cleaned = clean(texts, cleaning)
     texts = cleaned.zip_with(cleaned != "", texts)  # or all texts that are only a link would be equal
+    untagged = texts.str.replace_all(_HANDLE_OR_HASHTAG, " ")
+    texts = untagged.zip_with(untagged.str.contains(r"\w"), texts)
     return texts.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ").str.strip_chars()
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from manyviews_score.charts import picture_kind
 from manyviews_score.errors import ManyviewsError, log
-from manyviews_score.format.manifest import Label
+from manyviews_score.format.labels import Label
 from manyviews_score.options import FileFormat, Names, TableSource, checks_keywords, select_arguments
 from manyviews_train.config import Config, given_settings, make_config, split_data
 from manyviews_train.data.annotations import read_annotations

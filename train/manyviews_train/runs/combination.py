@@ -1,16 +1,18 @@
 """Learning how a long post's passages combine, on posts that the network was not fitted on."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 from scipy.optimize import minimize_scalar
+from scipy.stats import sem
 
 from manyviews_score.arrays import Array
 from manyviews_score.format.aggregation import TINY, Verdicts, shift
 from manyviews_score.format.cleaning import clean
-from manyviews_score.format.labels import is_absence_of, label_key
+from manyviews_score.format.labels import as_number, is_absence_of, label_key, named_absence
 from manyviews_score.format.manifest import Combination, Cutting
 from manyviews_score.format.passages import combine, penalised
 from manyviews_train.config import Config
@@ -21,13 +23,34 @@ from manyviews_train.fit.estimators.base import Fit
 from manyviews_train.runs.model import Model
 
 MEAN, _STRONGEST = Combination(method="mean", penalty=0), Combination(method="max", penalty=0)
-_ENOUGH_LONG_POSTS, _ENOUGH_LONG_SHARE = 20, 0.05  # of the held-out posts, for the real long ones to decide
-_MOST_PASSAGES = 4000  # of real long posts that are scored, beyond the first _ENOUGH_LONG_POSTS
+_TYPICAL_MAXIMUM = Combination(method="max", penalty=0.2)  # where too few posts are held out to learn from
+_ENOUGH_LONG_POSTS, _ENOUGH_SHORT_POSTS = 20, 5  # with the usual label, and as many with another
+_ENOUGH_LONG_SHARE = 0.05  # fewer are the tail of the ordinary posts, and hardly longer than those
+_MOST_PASSAGES = 4000  # of real long posts that are scored, once there are enough
+_CLEAR_DIFFERENCE = 2.0  # standard errors
 _LEAST_USUAL_SHARE = 0.55  # of the posts, for a label to be the background against which others stand out
 _JOINED_TOKENS, _FLAGGED_PER_HARMLESS = 1000, 8
 _FEWEST_HARMLESS, _MOST_HARMLESS = 8, 24  # joined posts. More give a steadier penalty, and take longer
 _MOST_PENALTY = 3.0
 _POSTS_AT_ONCE = 256  # bounds the memory for thousands of perspectives
+
+
+_Losses = Callable[[Model, Array, Array], Array]
+
+
+class _HeldOut(NamedTuple):
+    """Posts in random order, and a model that was not fitted on them."""
+
+    model: Model
+    posts: pl.DataFrame
+    features: Array
+    votes: Array  # (posts, labels)
+    truth: Array
+    counts: Array  # (posts,): of passages
+
+    @property
+    def is_usual(self) -> Array:
+        return self.truth == self.model.usual_label
 
 
 class _LongPosts(NamedTuple):
@@ -51,30 +74,44 @@ def _scored(model: Model, posts: pl.DataFrame, truth: Array, config: Config) -> 
     return _LongPosts(np.concatenate(strongest), np.concatenate(mean), encoded.counts, truth)
 
 
-def _predicted(model: Model, features: Array) -> Array:
-    parts = np.array_split(features, 1 + len(features) // _POSTS_AT_ONCE)
-    return np.concatenate([model.verdicts(part).labels("sum-confidence") for part in parts])
-
-
-def _log_loss(model: Model, probabilities: Array, truth: Array, balanced: bool) -> float:
-    """If `balanced`, the usual label weighs as much as all others, and the decision point counts as even."""
-    probability, weights = Verdicts(probabilities, model.decision).probability, None
-    if balanced:
+def _flag_log_odds(model: Model, probabilities: Array) -> Array:
+    """(posts,): positive where the calibrated probability gives another label than the usual one."""
+    probability = Verdicts(probabilities, model.decision).probability
+    if model.decision.ordinal:  # the median rating is predicted
+        of_other = np.delete(probability, model.usual_label, axis=1).sum(axis=1)
+    else:
         probability = shift(probability, np.array(model.decision.point))
-        is_usual = truth == model.usual_label
-        weights = 1 / np.where(is_usual, is_usual.sum(), (~is_usual).sum())
-    return -float(np.average(np.log(probability[np.arange(len(truth)), truth] + TINY), weights=weights))
+        of_other = np.delete(probability, model.usual_label, axis=1).max(axis=1)
+    return np.log(of_other + TINY) - np.log(probability[:, model.usual_label] + TINY)
 
 
-def _best_maximum(model: Model, posts: _LongPosts, balanced: bool) -> tuple[Combination, float]:
-    """`max` with the penalty of the least loss, and that loss."""
+def _is_flagged(model: Model, features: Array) -> Array:
+    parts = np.array_split(features, 1 + len(features) // _POSTS_AT_ONCE)
+    return np.concatenate([_flag_log_odds(model, model.verdicts(part).probabilities) > 0 for part in parts])
 
-    def loss(penalty: float) -> float:
+
+def _label_losses(model: Model, probabilities: Array, truth: Array) -> Array:
+    """(posts,): log losses."""
+    probability = Verdicts(probabilities, model.decision).probability
+    return -np.log(probability[np.arange(len(truth)), truth] + TINY)
+
+
+def _flag_losses(model: Model, probabilities: Array, truth: Array) -> Array:
+    """(posts,): log losses of flagging. The usual label's posts weigh as much as all the others."""
+    is_usual, log_odds = truth == model.usual_label, _flag_log_odds(model, probabilities)
+    losses = np.logaddexp(0, np.where(is_usual, log_odds, -log_odds))
+    return losses / np.where(is_usual, is_usual.mean(), 1 - is_usual.mean())
+
+
+def _best_maximum(model: Model, posts: _LongPosts, losses_of: _Losses) -> tuple[Combination, Array]:
+    """`max` with the penalty of the least mean loss, and each post's loss."""
+
+    def losses(penalty: float) -> Array:
         probabilities = penalised(posts.strongest, posts.counts, penalty, model.usual_label)
-        return _log_loss(model, probabilities, posts.truth, balanced)
+        return losses_of(model, probabilities, posts.truth)
 
-    best = minimize_scalar(loss, bounds=(0, _MOST_PENALTY), method="bounded")
-    return Combination(method="max", penalty=round(float(best.x), 2)), float(best.fun)
+    best = minimize_scalar(lambda each: losses(each).mean(), bounds=(0, _MOST_PENALTY), method="bounded").x
+    return Combination(method="max", penalty=round(float(best), 2)), losses(best)
 
 
 def _joined_posts(
@@ -93,14 +130,60 @@ def _joined_posts(
     return posts, np.concatenate([np.full(len(usual), usual_label), labels[others]])
 
 
-def _one_passage_decides(question: Question, usual_label: int) -> bool:
-    """Whether the usual label marks an absence, as of harm, and is not one of several sides."""
+def _expects_maximum(question: Question, usual_label: int) -> bool:
+    """Whether the usual label seems to mark an absence, as of harm, by its name or else by its share."""
     keys = list(map(label_key, question.labels))
-    if len(keys) == 2 and is_absence_of(*keys):
+    if {"neg", "pos"} <= {key[:3] for key in keys}:  # sentiment
+        return False
+    if is_absence_of(*keys) if len(keys) == 2 else named_absence(keys) == usual_label:
         return True
-    is_sentiment = {"neg", "pos"} <= {key[:3] for key in keys}
+    numbers = [number for number in map(as_number, keys) if number is not None]
+    if len(numbers) == len(keys) and min(numbers) < numbers[usual_label] < max(numbers):
+        return False  # the middle of a scale, which a harmless passage departs from too
     labelled = question.consensus[question.consensus != NO_LABEL]
-    return not is_sentiment and (labelled == usual_label).mean() >= _LEAST_USUAL_SHARE
+    return bool((labelled == usual_label).mean() >= _LEAST_USUAL_SHARE)
+
+
+def _held_out(served: Model, fit: Fit, seed: int) -> _HeldOut:
+    dataset = fit.training_set.dataset
+    blind = replace(fit.first_fold_network or served.network, deviations=served.network.deviations)
+    consensus = dataset.question.consensus
+    rows = np.flatnonzero(fit.split.folds[0].unseen & (consensus != NO_LABEL))
+    rows = np.random.default_rng(seed).permutation(np.intersect1d(rows, fit.split.test_sample()))
+    posts, votes = dataset.posts[rows], dataset.question.counts[rows]
+    counts = blind.setting.tokenizer.encode(posts["text"]).counts
+    return _HeldOut(replace(served, network=blind), posts, fit.features[rows], votes, consensus[rows], counts)
+
+
+def _from_long_posts(held: _HeldOut, expects_maximum: bool, config: Config) -> Combination | None:
+    """None if they are too few. Under `auto`, only a clear difference overrules the expected method."""
+    is_long = held.counts > 1
+    of_rarer_side = np.minimum(np.cumsum(is_long & held.is_usual), np.cumsum(is_long & ~held.is_usual))
+    if of_rarer_side.max(initial=0) < _ENOUGH_LONG_POSTS or is_long.mean() < _ENOUGH_LONG_SHARE:
+        return None
+    is_needed = np.arange(len(is_long)) <= np.argmax(of_rarer_side >= _ENOUGH_LONG_POSTS)
+    rows = is_long & (is_needed | (np.cumsum(held.counts * is_long) <= _MOST_PASSAGES))
+    scored = _scored(held.model, held.posts.filter(rows), held.truth[rows], config)
+    maximum, losses = _best_maximum(held.model, scored, _label_losses)
+    gains = _label_losses(held.model, scored.mean, scored.truth) - losses
+    is_clear = config.long_posts == "auto" and abs(gains.mean()) > _CLEAR_DIFFERENCE * sem(gains)
+    takes_maximum = gains.mean() > 0 if is_clear else expects_maximum
+    return maximum if takes_maximum else MEAN
+
+
+def _from_joined_posts(held: _HeldOut, cutting: Cutting, config: Config) -> Combination | None:
+    """`max` with a penalty that keeps short posts' verdicts once joined. None if they are too few."""
+    model, is_usual = held.model, held.is_usual
+    # A post that the model gets wrong alone says nothing about joining.
+    is_right = (_is_flagged(model, held.features) != is_usual) & (held.counts == 1)
+    if min((is_right & is_usual).sum(), (is_right & ~is_usual).sum()) < _ENOUGH_SHORT_POSTS:
+        return None
+    # Dozens of posts that some annotators did flag would make a long post that is not harmless.
+    agreement = held.votes[:, model.usual_label] / held.votes.sum(axis=1)
+    usable = is_right & (~is_usual | (agreement >= np.median(agreement[is_right & is_usual])))
+    texts = clean(held.posts["text"].filter(usable), model.network.setting.tokenizer.preprocessing.cleaning)
+    joined, labels = _joined_posts(texts, held.truth[usable], model.usual_label, cutting, config.seed)
+    return _best_maximum(model, _scored(model, joined, labels, config), _flag_losses)[0]
 
 
 def learn_combination(served: Model, fit: Fit, config: Config) -> Combination | None:
@@ -108,38 +191,17 @@ def learn_combination(served: Model, fit: Fit, config: Config) -> Combination | 
 
     Joined posts cannot tell which method is right, since their labels assume that one passage decides.
     """
-    tokenizer, dataset = served.network.setting.tokenizer, fit.training_set.dataset
-    spec, usual_label = tokenizer.preprocessing, served.usual_label
-    if spec.cutting is None:
+    cutting = served.network.setting.tokenizer.preprocessing.cutting
+    if cutting is None:
         return None
     if config.long_posts == "mean":
         return MEAN
-    blind = replace(fit.first_fold_network or served.network, deviations=served.network.deviations)
-    model, consensus = replace(served, network=blind), dataset.question.consensus
-    rows = np.flatnonzero(fit.split.folds[0].unseen & (consensus != NO_LABEL))
-    rows = np.random.default_rng(config.seed).permutation(np.intersect1d(rows, fit.split.test_sample()))
-    posts, truth = dataset.posts[rows], consensus[rows]
-
-    counts = tokenizer.encode(posts["text"]).counts
-    is_long = counts > 1
-    if is_long.sum() >= max(_ENOUGH_LONG_POSTS, _ENOUGH_LONG_SHARE * len(rows)) and np.ptp(truth[is_long]):
-        is_affordable = np.cumsum(counts * is_long) <= _MOST_PASSAGES
-        scored = is_long & (is_affordable | (np.cumsum(is_long) <= _ENOUGH_LONG_POSTS))
-        long_posts = _scored(model, posts.filter(scored), truth[scored], config)
-        maximum, loss = _best_maximum(model, long_posts, balanced=False)
-        is_better = loss < _log_loss(model, long_posts.mean, long_posts.truth, balanced=False)
-        return maximum if is_better or config.long_posts == "max" else MEAN
-
-    if config.long_posts == "auto" and not _one_passage_decides(dataset.question, usual_label):
+    question, held = fit.training_set.dataset.question, _held_out(served, fit, config.seed)
+    expects_maximum = config.long_posts == "max" or _expects_maximum(question, served.usual_label)
+    if learnt := _from_long_posts(held, expects_maximum, config):
+        return learnt
+    # Calibration read long posts by the mean, so reading most posts in another way needs evidence.
+    is_mostly_long = 2 * np.count_nonzero(held.counts > 1) > len(held.counts)
+    if not expects_maximum or (is_mostly_long and config.long_posts == "auto"):
         return MEAN
-    # A post that the model gets wrong alone says nothing about joining.
-    is_right = (_predicted(model, fit.features[rows]) == truth) & ~is_long
-    if len(np.unique(truth[is_right] == usual_label)) < 2:
-        return _STRONGEST if config.long_posts == "max" else MEAN
-    # Dozens of posts that some annotators did flag would make a long post that is not harmless.
-    votes = dataset.question.counts[rows]
-    agreement, is_usual = votes[:, usual_label] / votes.sum(axis=1), truth == usual_label
-    usable = is_right & (~is_usual | (agreement >= np.median(agreement[is_right & is_usual])))
-    texts = clean(posts["text"].filter(usable), spec.cleaning)
-    joined, labels = _joined_posts(texts, truth[usable], usual_label, spec.cutting, config.seed)
-    return _best_maximum(model, _scored(model, joined, labels, config), balanced=True)[0]
+    return _from_joined_posts(held, cutting, config) or _TYPICAL_MAXIMUM

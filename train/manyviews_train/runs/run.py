@@ -88,6 +88,7 @@ def save_run(folder: Path, model: Model, posts: pl.DataFrame, **described: Any) 
         head=network.head.kind,
         decision=model.decision,
         combination=model.combination,
+        usual_label=model.usual_label,
         strangeness_limit=model.familiarity.limit if model.familiarity else None,
         preprocessing=network.setting.tokenizer.preprocessing,
         files=checksums(folder),

@@ -50,7 +50,7 @@ from manyviews_train.fit.groups.variances import (
     VarianceComponents,
     learn_variance,
     learn_variances,
-    lone_outliers,
+    lone_suspects,
 )
 from manyviews_train.fit.heads.base import rating_steps, standardiser
 
@@ -283,7 +283,9 @@ class JudgementModel:
         labels_used = np.count_nonzero(judgements_of @ votes, axis=1)
         log_chance = judgements_of @ (votes * np.log(self._mode.group_probabilities + 1e-30)).sum(axis=1)
         is_improbable = (labels_used == 1) & (log_chance < np.log(_STRAIGHT_LINE_CHANCE))
-        return lone_outliers(is_improbable, self._annotators.traits)
+        step, precisions = self._newton_step(self._terms[0], votes)
+        leans = self._mode.coefficients[0] + step
+        return lone_suspects(is_improbable, leans, precisions, self._annotators.traits)
 
     def _with_learnt_priors(self, votes: Array, find_straight_liners: bool = True) -> list[Term]:
         """The intercept terms and then the slopes, with prior variances learnt from these votes."""

@@ -29,9 +29,17 @@ _REFINEMENTS = np.geomspace(0.8, 1.25, 9)
 _CLEAR_EVIDENCE = 2.0  # in log likelihood, which chance passes about once in forty times
 _DEGREES_OF_FREEDOM = 4.0
 _OUTLIER_INFLATION = 2.6  # for one column, an effect of three times the Student-t scale
-# Outliers are a camp if they are at least so many, and such a share of their group. Two may be spammers.
-_CAMPS = (3, 0.1), (2, 1 / 3)
 _PASSES, _REWEIGHTINGS = 3, 4
+
+
+class _Camp(NamedTuple):
+    """Outliers on one side are a camp if they are at least so many, and such a share of their group."""
+
+    members: int
+    share: float
+
+
+_CAMPS = _Camp(3, 0.1), _Camp(2, 1 / 3)  # two in a larger group may be spammers
 
 
 class VarianceComponents(NamedTuple):
@@ -113,18 +121,44 @@ class _Backfitting:
             self.trait_variances[trait] = variance
             self._group_effects[trait] = members @ (variance * group_weights * residuals)
 
+    def backfit(self, are_people: bool, robust: bool) -> None:
+        for _ in range(_PASSES):
+            if are_people:
+                self.update_annotators()
+                if robust:
+                    self.reweight()
+            self.update_traits()
 
-def lone_outliers(is_outlier: Array, traits: Sequence[Any]) -> Array:
-    """(annotators,): the outliers that are not part of a camp, which is several of them in one group.
+    @property
+    def is_outlier(self) -> Array:
+        return self.inflation[:, 0] > _OUTLIER_INFLATION
 
-    A camp is a real part of its group. Discounting it would give the group the view of its other members.
-    """
-    in_camp = np.zeros(len(is_outlier), bool)
-    for members in traits:
-        outliers, sizes = members.T @ is_outlier.astype(np.float32), members.sum(axis=0)
-        has_camp = np.any([outliers >= np.maximum(count, share * sizes) for count, share in _CAMPS], axis=0)
-        in_camp |= members @ has_camp > 0
-    return is_outlier & ~in_camp
+    def in_camp(self, is_outlier: Array) -> Array:
+        """(annotators,): the outliers who lean the same way as several others of one of their groups.
+
+        A camp is a real part of its group. Discounting it would give the group the view of its other members.
+        """
+        _, residuals = _weights_and_residuals(self._estimates, self._precisions, self.variance)
+        both_ways = np.hstack([residuals, -residuals])
+        sides = np.eye(both_ways.shape[1], dtype=np.float32)[both_ways.argmax(axis=1)] * is_outlier[:, None]
+        camp_share, own_share = np.zeros((2, len(is_outlier)))
+        for members in self._traits:
+            counts, sizes = members.T @ sides, members.sum(axis=0)  # (groups, sides) and (groups,)
+            shares = counts / sizes[:, None]
+            is_camp = np.any([(counts >= camp.members) & (shares >= camp.share) for camp in _CAMPS], axis=0)
+            camp_share = np.maximum(camp_share, (members @ (shares * is_camp) * sides).sum(axis=1))
+            own_share = np.maximum(own_share, members @ (1 / sizes))
+        # A camp is no excuse for someone who alone is a larger part of another, small group.
+        return camp_share > own_share
+
+
+def lone_suspects(is_suspect: Array, estimates: Array, precisions: Array, traits: Sequence[Any]) -> Array:
+    """(annotators,): the suspects that form no camp, with each other or with the Student-t outliers."""
+    if not is_suspect.any():
+        return is_suspect
+    state = _Backfitting(estimates, precisions, traits, expected=True)
+    state.backfit(are_people=True, robust=True)
+    return is_suspect & ~state.in_camp(is_suspect | state.is_outlier)
 
 
 def learn_variances(
@@ -142,15 +176,10 @@ def learn_variances(
     annotators' needs none, and nor does a trait's that is no larger. Unless `robust`, annotators are normal.
     """
     state = _Backfitting(estimates, precisions, traits, expected)
-    for _ in range(_PASSES):
-        if are_people:
-            state.update_annotators()
-            if robust:
-                state.reweight()
-        state.update_traits()
+    state.backfit(are_people, robust)
     if robust and are_people:
-        excess = state.inflation / _OUTLIER_INFLATION
-        state.inflation = np.where(lone_outliers(excess[:, 0] > 1, traits)[:, None], np.square(excess), 1)
+        is_lone = state.is_outlier & ~state.in_camp(state.is_outlier)
+        state.inflation = np.where(is_lone[:, None], np.square(state.inflation / _OUTLIER_INFLATION), 1)
         state.update_annotators()
         state.update_traits()
     return VarianceComponents(state.trait_variances, state.variance * state.inflation[:, 0])
