@@ -1,5 +1,6 @@
 """Learning how a long post's passages combine, on posts that the network was not fitted on."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
@@ -17,13 +18,14 @@ from manyviews_score.format.manifest import Combination, Cutting
 from manyviews_score.format.passages import combine, penalised
 from manyviews_train.config import Config
 from manyviews_train.data.question import Question
+from manyviews_train.data.splits import text_keys
 from manyviews_train.data.votes import NO_LABEL
 from manyviews_train.fit.estimators import estimator_class
 from manyviews_train.fit.estimators.base import Fit
 from manyviews_train.runs.model import Model
 
 MEAN, _STRONGEST = Combination(method="mean", penalty=0), Combination(method="max", penalty=0)
-_TYPICAL_MAXIMUM = Combination(method="max", penalty=0.2)  # where too few posts are held out to learn from
+_TYPICAL_MAXIMUM = Combination(method="max", penalty=0.15)  # where too few posts are held out to learn from
 _ENOUGH_LONG_POSTS, _ENOUGH_SHORT_POSTS = 20, 5  # with the usual label, and as many with another
 _ENOUGH_LONG_SHARE = 0.05  # fewer are the tail of the ordinary posts, and hardly longer than those
 _MOST_PASSAGES = 4000  # of real long posts that are scored, once there are enough
@@ -115,11 +117,10 @@ def _best_maximum(model: Model, posts: _LongPosts, losses_of: _Losses) -> tuple[
 
 
 def _joined_posts(
-    texts: pl.Series, labels: Array, usual_label: int, cutting: Cutting, seed: int
+    texts: pl.Series, labels: Array, usual_label: int, posts_in_each: int, seed: int
 ) -> tuple[pl.DataFrame, Array]:
     """Long posts made of short ones with the usual label, alone and with one of another label in them."""
     random, is_usual = np.random.default_rng(seed), labels == usual_label
-    posts_in_each = max(_JOINED_TOKENS, 2 * cutting.whole_tokens) // cutting.passage_tokens
     harmless = int(np.clip(is_usual.sum() // posts_in_each, _FEWEST_HARMLESS, _MOST_HARMLESS))
     usual = np.resize(random.permutation(np.flatnonzero(is_usual)), (harmless, posts_in_each))
     others = random.permutation(np.flatnonzero(~is_usual))[: _FLAGGED_PER_HARMLESS * harmless]
@@ -176,13 +177,17 @@ def _from_joined_posts(held: _HeldOut, cutting: Cutting, config: Config) -> Comb
     model, is_usual = held.model, held.is_usual
     # A post that the model gets wrong alone says nothing about joining.
     is_right = (_is_flagged(model, held.features) != is_usual) & (held.counts == 1)
+    is_right &= text_keys(held.posts["text"]).is_first_distinct().to_numpy()  # no passage of "ok. ok. ok"
     if min((is_right & is_usual).sum(), (is_right & ~is_usual).sum()) < _ENOUGH_SHORT_POSTS:
         return None
     # Dozens of posts that some annotators did flag would make a long post that is not harmless.
     agreement = held.votes[:, model.usual_label] / held.votes.sum(axis=1)
     usable = is_right & (~is_usual | (agreement >= np.median(agreement[is_right & is_usual])))
-    texts = clean(held.posts["text"].filter(usable), model.network.setting.tokenizer.preprocessing.cleaning)
-    joined, labels = _joined_posts(texts, held.truth[usable], model.usual_label, cutting, config.seed)
+    tokenizer = model.network.setting.tokenizer
+    texts = clean(held.posts["text"].filter(usable), tokenizer.preprocessing.cleaning)
+    tokens_in_post = tokenizer.tokenise(texts.filter(is_usual[usable]).to_list())[1].mean()
+    posts_in_each = math.ceil(max(_JOINED_TOKENS, 2 * cutting.whole_tokens) / tokens_in_post)
+    joined, labels = _joined_posts(texts, held.truth[usable], model.usual_label, posts_in_each, config.seed)
     return _best_maximum(model, _scored(model, joined, labels, config), _flag_losses)[0]
 
 
