@@ -107,3 +107,10 @@ def s3_server(s3, monkeypatch):
         monkeypatch.setenv(name, server.endpoint)
     yield server
     server.stop()
+
+
+@pytest.fixture
+def server(s3_server, monkeypatch):
+    """The same, for a client that does not retry."""
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+    return s3_server

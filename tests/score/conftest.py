@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 from planted import planted_posts
-from s3_server import s3_server  # noqa: F401
+from s3_server import s3_server, server  # noqa: F401
 
 import manyviews
 

@@ -103,7 +103,7 @@ def test_an_effect_is_the_fall_in_probability_without_the_word(bundle, explained
 
 
 @pytest.mark.parametrize("scale", ["nominal", "ordinal"])
-def test_with_more_classes_any_but_the_commonest_is_explained(trainer, scale):
+def test_with_more_classes_any_but_the_usual_one_is_explained(trainer, scale):
     table = planted_posts().with_row_index()
     is_worse = (pl.col("label") == 1) & (pl.col("index") % 2 == 0)
     table = table.select(
@@ -119,6 +119,35 @@ def test_with_more_classes_any_but_the_commonest_is_explained(trainer, scale):
         (1, CUE),
         (2, "thanks"),
     }
+
+
+def test_on_a_scale_a_word_is_not_blamed_for_lowering_a_rating_that_is_still_flagged(trainer):
+    label = pl.Series([0, 0, 0, 1, 2] * 100)
+    text = pl.Series(sentences(500, 0)) + label.replace_strict({0: "", 1: f" {CUE} thanks", 2: f" {CUE} so"})
+    run = trainer(
+        pl.DataFrame({"text": text, "label": label}), by=[], model="table", layers=[1], scale="ordinal"
+    )
+    scorer = manyviews.Scorer(manyviews.export(run, out=run.folder.with_name("bundle")), explain=True)
+    post = f"the train is late again {CUE} thanks"
+    found = scorer.score([post]).row(0, named=True)
+    word = found["evidence"][0]
+    without = scorer.score([post[: word["start"] - 1] + post[word["end"] :]])
+    assert found["prediction"] == 1
+    assert word["effect"] == pytest.approx(without["probability_0"].item() - found["probability_0"], abs=1e-4)
+
+
+@pytest.mark.parametrize("run_of", ["😂" * 300, "!" * 300])
+def test_a_long_run_before_the_cue_does_not_hide_it(explaining, run_of):
+    evidence = explaining.score([f"{run_of} the {CUE} {CUE} {CUE} train"])["evidence"].item()
+    assert evidence[0]["text"] == CUE
+
+
+@pytest.mark.parametrize(("tags", "words"), [(200, []), (0, [CUE] * 3)])
+def test_no_evidence_is_given_for_a_passage_that_may_lie_past_the_limit(explaining, monkeypatch, tags, words):
+    monkeypatch.setattr("manyviews_score.runtime.evidence._MOST_CHARS", 2000)
+    post = f"{BEFORE[:1500]} {'<br>' * tags}{CUE} {CUE} {CUE}"
+    scored = explaining.score([post])
+    assert (scored["prediction"].item(), [each["text"] for each in scored["evidence"].item()]) == (1, words)
 
 
 @pytest.mark.parametrize("kind", ["parquet", "jsonl", "csv", "arrow"])

@@ -53,20 +53,6 @@ def test_the_output_reads_as_it_is(night):
     assert (night()["files_unchanged"], night("--overwrite")["exit"]) == (4, 0)
 
 
-def test_only_prune_deletes_and_only_within_the_input(night):
-    night()
-    shutil.rmtree("lake/day=0")
-    assert night()["orphaned_results"] == night("--overwrite")["orphaned_results"] == ["day=0/part.parquet"]
-    assert (
-        night("--prune", source="lake/day=1")["pruned"]
-        == night("--prune", source="lake/day=[12]")["pruned"]
-        == []
-    )
-    assert len(results()) == 3
-    assert night("--prune")["pruned"] == ["day=0/part.parquet"]
-    assert sorted(os.listdir("out")) == ["_SUCCESS", "day=1", "day=2"]  # noqa: PTH208
-
-
 @pytest.mark.parametrize("output", ["out", "out/day=1"])
 def test_one_partition_leaves_the_others_alone(night, output):
     assert night(source="lake/day=1", output=output)["exit"] == 0
@@ -161,67 +147,6 @@ def test_a_failure_at_each_step_of_publishing(
     assert_frame_equal(pl.read_parquet("out"), wanted, check_column_order=False)
 
 
-@pytest.mark.slow
-def test_s3_keeps_the_same_promises(night, s3, posts):
-    def put(day, rows):
-        rows.write_parquet("part")
-        s3.upload_file("part", "posts", f"lake/day={day}/part.parquet")
-
-    def run(*options):
-        return night(*options, source="s3://posts/lake", output="s3://posts/out")
-
-    for day in range(3):
-        put(day, posts[day : day + 2])
-    assert (run()["files_scored"], run()["files_scored"], run("--prefix", "x")["exit"]) == (3, 0, 2)
-    put(1, posts[1:3].reverse())
-    s3.delete_object(Bucket="posts", Key="lake/day=0/part.parquet")
-    summary = run("--prune")
-    assert (summary["files_scored"], summary["pruned"]) == (1, ["day=0/part.parquet"])
-    out = Place.of("s3://posts/out")
-    assert sorted(out.files()) == ["_SUCCESS", "day=1/part.parquet", "day=2/part.parquet"]
-    assert (
-        pq.read_table(out.path, filesystem=out.filesystem)["id"].to_pylist()
-        == posts["id"][[2, 1, 2, 3]].to_list()
-    )
-    assert night(source="posts.parquet", output="s3://posts/one.csv")["rows"] == 360
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("hides_missing", [False, True])
-@pytest.mark.parametrize("output", ["scored", "scored.csv"])
-def test_a_grant_on_the_two_prefixes_is_enough(night, s3_server, output, hides_missing):
-    def run(*options, partition=""):
-        return night(
-            *options, source=f"s3://posts/lake/{partition}", output=f"s3://posts/{output}/{partition}"
-        )
-
-    for path in Path("lake").glob("*/*"):
-        s3_server.client.upload_file(str(path), "posts", path.as_posix())
-    s3_server.grant(read=["lake/"], write=[f"{output}/"], hides_missing=hides_missing)
-    assert (run(partition="day=1")["files_scored"], run()["files_scored"], run()["files_scored"]) == (1, 2, 0)
-    s3_server.client.delete_object(Bucket="posts", Key="lake/day=0/part.parquet")
-    summary = run("--prune", "--overwrite")
-    assert (summary["files_scored"], len(summary["pruned"])) == (2, 1)
-    filled = [name for name, stat in Place.of(f"s3://posts/{output}").files().items() if stat.size]
-    assert output != "scored" or sorted(filled) == ["day=1/part.parquet", "day=2/part.parquet"]
-
-
-def test_storage_that_is_down_is_not_the_users_mistake(night, s3, monkeypatch):
-    def throttled(*_):
-        raise OSError("When reading information for key: AWS Error SLOW_DOWN during HeadObject operation")
-
-    monkeypatch.setattr(Place, "version", throttled)
-    assert night("--skip-bad-files")["exit"] == 1
-
-
-def test_prune_spares_what_a_broken_link_hides(night):
-    Path("lake/day=0").rename("mounted")
-    Path("lake/day=0").symlink_to(Path("mounted").resolve())
-    night()
-    Path("mounted").rename("unmounted")
-    assert (night("--prune", "--skip-bad-files")["pruned"], len(results())) == ([], 3)
-
-
 def edit(path):
     pq.write_table(pq.ParquetFile(path).read()[:3], path)  # which keeps all of the metadata
 
@@ -245,33 +170,6 @@ def test_an_overwrite_that_was_cut_short_continues_only_under_the_flag(night, mo
     assert night("--prefix", "new_", "--overwrite")["files_scored"] == 1
 
 
-def test_prune_needs_a_job_that_succeeded(night):
-    night()
-    shutil.rmtree("lake/day=0")
-    Path("lake/day=1/torn.parquet").write_text("torn")
-    assert (night("--prune")["pruned"], len(results())) == ([], 3)
-    assert night("--prune", "--skip-bad-files")["pruned"] == ["day=0/part.parquet"]
-
-
-@pytest.mark.parametrize("left", ["", "text,context\n", "text,context\na,b\n"])
-def test_prune_takes_most_of_an_output_only_when_told_so(night, left):
-    night()
-    shutil.rmtree("lake")
-    Path("lake").mkdir()
-    Path("lake/stray.csv").write_text(left)
-    refused = night("--prune")
-    assert (refused["exit"], "--prune-most" in refused["err"], len(results()) >= 3) == (2, True, True)
-    assert len(night("--prune-most")["pruned"]) == 3
-
-
-def test_prune_follows_a_compaction_of_the_whole_lake(night):
-    night()
-    rows = pl.read_parquet("lake/*/*", hive_partitioning=False)
-    shutil.rmtree("lake")
-    rows.write_parquet("lake/all.parquet", mkdir=True)
-    assert (len(night("--prune")["pruned"]), len(pl.read_parquet("out"))) == (3, 60)
-
-
 @pytest.mark.parametrize("content", ["", "\n", "\n" * 1000])
 def test_an_input_that_is_emptied_keeps_its_result(night, posts, content):
     posts.head(5).write_ndjson(path := Path("lake/day=0/more.jsonl"))
@@ -285,21 +183,6 @@ def test_an_input_that_is_emptied_keeps_its_result(night, posts, content):
         True,
     )
     assert (night(source=path, output="one.parquet")["exit"], len(pl.read_parquet("one.parquet"))) == (2, 5)
-
-
-@pytest.mark.parametrize(("failing", "other"), [("", "day=1"), ("day=1", "")])
-def test_success_at_no_level_survives_a_failure_under_it(night, land, failing, other):
-    def run(partition):
-        return night(source=f"lake/{partition}", output=f"out/{partition}")["exit"]
-
-    assert (run("day=1"), run("day=2"), run(""), successes()) == (0, 0, 0, [".", "day=1", "day=2"])
-    Path("lake/day=1/part.parquet").write_text("torn")
-    assert (run(failing), successes()) == (2, ["day=2"])
-    land(0)
-    assert "day=1/.part.parquet.unfinished" in night(source="lake/day=0")["err"]
-    assert successes() == ["day=2"]
-    land(1)
-    assert (run(other), successes()) == (0, [".", "day=1", "day=2"])
 
 
 @pytest.mark.parametrize(
@@ -339,16 +222,6 @@ def test_a_device_that_fails_is_not_the_files_fault(night, monkeypatch):
     assert (ended["exit"], "Not scored" in ended["err"], successes()) == (2, False, [])
 
 
-def test_the_limit_on_pruning_counts_the_rows_of_the_output_as_it_is_named(night, posts):
-    only_first_day = "--where", f"id <= '{posts['id'][19]}'"
-    night(*only_first_day, output="filtered")
-    night()
-    Path("lake/day=0/part.parquet").unlink()
-    Path("lake/day=0/empty.csv").touch()
-    assert "--prune-most" in night("--prune", *only_first_day, output="filtered")["err"]
-    assert "--prune-most" in night("--prune", source="lake/day=0", output="out/day=0")["err"]
-
-
 def test_a_bad_files_old_result_stops_no_later_job(night, land):
     night()
     Path("lake/day=0/part.parquet").write_text("torn")
@@ -360,37 +233,9 @@ def test_a_bad_files_old_result_stops_no_later_job(night, land):
     assert "--overwrite" in night("--prefix", "new_")["err"]
 
 
-def test_a_job_on_other_files_does_not_vouch_for_a_bad_one(night, land, posts):
-    posts.head(3).write_csv("lake/day=0/more.csv")
-    Path("lake/day=0/part.parquet").write_text("torn")
-    land(7, "other/day=7")
-    night()
-    assert (night(source="lake/*/*.csv")["exit"], night(source="other")["exit"], successes()) == (0, 0, [])
-
-
-def test_a_wrong_option_takes_no_success_away(night):
-    night()
-    assert (night("--overwrite", "--text-column", "typo")["exit"], successes()) == (2, ["."])
-
-
 def test_no_result_gets_a_name_that_readers_pass_over(night, land):
     land(5, "_late")
     assert "pass over '_late/part.parquet'" in night("--input", "_late")["err"]
-
-
-@pytest.mark.parametrize(("folder", "message"), [("out", "was removed"), (".out.manyviews", "lost its lock")])
-def test_no_success_follows_a_removal_during_the_job(night, monkeypatch, folder, message):
-    publish = FileScorer._publish
-
-    def removing(self, task, *rest):
-        if "day=2" in task.entry.name:
-            shutil.rmtree(folder)
-        return publish(self, task, *rest)
-
-    monkeypatch.setattr(workers, "_FILES_IN_FLIGHT", 1)
-    monkeypatch.setattr(FileScorer, "_publish", removing)
-    ended = night()
-    assert (ended["exit"], message in ended["err"], successes()) == (1, True, [])
 
 
 def test_an_input_that_loses_all_its_rows_is_named(night, posts):

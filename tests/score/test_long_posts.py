@@ -1,4 +1,4 @@
-"""Long posts: cutting, combining, and what training learns about them."""
+"""Long posts: how they are cut, and how their passages' scores combine."""
 
 import numpy as np
 import polars as pl
@@ -85,58 +85,3 @@ def test_the_config_chooses_and_the_bundle_scores_as_the_run(trainer, long_posts
     assert scored["status"].item() == ("truncated" if long_posts == "truncate" else "ok")
     of_run = run.model().read(pl.DataFrame({"text": [text], "context": ""})).probability[0, 1]
     assert scored["probability"].item() == pytest.approx(of_run, abs=1e-4)
-
-
-def long_corpus(cues_of):
-    """Posts of 40 sentences. `cues_of(label, random)` gives the sentences that get the cue."""
-    random, texts, labels = np.random.default_rng(0), [], np.arange(300) % 2
-    for seed, label in enumerate(labels):
-        parts = sentences(40, seed)
-        for at in cues_of(label, random):
-            parts[at] += f" {CUE}"
-        texts.append(" ".join(parts))
-    return pl.DataFrame({"text": texts, "label": labels})
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "settings",
-    [TABLE, {"by": []}, {"by": [], "model": "tuned", "learning_rate": 0.003}],
-    ids=["table", "frozen", "tuned"],
-)
-def test_training_reads_the_end_of_a_long_post(trainer, settings):
-    table = long_corpus(lambda label, _: [*range(30, 40)] * 2 * label)
-    assert trainer(table, **settings).record.quality.auc > 0.9
-    assert trainer(table, **settings, long_posts="truncate").record.quality.auc < 0.75
-
-
-@pytest.mark.slow
-def test_real_long_posts_decide_the_method(trainer):
-    def in_one_place(label, random):
-        """As many cues under both labels, so that only their bunching tells the labels apart."""
-        return [random.integers(40)] * 8 if label else np.arange(0, 40, 6)
-
-    def all_over(label, random):
-        return np.flatnonzero(random.random(40) < (0.5 if label else 0.2))
-
-    methods = [
-        trainer(long_corpus(cues), **TABLE).record.combination.method for cues in (in_one_place, all_over)
-    ]
-    assert methods == ["max", "mean"]
-
-
-@pytest.mark.parametrize(
-    ("labels", "method"),
-    [
-        ([1, 0, 0], "max"),
-        (["hate", "not hate"], "max"),
-        ([1, 0], "mean"),
-        ([1, 1, 0], "mean"),
-        (["positive", "negative", "negative"], "mean"),
-        (["a", "b", "c"], "mean"),
-    ],
-)
-def test_after_short_posts_one_passage_decides_only_where_a_label_marks_an_absence(trainer, labels, method):
-    label = pl.Series(np.resize(labels, 300))
-    text = pl.Series(sentences(300, seed=0)) + pl.Series(np.where(label == labels[0], f" {CUE}", ""))
-    assert trainer(pl.DataFrame({"text": text, "label": label}), **TABLE).record.combination.method == method

@@ -33,7 +33,7 @@ def predict(tmp_path):
 
     def fit_and_predict(table, by="group", scored=None, held=None, filler=np.nan):
         table.write_parquet(path := tmp_path / "judgements.parquet")
-        config = make_config({"data": str(path), "by": [by], "encoder": "unused"})
+        config = make_config({"data": str(path), "by": by.split(), "encoder": "unused"})
         dataset = make_dataset(read_annotations(config), config)
         score = table.unique("id").sort("id")["score"].to_numpy()[dataset.posts["id"].cast(int)]
         shared = score[:, None, None] * np.linspace(0, 1, len(dataset.question.labels))
@@ -138,6 +138,27 @@ def test_two_who_always_say_yes_are_no_camp(predict, members):
     after = answering(before, pl.col("annotator").is_in([120, 121]), 1)
     move = gap(predict(after), "spammed") - gap(predict(before), "spammed")
     assert abs(move) <= (raw_gap(after, "spammed") - raw_gap(before, "spammed")) / 3
+
+
+@pytest.mark.parametrize("straight_liners", [1, 2, 3])
+def test_a_camp_counts_those_who_always_and_those_who_mostly_say_yes(predict, straight_liners):
+    table, annotator = (
+        simulate(groups={"large": 120, "divided": 10}, posts=800, spread=0.4),
+        pl.col("annotator"),
+    )
+    table = answering(table, annotator.is_between(120, 123) & (pl.col("id") % 10 < 8), 1)
+    table = answering(table, annotator.is_between(120, 119 + straight_liners), 1)
+    assert gap(predict(table), "divided") / raw_gap(table, "divided") == pytest.approx(1, abs=0.4)
+
+
+@pytest.mark.parametrize(("band", "answers"), [(6, [0]), (25, [0, 1]), (25, [1, 1])])
+def test_other_spammers_in_a_second_trait_do_not_excuse_one_in_a_small_group(predict, band, answers):
+    table, annotator = simulate(groups={"large": 60, "middle": 12, "small": 3}), pl.col("annotator")
+    is_old = (annotator < band - 1) | (annotator == annotator.max())
+    table = table.with_columns(age=pl.when(is_old).then(pl.lit("old")).otherwise(pl.lit("young")))
+    for spammer, answer in enumerate(answers):
+        table = answering(table, annotator == spammer, answer)
+    assert abs(share_of_raw_move(lambda each: predict(each, "group age"), table, 1)) <= 1 / 3
 
 
 def test_held_labels_do_not_decide_who_is_an_outlier(predict):

@@ -55,6 +55,20 @@ def test_no_text_or_id_is_on_both_sides_of_any_split(rows, seed):
             assert not set(key.filter(fold.train[:, 0])) & set(key.filter(fold.test[:, 0]))
 
 
+@pytest.mark.parametrize(
+    "edit", ["@bob {}", "{} #news #a_1", "RT @a: {} https://a.org", "<p>{}</p>", "{} @a @b"]
+)
+def test_a_text_stays_with_its_tagged_copies(edit):
+    texts = pl.Series(["Oh, great", "We are #1", "We are #2", "so 🔪", "so 🤗"])
+    keys = text_keys(texts)
+    assert keys.n_unique() == len(texts)
+    assert text_keys(pl.Series(list(map(edit.format, texts)))).equals(keys)
+
+
+def test_texts_that_are_only_tags_or_links_are_not_all_copies():
+    assert text_keys(pl.Series(["#a", "#b", "@c #b!", "https://a.org", "https://b.org"])).n_unique() == 5
+
+
 def test_nested_folds_do_not_depend_on_the_outer_folds_labels(annotations):
     split = Split.cross_validation(read(annotations), 0)
     outer = split.folds[0]

@@ -23,7 +23,7 @@ _MOST_WORDS = 3
 _LEAST_EFFECT = 0.05  # as a share of the strongest word's
 _POSTS_AT_ONCE = 128
 _MOST_CHARS = 2_000_000  # before cleaning: far past what any model reads, and a bound on memory
-_MOST_OVERHANG = 40  # characters of a word beyond a passage's edge, which take room from the passage's own
+_MOST_OVERHANG = 20  # characters of a word beyond a passage's edge, which take room from the passage's own
 
 _UNSPACED = "\u3040-\u9fff"  # scripts without spaces, in which each character counts as a word
 _PUNCTUATION = "!-/:-@\\[-^`{-~\xa1-\xbf\u2010-\u206f\u3000-\u303f"
