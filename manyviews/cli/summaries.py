@@ -67,6 +67,8 @@ def describe_model(model: Description, threshold: float | None) -> str:
         labels += " (ordered ratings)"
     if threshold is not None:
         labels += f" (positive: {model.labels[1]}, at probability {threshold:.3f} or more)"
+    if len(model.labels) > 2:
+        labels += f". Any but {model.labels[model.usual_label]} flags a post (train --usual-label)"
     return (
         f"Model: {describe_network(model.provenance)}, "
         f"{model.preprocessing.context_tokens} context tokens, {len(model.perspectives)} perspective(s)\n"

@@ -72,6 +72,9 @@ def test_real_long_posts_decide_the_method(trainer):
         (["positive", "negative", "negative"], "mean"),
         (["a", "b", "c"], "mean"),
         (["spam", "scam", "none"], "max"),
+        (["very ironic", "a bit ironic", "not ironic"], "max"),
+        (["happy", "neutral", "unhappy"], "mean"),
+        (["favour", "against", "none"], "mean"),
         (["positive", "negative", "neutral", "neutral", "neutral"], "mean"),
         ([2, 1, 0, 0, 0], "max"),
         ([2, 0, 1, 1, 1], "mean"),
@@ -83,13 +86,18 @@ def test_after_short_posts_the_labels_names_and_shares_decide_the_method(trainer
 
 @pytest.mark.parametrize(
     ("harmless", "rude", "worse", "settings"),
-    [("neither", "offensive", "hate", {}), ("normal", "rude", "hate", {}), (2, 1, 0, {"usual_label": "2"})],
+    [
+        ("neither", "offensive", "hate", {}),
+        ("not hate", "explicit hate", "implicit hate", {}),
+        ("other", "offensive", "hate", {}),
+        (2, 1, 0, {"usual_label": "2"}),
+    ],
 )
 def test_harm_is_found_and_explained_where_it_is_the_commonest_class(
     trainer, harmless, rude, worse, settings
 ):
     table = cued_posts([*[rude] * 7, harmless, harmless, worse], {rude: CUE, worse: "thanks"}, 600)
-    run = trainer(table, **TABLE, scale="nominal", long_posts="max" if settings else "auto", **settings)
+    run = trainer(table, **TABLE, scale="nominal", **settings)
     text = " ".join([*(f"{each} {CUE}" for each in sentences(5, 1)), *sentences(20, 2)])
     scored = scorer_of(run, explain=True).score([text]).row(0, named=True)
     assert (scored["prediction"], scored["evidence"][0]["text"]) == (rude, CUE)

@@ -151,6 +151,16 @@ def test_a_camp_counts_those_who_always_and_those_who_mostly_say_yes(predict, st
     assert gap(predict(table), "divided") / raw_gap(table, "divided") == pytest.approx(1, abs=0.4)
 
 
+def test_small_groups_of_an_unrelated_trait_do_not_erase_a_camp(predict):
+    table, annotator = (
+        simulate(groups={"large": 60, "divided": 20}, posts=800, spread=0.4),
+        pl.col("annotator"),
+    )
+    table = answering(table, annotator.is_between(60, 63) & (pl.col("id") % 10 < 9), 1)
+    found = predict(table.with_columns(nation=pl.format("n{}", annotator % 16)), "group nation")
+    assert gap(found, "divided") / raw_gap(table, "divided") == pytest.approx(1, abs=0.4)
+
+
 @pytest.mark.parametrize(("band", "answers"), [(6, [0]), (25, [0, 1]), (25, [1, 1])])
 def test_other_spammers_in_a_second_trait_do_not_excuse_one_in_a_small_group(predict, band, answers):
     table, annotator = simulate(groups={"large": 60, "middle": 12, "small": 3}), pl.col("annotator")

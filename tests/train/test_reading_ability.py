@@ -156,6 +156,11 @@ def test_a_good_model_beats_chance_however_many_and_rare_its_classes(sizes):
     assert beats_chance(truth[posts], scores[posts], posts % 5, posts, cross_validated=True)
 
 
+def test_a_good_model_beats_chance_where_each_text_comes_with_both_labels_in_turn():
+    truth, text = np.arange(200) % 2, np.arange(200) // 2
+    assert beats_chance(truth, np.eye(2)[truth], text % 5, text, cross_validated=True)
+
+
 @pytest.mark.parametrize("labels", ["01234", "10000"])
 def test_labels_that_repeat_in_row_order_get_an_auc(trainer, posts, labels):
     label = pl.Series(np.resize(list(labels), 200))

@@ -56,17 +56,34 @@ def test_no_text_or_id_is_on_both_sides_of_any_split(rows, seed):
 
 
 @pytest.mark.parametrize(
-    "edit", ["@bob {}", "{} #news #a_1", "RT @a: {} https://a.org", "<p>{}</p>", "{} @a @b"]
+    "edit",
+    ["@bob {}", "{}. #news#a_1 #Европа", "@bob: {}", "RT @a: {} https://a.org", "<p>{}</p>", "{} @a @b"],
 )
 def test_a_text_stays_with_its_tagged_copies(edit):
-    texts = pl.Series(["Oh, great", "We are #1", "We are #2", "so 🔪", "so 🤗"])
+    texts = pl.Series(["Oh, great", "We are #1", "We are #2", "so so 🔪", "so so 🤗"])
     keys = text_keys(texts)
     assert keys.n_unique() == len(texts)
     assert text_keys(pl.Series(list(map(edit.format, texts)))).equals(keys)
 
 
 def test_texts_that_are_only_tags_or_links_are_not_all_copies():
-    assert text_keys(pl.Series(["#a", "#b", "@c #b!", "https://a.org", "https://b.org"])).n_unique() == 5
+    assert (
+        text_keys(
+            pl.Series(
+                ["#a", "#b", "@c #b!", "https://a.org", "https://b.org", "I #love it", "I #hate", "I #love"]
+            )
+        ).n_unique()
+        == 8
+    )
+
+
+def test_a_validation_side_of_ties_alone_is_refused():
+    rows = [
+        (f"post {n}", person, n % 2 if n >= 10 else person, n < 10) for n in range(40) for person in (0, 1)
+    ]
+    table = pl.DataFrame(rows, schema=["text", "annotator", "label", "held"], orient="row")
+    with pytest.raises(ManyviewsError, match="tied"):
+        make_split(read(with_split(table, pl.col("held")), split_column="split"), 0, True)
 
 
 def test_nested_folds_do_not_depend_on_the_outer_folds_labels(annotations):

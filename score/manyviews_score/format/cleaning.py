@@ -46,8 +46,8 @@ _INVISIBLE = (
 EMOJI = "\u2190-\u2bff\U0001f000-\U0001faff"  # with other pictorial symbols
 BEYOND_ASCII = "[^\x00-\x7f]"  # all that normalising can change
 _ENTITY = "&(?:#[0-9]{1,8}|#[xX][0-9A-Fa-f]{1,8}|[A-Za-z][A-Za-z0-9]{1,31});"
-_CHINESE_AND_JAPANESE = "\u3001-\u9fff"  # no space parts their words from a link
-_ADDRESS = f"[^ {_OTHER_SPACE}{_CHINESE_AND_JAPANESE}{EMOJI}]*"
+UNSPACED = "\u3040-\u9fff"  # Chinese and Japanese, which have no spaces between words
+_ADDRESS = f"(?:[/=][{UNSPACED}]+|[^ {_OTHER_SPACE}、。{UNSPACED}{EMOJI}])*"
 _ADDRESS_IN_BRACKETS = rf"(?:[^ {_OTHER_SPACE}()]|\([^ {_OTHER_SPACE}()]*\))*"
 _WEB = f"{_any_case('http')}[sS]?://"
 _MARKDOWN_LINK = rf'\[([^\[\]]*)\]\((?:{_WEB}|www\.){_ADDRESS_IN_BRACKETS}(?: "[^"\[]*")?\)'
@@ -70,6 +70,7 @@ _WORDLESS = (
     f"<!-- ?[-/0-9:A-Z_a-z]* ?-->|<!{_any_case('doctype')}[^<>]*>|<[?]xml [^<>]*>"
     "|<style[^<>]*>[^<{]*[{][^<]*</style>"
 )
+_BOLD = r"\*\*([^ *](?:[^*]*[^ *])?)\*\*"
 _UP_TO_ALT = f"<{_any_case('img')} [^<>]*?{_any_case('alt')}="
 
 _TAGS = _steps(
@@ -96,20 +97,24 @@ _MARKUP = _steps(
     ("<#[0-9]{6,}>", "#channel"),
     ("<(/[- 0-9_a-z]+):[0-9]{6,}>", "$1"),
     ("<t:-?[0-9]+(?::[A-Za-z])?>", ""),
+    # Reddit's pictures, before BBCode takes their [img], and its spoilers.
+    (r"!\[(?:gif|img)\]\([^ ()\[]*\)", ""),
+    (">!([^<>]+)!<", "$1"),
     # BBCode. An image's address must not touch the next word.
-    (rf"\[/?{_any_of('b i u color size spoiler')}(?:=[^\[\]]*)?\]", ""),
+    (rf"\[/?(?:b|i|u|spoiler|{_any_of('color size')})(?:=[^\[\]]*)?\]", ""),
+    (r"\[[BIU]\]([^\[\]]*)\[/[BIU]\]", "$1"),  # only as a pair, since quotations have "[I]" for a word
     (rf"\[/?{_any_of('img quote url')}(?:=[^\[\]]*)?\]", " "),
     # Markdown. Asterisks also hide letters, as in f**k, and a model learns them as that.
-    (r"(?:^|[ \n])\*{2,3}([^ *][^*]*)\*{2,3}", " $1"),
-    (r"\(\*{2,3}([^ *][^*]*)\*{2,3}", "($1"),
-    (r'"\*{2,3}([^ *][^*]*)\*{2,3}"', '"$1"'),
+    (r"(?:^|[ \n])\*\*\*([^ *]+)\*\*\*", " $1"),
+    (f"(?:^|[ \n]){_BOLD}", " $1"),
+    (rf"\({_BOLD}", "($1"),
+    (f'"{_BOLD}"', '"$1"'),
     (r"\|\|([^|]+)\|\|", "$1"),
-    (r"(?:^|\n)(?: ?[-*=_]){3,} ?\r?\n|[-*=_~#]{12,}", "\n"),  # a rule
+    (r"(?:^|\n)(?: ?[-*=_]){3,} ?\r?\n|\n-{3,}$|[-*=_~#]{12,}", "\n"),  # a rule
 )
 _LINKS = _steps(
     (rf"(?:^|[ \n])!{_MARKDOWN_LINK}", " $1"),  # a picture
     (_MARKDOWN_LINK, "$1"),
-    (r"!\[(?:gif|img)\]\([^ ()\[]*\)", ""),  # Reddit's pictures
     (rf"<{_WEB}[^ <>|]*\|([^<>]*)>", "$1"),  # Slack's links
     # A web link may touch the word before it. Any other must not, or it would take "Awww.so" and more.
     (rf"[(<\[]?{_WEB}{_ADDRESS}", ""),

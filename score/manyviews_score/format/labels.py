@@ -11,6 +11,7 @@ Label = bool | int | float | str
 _NEGATIVES = {"no", "not", "none"}
 _PAIRS = {("0", "1"), ("n", "y"), ("neg", "pos"), ("negative", "positive")}
 _NEGATION = re.compile(r"(?:not|non|no)[ -]?(.+)")
+_HARM = re.compile(r"\b(?:abus|harass|hate|insult|misogyn|obscen|offens|racis|sexis|threat|toxic)|bully|spam")
 # In a pair such as "safe" and "not safe", the plain word may be the negative class, so none is guessed.
 _HARMLESS = {
     "acceptable", "allowed", "appropriate", "benign", "civil", "clean", "compliant", "fine", "friendly",
@@ -57,11 +58,38 @@ def is_absence_of(negative: str, positive: str) -> bool:
     return opposed and positive not in _NEGATIVES | _HARMLESS | {"0"}
 
 
+def _is_negation(key: str, keys: list[str]) -> bool:
+    """Such as "not hate", or "not ironic" beside "very ironic". "Not sure" and "not safe" are none."""
+    negated = _NEGATION.fullmatch(key)
+    if negated is None or negated[1] in _HARMLESS:
+        return False
+    return bool(_HARM.search(negated[1])) or any(
+        f" {negated[1]} " in f" {other} " for other in keys if other != key
+    )
+
+
+def _is_harm(key: str, keys: list[str]) -> bool:
+    return bool(_HARM.search(key)) and not _is_negation(key, keys)
+
+
 def named_absence(keys: list[str]) -> int | None:
-    """Of three or more label keys, the index of the one such as "none" or "neutral", if just one is."""
-    negatives = [key for key in keys if key == "neither" or any(is_absence_of(key, other) for other in keys)]
-    named = negatives or [key for key in keys if key in _HARMLESS - {"maybe"}]
+    """Of three or more label keys, the index of the one whose name says that it flags nothing, if any."""
+    clearest_first = (
+        [key for key in keys if _is_negation(key, keys)],
+        [key for key in keys if key in _NEGATIVES | {"neither"}],
+        [key for key in keys if key in _HARMLESS - {"maybe"}],
+        [key for key in keys if not _is_harm(key, keys)],
+    )
+    named = next(filter(None, clearest_first), [])
     return keys.index(named[0]) if len(named) == 1 else None
+
+
+def marks_absence(index: int, keys: list[str]) -> bool:
+    """Whether the names show that this label is the others' absence, and not a middle between two sides."""
+    if len(keys) == 2 and is_absence_of(keys[index], keys[1 - index]):
+        return True
+    is_harm = [_is_harm(key, keys) for key in keys]
+    return _is_negation(keys[index], keys) or (any(is_harm) and not is_harm[index])
 
 
 def plain_positive(keys: list[str]) -> str:

@@ -107,7 +107,7 @@ class Perspective(Record):
         return f"{self.trait}_{self.value}"
 
 
-def usual_label(labels: Sequence[Label], perspectives: Sequence[Perspective]) -> int:
+def default_usual_label(labels: Sequence[Label], perspectives: Sequence[Perspective]) -> int:
     """The index of the label that flags nothing: the negative of two, one named so, or else the commonest."""
     if len(labels) == 2:
         return 0
@@ -234,11 +234,11 @@ class Description(Record):
     @model_validator(mode="before")
     @classmethod
     def _in_todays_format(cls, fields: Any) -> Any:
-        if not isinstance(fields, dict) or fields.get("format_version") not in (1, 2):
+        if not isinstance(fields, dict) or "usual_label" in fields:
             return fields
-        fields = from_format_1(fields) if fields["format_version"] == 1 else fields
+        fields = from_format_1(fields) if fields.get("format_version") == 1 else fields
         perspectives = [Perspective.model_validate(each) for each in fields["perspectives"]]
-        return {"usual_label": usual_label(fields["labels"], perspectives)} | fields
+        return fields | {"usual_label": default_usual_label(fields["labels"], perspectives)}
 
 
 class Manifest(Description):
@@ -251,6 +251,8 @@ class Manifest(Description):
 
     @model_validator(mode="after")
     def _shapes_agree(self) -> Self:
+        if self.usual_label >= len(self.labels):
+            raise ValueError("usual_label is not the index of a label")
         for precision, variant in self.precisions.items():
             decision = variant.decision
             by_perspective = (decision.points, decision.confidence_scales, decision.stacking_weights)

@@ -140,8 +140,9 @@ def _combine_long(passages: Array, counts: Array, combination: Combination, usua
     else:
         probabilities = softmax(_mean_per_post(np.log(np.maximum(passages, LEAST_PROBABILITY)), counts))
         # A passage may be sure of another label than the post's, and that does not explain the post.
-        agreement = passages.mean(axis=1) * probabilities.mean(axis=1).repeat(counts, axis=0)
-        rows = _highest_rows(np.delete(agreement, usual_label, axis=1).sum(axis=1), counts)
+        is_usual = np.arange(passages.shape[2]) == usual_label
+        labels = np.where(is_usual, -1, probabilities.mean(axis=1)).argmax(axis=1).repeat(counts)
+        rows = _highest_rows(passages[np.arange(len(passages)), :, labels].mean(axis=1), counts)
     return Combined(probabilities, rows - starts_of(counts))
 
 

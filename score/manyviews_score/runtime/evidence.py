@@ -10,7 +10,7 @@ import polars as pl
 import pyarrow as pa
 
 from manyviews_score.arrays import Array
-from manyviews_score.format.cleaning import EMOJI, clean_text
+from manyviews_score.format.cleaning import EMOJI, UNSPACED, clean_text
 from manyviews_score.format.manifest import Decision
 from manyviews_score.format.offsets import clean_with_offsets
 from manyviews_score.format.passages import Sequences, cut
@@ -25,14 +25,13 @@ _POSTS_AT_ONCE = 128
 _MOST_CHARS = 2_000_000  # before cleaning: far past what any model reads, and a bound on memory
 _MOST_OVERHANG = 20  # characters of a word beyond a passage's edge, which take room from the passage's own
 
-_UNSPACED = "\u3040-\u9fff"  # scripts without spaces, in which each character counts as a word
 _PUNCTUATION = "!-/:-@\\[-^`{-~\xa1-\xbf\u2010-\u206f\u3000-\u303f"
-_LETTERS = f"[^\\s{_PUNCTUATION}{EMOJI}{_UNSPACED}]+"
+_LETTERS = f"[^\\s{_PUNCTUATION}{EMOJI}{UNSPACED}]+"
 _WORD = re.compile(
     f"[#@]?{_LETTERS}(?:[-'’*@$]+{_LETTERS})*"
     "|[\U0001f1e6-\U0001f1ff]{2}"  # a flag
     f"|([{EMOJI}][\U0001f3fb-\U0001f3ff]?)\\1*"  # with its skin tone, and its repeats
-    f"|[{_UNSPACED}]"
+    f"|[{UNSPACED}]"  # each character counts as a word
     f"|[{_PUNCTUATION}]{{2,}}"
 )
 _STARTS_WORD = re.compile(f"[#@]|{_LETTERS}")
@@ -105,7 +104,7 @@ class Explainer:
     def _passage(self, post: Flagged) -> _Passage:
         cleaned = clean_with_offsets(post.text[:_MOST_CHARS], self._spec.cleaning)
         if len(post.text) > _MOST_CHARS and len(cleaned.text) < self._spec.chars_read:
-            return _Passage("", [], [])  # the model read on, so its passage may lie in the rest
+            return _Passage("", [], [])  # the passage may lie in the part that was cut off
         start, end = self._char_range(cleaned.text, post.passage)
         matches = _WORD.finditer(cleaned.text, *_between_spaces(cleaned.text, start, end))
         words = [match.span() for match in matches if match.end() > start and match.start() < end]

@@ -8,7 +8,7 @@ import polars as pl
 from manyviews_score.arrays import Array
 from manyviews_score.errors import ManyviewsError, listing
 from manyviews_score.format.labels import label_key
-from manyviews_score.format.manifest import CleaningStep, Perspective, usual_label
+from manyviews_score.format.manifest import CleaningStep, Perspective, default_usual_label
 from manyviews_train.config import Config
 from manyviews_train.data.question import Question
 
@@ -28,14 +28,12 @@ def usual_label_of(dataset: Dataset, config: Config) -> int:
     """The index of the label that flags nothing."""
     labels = dataset.question.labels
     if config.usual_label is None:
-        return usual_label(labels, dataset.perspectives)
+        return default_usual_label(labels, dataset.perspectives)
+    if len(labels) == 2:
+        raise ManyviewsError("--usual-label is for three or more labels. Of two, --positive settles it.")
     keys, key = list(map(label_key, labels)), label_key(config.usual_label)
     if key not in keys:
         raise ManyviewsError(
             f"--usual-label {config.usual_label} is not one of the labels {listing(labels)}."
-        )
-    if len(keys) == 2 and key != keys[0]:
-        raise ManyviewsError(
-            "Of two labels, the usual one is the negative one. Name the other with --positive."
         )
     return keys.index(key)

@@ -15,19 +15,26 @@ from manyviews_score.format.cleaning import CLEANING, clean
 from manyviews_score.format.manifest import CleaningStep
 from manyviews_train.data.dataset import Dataset
 from manyviews_train.data.question import Question
+from manyviews_train.data.votes import NO_LABEL
 
 FOLDS = 5
-_HANDLE_OR_HASHTAG = r"(?:^|\s)[#@][A-Za-z_]\w*"
+_HANDLE, _HASHTAGS = r"\B@\w+[,:]?", r"\B(?:#[^\W\d]\w*)+"
 _FEWEST_UNSEEN_POSTS = 50  # the aggregation rules are fitted on posts that no perspective trained on
+
+
+def _without(texts: pl.Series, pattern: str, least_words_left: int) -> pl.Series:
+    rest = texts.str.replace_all(pattern, " ")
+    return rest.zip_with(rest.str.count_matches(r"\w+") >= least_words_left, texts)
 
 
 def text_keys(texts: pl.Series, cleaning: Sequence[CleaningStep] = CLEANING) -> pl.Series:
     """Equal for texts that differ only in case, spacing, Unicode form, handles, hashtags or noise."""
     cleaned = clean(texts, cleaning)
     texts = cleaned.zip_with(cleaned != "", texts)  # or all texts that are only a link would be equal
-    untagged = texts.str.replace_all(_HANDLE_OR_HASHTAG, " ")
-    texts = untagged.zip_with(untagged.str.contains(r"\w"), texts)
-    return texts.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ").str.strip_chars()
+    texts = texts.str.normalize("NFKC").str.to_lowercase()
+    texts = _without(texts, _HANDLE, least_words_left=1)
+    texts = _without(texts, _HASHTAGS, least_words_left=2)  # or they are the text's own words
+    return texts.str.replace_all(r"\s+", " ").str.strip_chars().str.replace(r"([^. ]) ?\.$", "$1")
 
 
 def has_duplicate_in(texts: pl.Series, others: pl.Series) -> Array:
@@ -128,7 +135,8 @@ class Split:
         if (distinct := groups.max() + 1) < 2 * FOLDS:
             raise ManyviewsError(
                 f"Training needs at least {2 * FOLDS} distinct posts, and there are {distinct}. "
-                "Posts that share a text or an id count as one; check --text-column and --id-column."
+                "Posts that share an id, or a text apart from its handles and hashtags, count as one; "
+                "check --text-column and --id-column."
             )
         numbers = stratified_group_folds(groups, strata, seed)
         folds = tuple(Fold.holding_out(numbers == number) for number in range(FOLDS))
@@ -234,6 +242,10 @@ def _given_per_post(question: Question, groups: Array) -> Fold:
         )
     advice = "Split by post, and keep posts that share a text or an id on one side."
     _check_sides(test, groups, "The split", advice)
+    if (question.consensus[test] == NO_LABEL).all():
+        raise ManyviewsError(
+            "The votes on every validation post are tied. Hold out some with a majority label."
+        )
     return Fold.holding_out(test)
 
 

@@ -157,7 +157,8 @@ def beats_chance(
     truth: Array, probability: Array, folds: Array, duplicate_groups: Array, cross_validated: bool
 ) -> bool:
     """Whether `auc_within_folds` is significantly above 0.5. Of a post's duplicates, only one counts."""
-    known = np.flatnonzero(truth >= 0)
+    # In random order, since a file may list each text with one label first and then with another.
+    known = np.random.default_rng(0).permutation(np.flatnonzero(truth >= 0))
     rows = known[np.unique(duplicate_groups[known], return_index=True)[1]]
     found = auc_within_folds(truth[rows], probability[rows], folds[rows])
     # Under cross-validation each post of a pair is in the other's training set, which doubles the variance.

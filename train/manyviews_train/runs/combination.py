@@ -13,7 +13,7 @@ from scipy.stats import sem
 from manyviews_score.arrays import Array
 from manyviews_score.format.aggregation import TINY, Verdicts, shift
 from manyviews_score.format.cleaning import clean
-from manyviews_score.format.labels import as_number, is_absence_of, label_key, named_absence
+from manyviews_score.format.labels import as_number, label_key, marks_absence
 from manyviews_score.format.manifest import Combination, Cutting
 from manyviews_score.format.passages import combine, penalised
 from manyviews_train.config import Config
@@ -58,8 +58,8 @@ class _HeldOut(NamedTuple):
 class _LongPosts(NamedTuple):
     """Probabilities are (posts, perspectives, labels), under each method without a penalty."""
 
-    strongest: Array
-    mean: Array
+    under_max: Array
+    under_mean: Array
     counts: Array  # (posts,): of passages
     truth: Array
 
@@ -67,13 +67,13 @@ class _LongPosts(NamedTuple):
 def _scored(model: Model, posts: pl.DataFrame, truth: Array, config: Config) -> _LongPosts:
     cache = None if estimator_class(config).trains_encoder else config.cache  # no other run has that encoder
     encoded, features = model.network.passage_features(posts, config.device, cache)
-    strongest, mean = [], []
+    under_max, under_mean = [], []
     # One post at a time, since all passages' scores for thousands of perspectives would fill the memory.
     for of_post in np.split(features, encoded.firsts[1:]):
         passages, count = model.verdicts(of_post).probabilities, np.array([len(of_post)])
-        strongest.append(combine(passages, count, _STRONGEST, model.usual_label).probabilities)
-        mean.append(combine(passages, count, MEAN, model.usual_label).probabilities)
-    return _LongPosts(np.concatenate(strongest), np.concatenate(mean), encoded.counts, truth)
+        under_max.append(combine(passages, count, _STRONGEST, model.usual_label).probabilities)
+        under_mean.append(combine(passages, count, MEAN, model.usual_label).probabilities)
+    return _LongPosts(np.concatenate(under_max), np.concatenate(under_mean), encoded.counts, truth)
 
 
 def _flag_log_odds(model: Model, probabilities: Array) -> Array:
@@ -109,7 +109,7 @@ def _best_maximum(model: Model, posts: _LongPosts, losses_of: _Losses) -> tuple[
     """`max` with the penalty of the least mean loss, and each post's loss."""
 
     def losses(penalty: float) -> Array:
-        probabilities = penalised(posts.strongest, posts.counts, penalty, model.usual_label)
+        probabilities = penalised(posts.under_max, posts.counts, penalty, model.usual_label)
         return losses_of(model, probabilities, posts.truth)
 
     best = minimize_scalar(lambda each: losses(each).mean(), bounds=(0, _MOST_PENALTY), method="bounded").x
@@ -131,12 +131,14 @@ def _joined_posts(
     return posts, np.concatenate([np.full(len(usual), usual_label), labels[others]])
 
 
-def _expects_maximum(question: Question, usual_label: int) -> bool:
-    """Whether the usual label seems to mark an absence, as of harm, by its name or else by its share."""
+def _expects_maximum(question: Question, usual_label: int, config: Config) -> bool:
+    """Whether the usual label seems to mark an absence, as of harm, by the config, its name or its share."""
     keys = list(map(label_key, question.labels))
+    if config.long_posts == "max":
+        return True
     if {"neg", "pos"} <= {key[:3] for key in keys}:  # sentiment
         return False
-    if is_absence_of(*keys) if len(keys) == 2 else named_absence(keys) == usual_label:
+    if config.usual_label is not None or marks_absence(usual_label, keys):
         return True
     numbers = [number for number in map(as_number, keys) if number is not None]
     if len(numbers) == len(keys) and min(numbers) < numbers[usual_label] < max(numbers):
@@ -162,11 +164,12 @@ def _from_long_posts(held: _HeldOut, expects_maximum: bool, config: Config) -> C
     of_rarer_side = np.minimum(np.cumsum(is_long & held.is_usual), np.cumsum(is_long & ~held.is_usual))
     if of_rarer_side.max(initial=0) < _ENOUGH_LONG_POSTS or is_long.mean() < _ENOUGH_LONG_SHARE:
         return None
+    # The first posts that hold enough of each side, and then more while they are affordable.
     is_needed = np.arange(len(is_long)) <= np.argmax(of_rarer_side >= _ENOUGH_LONG_POSTS)
     rows = is_long & (is_needed | (np.cumsum(held.counts * is_long) <= _MOST_PASSAGES))
     scored = _scored(held.model, held.posts.filter(rows), held.truth[rows], config)
     maximum, losses = _best_maximum(held.model, scored, _label_losses)
-    gains = _label_losses(held.model, scored.mean, scored.truth) - losses
+    gains = _label_losses(held.model, scored.under_mean, scored.truth) - losses
     is_clear = config.long_posts == "auto" and abs(gains.mean()) > _CLEAR_DIFFERENCE * sem(gains)
     takes_maximum = gains.mean() > 0 if is_clear else expects_maximum
     return maximum if takes_maximum else MEAN
@@ -177,12 +180,12 @@ def _from_joined_posts(held: _HeldOut, cutting: Cutting, config: Config) -> Comb
     model, is_usual = held.model, held.is_usual
     # A post that the model gets wrong alone says nothing about joining.
     is_right = (_is_flagged(model, held.features) != is_usual) & (held.counts == 1)
-    is_right &= text_keys(held.posts["text"]).is_first_distinct().to_numpy()  # no passage of "ok. ok. ok"
+    is_right &= text_keys(held.posts["text"]).is_first_distinct().to_numpy()  # a repeated text would add up
     if min((is_right & is_usual).sum(), (is_right & ~is_usual).sum()) < _ENOUGH_SHORT_POSTS:
         return None
     # Dozens of posts that some annotators did flag would make a long post that is not harmless.
-    agreement = held.votes[:, model.usual_label] / held.votes.sum(axis=1)
-    usable = is_right & (~is_usual | (agreement >= np.median(agreement[is_right & is_usual])))
+    usual_share = held.votes[:, model.usual_label] / held.votes.sum(axis=1)
+    usable = is_right & (~is_usual | (usual_share >= np.median(usual_share[is_right & is_usual])))
     tokenizer = model.network.setting.tokenizer
     texts = clean(held.posts["text"].filter(usable), tokenizer.preprocessing.cleaning)
     tokens_in_post = tokenizer.tokenise(texts.filter(is_usual[usable]).to_list())[1].mean()
@@ -202,7 +205,7 @@ def learn_combination(served: Model, fit: Fit, config: Config) -> Combination | 
     if config.long_posts == "mean":
         return MEAN
     question, held = fit.training_set.dataset.question, _held_out(served, fit, config.seed)
-    expects_maximum = config.long_posts == "max" or _expects_maximum(question, served.usual_label)
+    expects_maximum = _expects_maximum(question, served.usual_label, config)
     if learnt := _from_long_posts(held, expects_maximum, config):
         return learnt
     # Calibration read long posts by the mean, so reading most posts in another way needs evidence.

@@ -141,15 +141,15 @@ class _Backfitting:
         _, residuals = _weights_and_residuals(self._estimates, self._precisions, self.variance)
         both_ways = np.hstack([residuals, -residuals])
         sides = np.eye(both_ways.shape[1], dtype=np.float32)[both_ways.argmax(axis=1)] * is_outlier[:, None]
-        camp_share, own_share = np.zeros((2, len(is_outlier)))
+        camp_share, in_trio = np.zeros(len(is_outlier)), np.zeros(len(is_outlier), bool)
         for members in self._traits:
             counts, sizes = members.T @ sides, members.sum(axis=0)  # (groups, sides) and (groups,)
             shares = counts / sizes[:, None]
             is_camp = np.any([(counts >= camp.members) & (shares >= camp.share) for camp in _CAMPS], axis=0)
             camp_share = np.maximum(camp_share, (members @ (shares * is_camp) * sides).sum(axis=1))
-            own_share = np.maximum(own_share, members @ (1 / sizes))
-        # A camp is no excuse for someone who alone is a larger part of another, small group.
-        return camp_share > own_share
+            in_trio |= members @ (sizes <= 3) > 0
+        # One outlier is a third of a group of three, so only a larger share elsewhere keeps them in full.
+        return camp_share > np.where(in_trio, 1 / 3, 0)
 
 
 def lone_suspects(is_suspect: Array, estimates: Array, precisions: Array, traits: Sequence[Any]) -> Array:
