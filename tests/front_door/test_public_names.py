@@ -31,7 +31,16 @@ PUBLIC = [
 CONFIG_KEYS = {
     "train": {*Config.model_fields},
     "compare": Config.model_fields.keys()
-    - {"model", "source", "licence", "teacher", "teacher_encoder", "unlabelled", "unlabelled_posts"},
+    - {
+        "model",
+        "source",
+        "licence",
+        "teacher",
+        "teacher_encoder",
+        "unlabelled",
+        "unlabelled_posts",
+        "usual_label",
+    },
     "groups": DataConfig.model_fields.keys() - {"split_column"} | {"preset", "scale", "seed"},
     "evaluate": DataConfig.model_fields.keys() - {"by", "positive", "clean", "split_column"},
 }

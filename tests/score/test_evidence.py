@@ -121,6 +121,7 @@ def test_with_more_classes_any_but_the_usual_one_is_explained(trainer, scale):
     }
 
 
+@pytest.mark.slow
 def test_on_a_scale_a_word_is_not_blamed_for_lowering_a_rating_that_is_still_flagged(trainer):
     label = pl.Series([0, 0, 0, 1, 2] * 100)
     text = pl.Series(sentences(500, 0)) + label.replace_strict({0: "", 1: f" {CUE} thanks", 2: f" {CUE} so"})

@@ -8,6 +8,8 @@ from planted import CUE, planted_posts, sentences
 import manyviews
 from manyviews_train.runs import combination
 
+pytestmark = pytest.mark.slow
+
 TABLE = {"by": [], "model": "table", "layers": [1]}
 
 
@@ -35,7 +37,6 @@ def long_corpus(cues_of):
     return pl.DataFrame({"text": texts, "label": labels})
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [TABLE, {"by": []}, {"by": [], "model": "tuned", "learning_rate": 0.003}],
@@ -47,7 +48,6 @@ def test_training_reads_the_end_of_a_long_post(trainer, settings):
     assert trainer(table, **settings, long_posts="truncate").record.quality.auc < 0.75
 
 
-@pytest.mark.slow
 def test_real_long_posts_decide_the_method(trainer):
     def in_one_place(label, random):
         """As many cues under both labels, so that only their bunching tells the labels apart."""
@@ -128,7 +128,6 @@ def test_a_few_examples_of_long_posts_or_of_harm_do_not_bring_the_mean(trainer, 
     assert 0 < learnt.penalty < 0.5
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("words", "classes", "repeats"), [(16, 2, 0), (3, 2, 200), (8, 4, 0)])
 def test_the_penalty_keeps_weak_cues_from_adding_up_and_strong_ones_found(trainer, words, classes, repeats):
     """Every word leans a little, so the strongest of many harmless passages would be flagged."""

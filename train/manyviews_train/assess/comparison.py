@@ -159,7 +159,7 @@ def _run_arms(
     return summarise(outcomes, truth, anchor, seen_in_training, redrawn=not has_given_split(real.question))
 
 
-@checks_keywords(ignored=("model", "source", "licence", "teacher_encoder", "unlabelled_posts"))
+@checks_keywords(ignored=("model", "source", "licence", "teacher_encoder", "unlabelled_posts", "usual_label"))
 def compare(
     test: str | Path,
     *,
