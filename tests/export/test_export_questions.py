@@ -64,6 +64,7 @@ def read(data, **settings):
 
 
 @pytest.mark.parametrize(("tool", "first"), [*((tool, "irony") for tool in TOOLS), (argilla, "label")])
+@pytest.mark.slow
 def test_another_question_at_the_same_path_needs_overwrite(write, train, tool, first, monkeypatch):
     assert train(write(tool, first)).record.question.name == first
     manyviews.export()

@@ -149,6 +149,7 @@ def test_a_users_file_in_a_triton_model_stops_export_and_stays(run, tmp_path, na
         ({"label_column": "rating", "positive": "3"}, {"label_column": "rating", "positive": "2,3"}),
     ],
 )
+@pytest.mark.slow
 def test_another_question_needs_overwrite(train, first, second, monkeypatch):
     old, _ = train(**first), manyviews.export()
     with monkeypatch.context() as patch:
