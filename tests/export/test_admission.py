@@ -65,7 +65,9 @@ def test_the_cuda_graph_is_fused_and_has_no_shape_arithmetic(bundle):
         4,
     ]
     assert not {"Shape", "Erf", "Slice"} & set(kinds)
-    assert ("", "Transpose") not in operators(bundle / "fp16/encoder_0.onnx")
+    nodes = onnx.load(bundle / "fp16/model.onnx", load_external_data=False).graph.node
+    transposing = [node.name.split("/")[0] for node in nodes if node.op_type == "Transpose"]
+    assert transposing == ["familiarity"]  # its lookup of the tokens' traits
     assert kinds.count("Softmax") == 1
 
 
