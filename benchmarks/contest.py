@@ -113,7 +113,7 @@ class Contest:
 
     def _model(self, name):
         self.bundle(name)
-        return Run.open(self.work / name / "run").model()
+        return Run.open(self.work / name / "run").models()[0]
 
     def add(self, label, timing, figures):
         self.rows.append(timing | figures | {"label": label})

@@ -25,7 +25,7 @@ def main(arguments=None):
     parser.add_argument("run")
     parser.add_argument("--corpora", type=Path, required=True, help="the folder that holds epic/")
     args = parser.parse_args(arguments)
-    model = Run.open(args.run).model()
+    model = Run.open(args.run).models()[0]
     tokenizer = model.network.setting.tokenizer
     corpora = {name: pl.read_parquet(args.corpora / f"{name}.parquet") for name in ENGLISH}
     multipico = pl.read_parquet(args.corpora / "multipico/annotations.parquet").sort("language")

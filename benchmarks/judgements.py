@@ -54,10 +54,12 @@ class Study:
 
     def fitted_scores(self, dataset, config, posts):
         estimator = estimator_class(config)(config, self.embedder, Path("unused"))
-        network, held_out, _ = validate(estimator.fit(dataset, estimator.split(dataset)))
+        network, held_out, _ = validate(estimator.fit(dataset, estimator.split(dataset))[0])
         calibrators, _ = fit_decision(held_out, config)
         scores = calibrators.apply(network.scores(self.embedder.features(posts, *network.setting)))
-        return pl.DataFrame(scores[..., 1], [perspective.name for perspective in dataset.perspectives])
+        return pl.DataFrame(
+            scores[..., 1], [perspective.name for perspective in dataset.question.perspectives]
+        )
 
     def held_out_scores(self, table, **settings):
         """The same for the table's own posts, each from a model that did not see it."""
@@ -86,7 +88,7 @@ def real(study):
     dataset, scores = study.held_out_scores(study.table)
     sides, rows = [scores, study.held_out_scores(study.table, learn_from="majority")[1]], []
     for perspective, cells in zip(
-        dataset.perspectives, dataset.question.cells.by_perspective(len(scores.columns)), strict=True
+        dataset.question.perspectives, dataset.question.cells.by_perspective(len(scores.columns)), strict=True
     ):
         cell, label = np.nonzero(dataset.question.cells.counts[cells])
         weights, figures = dataset.question.cells.counts[cells][cell, label], []
@@ -136,7 +138,7 @@ def unusual(study):
         for table in (before, before.with_columns(label=always_yes)):
             dataset, config = study.read(table)
             rest_rate, three_rate = (
-                each.label_counts[1] / sum(each.label_counts) for each in dataset.perspectives
+                each.label_counts[1] / sum(each.label_counts) for each in dataset.question.perspectives
             )
             scores = study.fitted_scores(dataset, config, dataset.posts)
             gaps.append([(scores["team_three"] - scores["team_rest"]).mean(), three_rate - rest_rate])

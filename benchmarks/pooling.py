@@ -33,7 +33,7 @@ def main(arguments=None):
         with tempfile.TemporaryDirectory() as work:
             settings = config.model_copy(update={"share_strength": shared})
             estimator = estimator_class(settings)(settings, embedder, Path(work))
-            held = validate(estimator.fit(dataset, estimator.split(dataset))).held_out
+            held = validate(estimator.fit(dataset, estimator.split(dataset))[0]).held_out
         calibrators, decision = fit_decision(held, config)
         arms.append(Verdicts(calibrators.apply(held.scores), decision))
     rows, targets = [], consensus(held.targets, dataset.question.ordinal)
@@ -44,7 +44,7 @@ def main(arguments=None):
         gain = interval(bootstrap_f1(truth, pooled) - bootstrap_f1(truth, alone))
         rows.append(
             [
-                dataset.perspectives[place].name,
+                dataset.question.perspectives[place].name,
                 f"{len(truth):,}",
                 *(f"{100 * macro_f1(truth, votes):.1f}" for votes in (alone, pooled)),
                 "{:+.1f} to {:+.1f}".format(*(100 * end for end in gain)),

@@ -34,7 +34,7 @@ def outer_fold(table, held, settings, unlabelled, folder):
             settings["unlabelled"]
         )
     run = manyviews.train(folder / "train.parquet", out=folder / "run", **settings)
-    model = run.model()
+    model = run.models()[0]
     network, config = model.network, make_config(run.record.config)
     trains_encoder = estimator_class(config).trains_encoder
     if not trains_encoder:  # the cache knows the original encoder, not the run's copy of it
@@ -62,7 +62,7 @@ def main(arguments=None):
     folds, truth, names = (
         Split.cross_validation(dataset, OUTER_SEED).fold_numbers,
         dataset.question.consensus,
-        [p.name for p in dataset.perspectives],
+        [p.name for p in dataset.question.perspectives],
     )
     if args.consensus:
         labels = pl.read_parquet(args.consensus).select("id", "label")

@@ -35,7 +35,7 @@ def main():
         settings = {"data": str(args.corpora / data), "by": by, "out": str(args.work / name)}
         timing = run_json(sys.executable, "-c", _JOB, json.dumps(settings | {"cache": args.cache}))
         run = Run.open(args.work / name)
-        posts, setting = run.posts(), run.model().network.setting
+        posts, setting = run.posts(), run.models()[0].network.setting
         tokens = int(setting.tokenizer.encode(posts["text"], posts["context"]).passages.lengths.sum())
         counts = len(run.record.perspectives), len(posts), tokens, timing["wall"], timing["peak_mb"]
         rows.append([name, *(f"{count:,.0f}" for count in counts), str(setting)])

@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 from hypothesis import settings
 from moto.server import ThreadedMotoServer
+from surveys import SETTINGS, survey
 from tiny import make_encoder
 
 import manyviews
@@ -72,6 +73,22 @@ def bundle(run):
 @pytest.fixture(scope="session")
 def scorer(bundle):
     return manyviews.Scorer(bundle, device="cpu")
+
+
+@pytest.fixture(scope="session")
+def answers(posts):
+    return survey(posts)
+
+
+@pytest.fixture(scope="session")
+def joint_run(trainer, answers):
+    """Of three questions."""
+    return trainer(answers, **SETTINGS, model="table", layers=[1], context_tokens=[0])
+
+
+@pytest.fixture(scope="session")
+def joint(joint_run):
+    return manyviews.export(joint_run, out=joint_run.folder.with_name("bundle")).folder
 
 
 @pytest.fixture

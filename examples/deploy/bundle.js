@@ -12,6 +12,9 @@ function clip(text, chars) {
   return kept.slice(0, kept.findLastIndex((char) => /\P{White_Space}/u.test(char)) + 1).join("");
 }
 
+/** A sole question's fields are the record's own. */
+export const questionsOf = (record) => record.questions ?? [record];
+
 export class Bundle {
   /** `read` gives one of the bundle's JSON files, and `load` a session for a `graph` and its `weights`. */
   static async open({ ort, precision, read, load }) {
@@ -25,7 +28,13 @@ export class Bundle {
     const tokenizer = new Tokenizer(await read("tokenizer.json"), {});
     const session = await load(variant);
     const combiner = variant.passages && (await load({ ...variant, graph: variant.passages }));
-    return Object.assign(new Bundle(), { ort, precision, read, manifest, tokenizer, session, combiner });
+    const questions = questionsOf(manifest);
+    return Object.assign(new Bundle(), { ort, precision, read, manifest, questions, tokenizer, session, combiner });
+  }
+
+  /** The name of a question's tensor, such as `label_0`. A sole question's has no number. */
+  #tensor(stem, question) {
+    return this.questions.length > 1 ? `${stem}_${question}` : stem;
   }
 
   #tokenise(text, chars) {
@@ -75,24 +84,31 @@ export class Bundle {
     }
     if (rows.length === 1) return { ...parts[0], strangeness: parts[0].strangeness?.data[0] ?? null };
     const all = (name) => parts.flatMap((part) => [...part[name].data]);
-    const shape = [rows.length, ...parts[0].probabilities.dims.slice(1)];
-    const passage_probabilities = new this.ort.Tensor("float32", all("probabilities"), shape);
+    const inputs = this.questions.map(({ perspectives, labels }, question) => {
+      const name = this.#tensor("probabilities", question);
+      const shape = [rows.length, perspectives.length, labels.length];
+      return [`passage_${name}`, new this.ort.Tensor("float32", all(name), shape)];
+    });
     const strangeness = all("strangeness").reduce((sum, each) => sum + each) / 2;
-    return { ...(await this.combiner.run({ passage_probabilities })), strangeness };
+    return { ...(await this.combiner.run(Object.fromEntries(inputs))), strangeness };
   }
 
-  /** From one post's `passages`: its `probabilities` by perspective and label, `probability` by label,
-   * `strangeness`, and `label` index, which is null if the post is unfamiliar. */
+  /** From one post's `passages`: its `strangeness`, its `probabilities` by perspective and label, `probability`
+   * by label, and `label` index, which is null if the post is unfamiliar. With several questions, each of
+   * `questions` has the last three. */
   async score(rows) {
-    const { probabilities, probability, label, strangeness } = await this.#outputs(rows);
-    const { labels, perspectives, strangeness_limit } = this.manifest;
-    const flat = [...probabilities.data];
-    return {
-      probabilities: perspectives.map((_, at) => flat.slice(at * labels.length, (at + 1) * labels.length)),
-      probability: [...probability.data],
-      strangeness,
-      label: strangeness !== null && strangeness > strangeness_limit ? null : Number(label.data[0]),
-    };
+    const { strangeness, ...outputs } = await this.#outputs(rows);
+    const isUnfamiliar = strangeness !== null && strangeness > this.manifest.strangeness_limit;
+    const questions = this.questions.map(({ labels, perspectives }, question) => {
+      const values = (stem) => [...outputs[this.#tensor(stem, question)].data];
+      const flat = values("probabilities");
+      return {
+        probabilities: perspectives.map((_, at) => flat.slice(at * labels.length, (at + 1) * labels.length)),
+        probability: values("probability"),
+        label: isUnfamiliar ? null : Number(values("label")[0]),
+      };
+    });
+    return { strangeness, ...(questions.length > 1 ? { questions } : questions[0]) };
   }
 
   /** Scores the reference cases, and throws unless they are reproduced. */
@@ -102,7 +118,7 @@ export class Bundle {
     if (empty_texts.some((text) => this.passages(text).length)) {
       throw new Error("A post that is empty in the reference has token ids.");
     }
-    const numbers = ({ probabilities, probability }) => [...probabilities.flat(), ...probability];
+    const numbers = (post) => questionsOf(post).flatMap((each) => [...each.probabilities.flat(), ...each.probability]);
     const [precision, limit] = [this.precision, WORST_ERROR[this.precision]];
     let worst = 0;
     for (const { text, context, passages, strangeness = null, expected } of cases) {

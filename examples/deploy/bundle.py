@@ -26,12 +26,20 @@ def decode_entity(match):
     return html.unescape(entity) if entity[1] == "#" else html.entities.html5.get(entity[1:], entity)
 
 
+def questions_of(record):
+    """A sole question's fields are the record's own."""
+    return record.get("questions", [record])
+
+
 class Bundle:
     def __init__(self, folder):
         self.folder = Path(folder)
         self.manifest = self.read("manifest.json")
         if self.manifest["format_version"] > FORMAT_VERSION:
             sys.exit(f"{folder} has a newer format than version {FORMAT_VERSION}.")
+        self.questions = questions_of(self.manifest)
+        # What ends the names of each question's tensors, as in `label_0`.
+        self.suffixes = [f"_{n}" for n in range(len(self.questions))] if len(self.questions) > 1 else [""]
         self.spec = self.manifest["preprocessing"]
         loaded = Tokenizer.from_file(str(self.folder / "tokenizer.json"))
         self.tokenizer = loaded.compile() if hasattr(loaded, "compile") else loaded  # since tokenizers 1.0
@@ -43,6 +51,10 @@ class Bundle:
         if precision not in self.manifest["precisions"]:
             sys.exit(f"The bundle has no {precision} graph: {self.manifest['left_out'][precision]}.")
         return self.folder / self.manifest["precisions"][precision][kind]
+
+    def tensors(self, *stems):
+        """Their names for each question."""
+        return [stem + suffix for stem in stems for suffix in self.suffixes]
 
     def _tokenise(self, text, chars):
         text = text or ""
@@ -99,9 +111,12 @@ class Bundle:
             parts = [run(self.batch(rows[at : at + BATCH_ROWS])) for at in range(0, len(rows), BATCH_ROWS)]
             if len(rows) == 1:
                 return parts[0]
-            found = combine({"passage_probabilities": np.concatenate([p["probabilities"] for p in parts])})
+            stacked = {
+                name: np.concatenate([part[name] for part in parts]) for name in self.tensors("probabilities")
+            }
+            found = combine({f"passage_{name}": each for name, each in stacked.items()})
             strangeness = sum(part["strangeness"].sum(keepdims=True) for part in parts) / 2
-            return {name: found[name] for name in OUTPUTS} | {"strangeness": strangeness}
+            return {name: found[name] for name in self.tensors(*OUTPUTS)} | {"strangeness": strangeness}
 
         return score
 
@@ -116,7 +131,11 @@ class Bundle:
     def unfamiliar(self, found):
         """Per row of the graph's outputs, whether the model cannot read the post. Ignore its label then."""
         limit = self.manifest.get("strangeness_limit")
-        return np.zeros(len(found["label"]), bool) if limit is None else found["strangeness"] > limit
+        return (
+            np.zeros(len(found[self.tensors("label")[0]]), bool)
+            if limit is None
+            else found["strangeness"] > limit
+        )
 
     def replay(self, load, precision):
         """Score the reference cases, and exit with status 1 unless they are reproduced."""
@@ -130,16 +149,19 @@ class Bundle:
             rows = self.passages(case["text"], case["context"])
             if rows != case["passages"]:
                 sys.exit(f"The token ids of {case['text']!r} differ from the reference.")
-            found, expected = score(rows), case["expected"][precision]
+            found = score(rows)
             if case.get("strangeness") is not None and found["strangeness"][0] != case["strangeness"]:
                 sys.exit(f"The strangeness of {case['text']!r} differs from the reference.")
-            errors += [
-                np.abs(found[name][0] - expected[name]).max() for name in ("probabilities", "probability")
-            ]
+            for suffix, expected in zip(
+                self.suffixes, questions_of(case["expected"][precision]), strict=True
+            ):
+                for name in ("probabilities", "probability"):
+                    errors.append(np.abs(found[name + suffix][0] - expected[name]).max())
         # Once more as one batch, which tests padding.
         padded = load(self.graph(precision))(self.batch([case["input_ids"] for case in reference["cases"]]))
-        expected = [case["expected"][precision]["probabilities"] for case in reference["cases"]]
-        errors.append(np.abs(padded["probabilities"] - expected).max())
+        for number, name in enumerate(self.tensors("probabilities")):
+            answers = [questions_of(case["expected"][precision])[number] for case in reference["cases"]]
+            errors.append(np.abs(padded[name] - [answer["probabilities"] for answer in answers]).max())
         worst = np.max(errors)
         if not worst <= limit:
             sys.exit(f"The worst error, {worst:.1e}, is over the {precision} limit of {limit}.")

@@ -33,6 +33,11 @@ def chance_of_ironic(style: str, generation: str, region: str) -> float:
     }[style]
 
 
+def chance_of_complaint(style: str, generation: str) -> float:
+    """Return the chance that an annotator of this generation calls a reply of this style a complaint."""
+    return {"complaint": 0.93, "sarcasm": {"younger": 0.25, "older": 0.75}[generation]}.get(style, NOISE)
+
+
 def majority(style: str, rng: random.Random) -> str:
     judges = rng.sample(ANNOTATORS, LABELS_PER_PAIR)
     votes = sum(rng.random() < chance_of_ironic(style, *groups) for _, *groups in judges)
@@ -48,7 +53,7 @@ def write_csv(name: str, header: list[str], rows: list[list[str]]) -> None:
 def main() -> None:
     with (HERE / "pairs.tsv").open(encoding="utf-8", newline="") as file:
         pairs = list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
-    rng = random.Random(SEED)
+    rng, complaint_rng = random.Random(SEED), random.Random(SEED + 1)
 
     # Even steps through the pairs sorted by style hold out each style in proportion to its size.
     by_style = sorted(range(len(pairs)), key=lambda index: (pairs[index]["style"], rng.random()))
@@ -65,10 +70,14 @@ def main() -> None:
             continue
         for annotator, generation, region in sorted(rng.sample(ANNOTATORS, LABELS_PER_PAIR)):
             ironic = rng.random() < chance_of_ironic(pair["style"], generation, region)
-            annotations.append([*post, "ironic" if ironic else "not ironic", annotator, generation, region])
+            complains = complaint_rng.random() < chance_of_complaint(pair["style"], generation)
+            label, complaint = "ironic" if ironic else "not ironic", "yes" if complains else "no"
+            annotations.append([*post, label, annotator, generation, region, complaint])
 
     columns = ["id", "text", "context"]
-    write_csv("annotations.csv", [*columns, "label", "annotator", "generation", "region"], annotations)
+    write_csv(
+        "annotations.csv", [*columns, "label", "annotator", "generation", "region", "complaint"], annotations
+    )
     write_csv("posts.csv", [*columns, "day"], posts)
     answers = [[post[0], majority(style, rng)] for post, style in zip(posts, styles, strict=True)]
     write_csv("answers.csv", ["id", "label"], answers)

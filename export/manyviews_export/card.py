@@ -1,19 +1,21 @@
 """The model card that travels with a bundle."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
-from manyviews_score.format.manifest import Normalisation
+from manyviews_score.format.manifest import Normalisation, Perspective
 from manyviews_score.format.text_tables import (
-    NO_BETTER_THAN_CHANCE,
+    chance_warning,
     describe_languages,
+    describe_left_out,
     describe_long_posts,
     describe_network,
     describe_quality,
+    question_rows,
 )
 from manyviews_score.names import tidy
 from manyviews_score.options import FEWEST_ANNOTATORS, Precision
-from manyviews_train.runs.run_record import RunRecord
+from manyviews_train.runs.run_record import FittedQuestion, RunRecord
 
 
 def _plain(value: object) -> str:
@@ -37,11 +39,12 @@ def _privacy(run: RunRecord) -> Iterator[str]:
             "Its token table is derived from the training words: it holds a weight for each token, and each "
             "pair of tokens, that three posts or more have. Anyone can look up whether a given one is there."
         )
-    small = [p.name for p in run.perspectives if p.annotators and p.annotators < FEWEST_ANNOTATORS]
+    perspectives = (p for question in run.questions for p in question.perspectives)
+    small = dict.fromkeys(p.name for p in perspectives if p.annotators and p.annotators < FEWEST_ANNOTATORS)
     if small:
         names = _plain_list(small)
         yield f"With fewer than three annotators, these perspectives describe individuals: {names}."
-    if run.head == "rbf":
+    if any(question.head == "rbf" for question in run.questions):
         yield "Its RBF SVM stores embeddings of training posts, which can reveal part of their content."
 
 
@@ -51,7 +54,7 @@ def _reading(run: RunRecord) -> Iterator[str]:
         yield "It does not check whether it can read a post."
     else:
         yield "Most posts in other languages get the status `unfamiliar`, and no prediction."
-    yield describe_long_posts(run)
+    yield _plain(describe_long_posts(run, None if run.has_several_questions else run.questions[0]))
     if any(isinstance(step, Normalisation) for step in run.preprocessing.cleaning):
         yield "Links, the names in handles, spacing, HTML and letter forms do not change a score."
     elif run.preprocessing.cleaning:
@@ -60,19 +63,56 @@ def _reading(run: RunRecord) -> Iterator[str]:
         yield "Text is read as it is, so links, handles and spacing change scores."
 
 
+def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [f"| {' | '.join(map(_plain, row))} |" for row in (header, *rows)]
+    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
+
+
+def _subject(run: RunRecord) -> Iterator[str]:
+    if run.has_several_questions:
+        yield f"Questions: {_plain_list(question.name for question in run.questions)}."
+    else:
+        if run.questions[0].question:
+            yield f"Question: {_plain(run.questions[0].name)}."
+        yield f"Labels: {_plain_list(run.questions[0].labels)}."
+    for question in run.questions:
+        if question.merged_labels:
+            whose = f" of {_plain(question.name)}" if run.has_several_questions else ""
+            yield f"The label 1{whose} stands for {_plain_list(question.merged_labels[1])} in the data."
+    yield from map(_plain, describe_left_out(run.left_out_questions))
+
+
+def _quality(run: RunRecord) -> str:
+    start = f"On posts held out of fitting, with {run.default_rule}:"
+    if not run.has_several_questions:
+        return f"{start} {describe_quality(run.questions[0].quality)}."
+    header, *rows = question_rows(run.questions, [question.decision for question in run.questions])
+    return f"{start}\n\n{_table(header, rows)}"
+
+
+def _perspectives(questions: Sequence[FittedQuestion]) -> Iterator[str]:
+    """Each perspective once, with its counts for the question on which it has the most posts."""
+    fullest: dict[str, Perspective] = {}
+    for perspective in (each for question in questions for each in question.perspectives):
+        fullest[perspective.name] = max(
+            fullest.get(perspective.name, perspective), perspective, key=lambda each: each.posts
+        )
+    rows = ([name, f"{each.posts:,}", each.annotators or "unknown"] for name, each in fullest.items())
+    yield _table(["Perspective", "Training posts", "Annotators"], rows)
+    if len(questions) > 1:
+        yield "A question may have fewer posts or perspectives. `manyviews inspect --question` shows its own."
+
+
 def _paragraphs(run: RunRecord, precisions: Iterable[Precision]) -> Iterator[str]:
     provenance = run.provenance
     yield f"# manyviews bundle: {_plain(provenance.source)}"
-    if run.beats_chance is False:
-        yield f"**{NO_BETTER_THAN_CHANCE}**"
-    if run.question:
-        yield f"Question: {_plain(run.question.name)}."
+    if warning := chance_warning(run, run.questions):
+        yield f"**{_plain(warning)}**"
+    yield from _subject(run)
     yield (
-        f"Labels: {_plain_list(run.labels)}. Model: {_plain(describe_network(provenance))}, "
+        f"Model: {_plain(describe_network(provenance))}, "
         f"reading up to {run.preprocessing.context_tokens} tokens of context."
     )
-    if run.merged_labels:
-        yield f"The label 1 stands for {_plain_list(run.merged_labels[1])} in the data."
     licence = provenance.licence or "not stated"
     yield f"Data: {_plain(provenance.source)}. Licence of the data: {_plain(licence)}."
     yield (
@@ -83,11 +123,9 @@ def _paragraphs(run: RunRecord, precisions: Iterable[Precision]) -> Iterator[str
         yield "It was trained on the bundled example: synthetic, model-labelled, with simulated groups."
     yield from ("## What it reads", *_reading(run))
     yield "## Quality"
-    yield f"On posts held out of fitting, with {run.default_rule}: {describe_quality(run.quality)}."
+    yield _quality(run)
     yield f"Precisions: {', '.join(precisions)}."
-    yield "## Perspectives"
-    rows = (f"| {_plain(p.name)} | {p.posts:,} | {p.annotators or 'unknown'} |" for p in run.perspectives)
-    yield "\n".join(["| Perspective | Training posts | Annotators |", "|---|---|---|", *rows])
+    yield from ("## Perspectives", *_perspectives(run.questions))
     yield from ("## Privacy", *_privacy(run))
 
 

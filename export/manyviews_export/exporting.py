@@ -1,5 +1,6 @@
 """`manyviews export`: write each precision, check it, and keep those that pass."""
 
+from collections.abc import Sequence
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import get_args
@@ -28,10 +29,12 @@ from manyviews_score.format.manifest import (
     TOKENIZER_FILE,
     Description,
     Manifest,
+    QuestionDescription,
     Variant,
 )
+from manyviews_score.format.naming import select
 from manyviews_score.format.records import FORMAT_VERSION, write_record
-from manyviews_score.options import DEFAULT_BUNDLE, Precision, check_choice, checks_keywords
+from manyviews_score.options import DEFAULT_BUNDLE, Names, Precision, check_choice, checks_keywords
 from manyviews_score.runtime.devices import CPU, cuda_problems, gpu_count
 from manyviews_train.encoding.activations import Observed, observe
 from manyviews_train.options import DEFAULT_RUN
@@ -52,15 +55,15 @@ class LeftOutError(Exception):
 class Exporter:
     """Writes and checks one precision per method. Each raises LeftOutError if its graph fails."""
 
-    def __init__(self, run: Run, folder: Path) -> None:
-        self.record, self.folder = run.record, folder
-        self.model, self.posts = run.model(), run.posts()
-        self.network, self.rule = self.model.network, run.record.default_rule
+    def __init__(self, run: Run, questions: Sequence[int], folder: Path) -> None:
+        self.record, self.folder, self.posts, models = run.record, folder, run.posts(), run.models()
+        self.models = [models[number] for number in questions]
+        self.network, self.rule = models[0].network, run.record.default_rule
         if len(self.network.encoders) == 1:  # several encoders would not fit in memory together
             self.network.encoders[0].keep(self.network.setting.layers)
         check_posts = recombine(self.posts, CHECK_POSTS, run.record.provenance.seed)
         check_passages = first_passages(check_posts, self.network.setting.tokenizer)
-        self.expected = model_outputs(self.model, self.rule, check_passages)
+        self.expected = model_outputs(self.models, self.rule, check_passages)
         # Only one encoder's activation statistics are cached, since they take half a gigabyte.
         self._observed = lru_cache(maxsize=1)(self._observe)
         self._peaks: dict[int, float] = {}
@@ -92,7 +95,9 @@ class Exporter:
         return variant.model_copy(update={"errors": errors})
 
     def fp32(self) -> Variant:
-        variant = write_variant(self.folder / "fp32", self.model, self._for_each_encoder(Portable), self.rule)
+        variant = write_variant(
+            self.folder / "fp32", self.models, self._for_each_encoder(Portable), self.rule
+        )
         return self._checked(variant, CPU, "fp32", self.expected)
 
     def _int8_in(self, kind: type[Int8]) -> Variant:
@@ -100,7 +105,7 @@ class Exporter:
             return kind(graph, width, heads, self._observed(number))
 
         each = [partial(kernels, number) for number in range(len(self.network.encoders))]
-        variant = write_variant(self.folder / "int8", self.model, each, self.rule)
+        variant = write_variant(self.folder / "int8", self.models, each, self.rule)
         return self._checked(variant, CPU, "int8", self.expected)
 
     def int8(self) -> Variant:
@@ -118,13 +123,13 @@ class Exporter:
         if peak > _FP16_SAFE_PEAK:
             raise LeftOutError(f"activations reach {peak:.0f}, too near the end of its range")
         if gpu_count() and not cuda_problems():
-            variant = write_variant(folder, self.model, self._for_each_encoder(Fused), None)
+            variant = write_variant(folder, self.models, self._for_each_encoder(Fused), None)
             return self._checked(variant, "cuda:0", "fp16", self.expected)
         # A CPU cannot run the fp16 graph, so check the same operators in float32 instead.
         in_float32 = self._for_each_encoder(partial(Fused, dtype=np.float32))
-        stand_in = write_variant(folder, self.model, in_float32, None)
+        stand_in = write_variant(folder, self.models, in_float32, None)
         self._checked(stand_in, CPU, "fp32", self.expected.head(_FLOAT32_CHECK_POSTS))
-        return write_variant(folder, self.model, self._for_each_encoder(Fused), None)
+        return write_variant(folder, self.models, self._for_each_encoder(Fused), None)
 
 
 @checks_keywords()
@@ -133,6 +138,7 @@ def export(
     *,
     out: str | Path = DEFAULT_BUNDLE,
     target: Target = "bundle",
+    questions: Names | None = None,
     overwrite: bool = False,
 ) -> Bundle:
     """Write a run as an ONNX bundle, with every precision that passes its limits.
@@ -141,6 +147,7 @@ def export(
         run: The run's folder, or what `train` returned.
         out: The bundle's folder. The last five that it replaced are kept beside it, from NAME.previous on.
         target: "bundle", or "triton" for a Triton model repository that holds the bundle.
+        questions: Of a run's several questions, export only those with these names.
         overwrite: Replace a bundle that was trained on other data, or on another question.
 
     Returns:
@@ -153,18 +160,19 @@ def export(
     run = run if isinstance(run, Run) else Run.open(run)
     out = Path(out)
     inside = triton.BUNDLE_FOLDER if target == "triton" else ""  # the bundle's path within `out`
-    _check_replaceable(run, out, inside, overwrite)
+    numbers = [each.number for each in select(run.record, questions)]
+    _check_replaceable(run, numbers, out, inside, overwrite)
     with staged_folder(out / triton.MODEL_NAME if inside else out) as staged:
         folder = staged / triton.VERSION if inside else staged
-        manifest = _write_bundle(run, folder)
+        manifest = _write_bundle(run, numbers, folder)
         if inside:
             triton.write_config(staged, manifest)
-        _check_replaceable(run, out, inside, overwrite)  # the folder may have changed meanwhile
+        _check_replaceable(run, numbers, out, inside, overwrite)  # the folder may have changed meanwhile
         keep_replaced(BUNDLE, out / inside, out, manifest)
     return Bundle(out / inside)
 
 
-def _check_replaceable(run: Run, out: Path, inside: str, overwrite: bool) -> None:
+def _check_replaceable(run: Run, questions: Sequence[int], out: Path, inside: str, overwrite: bool) -> None:
     old = model_to_replace(BUNDLE, out / inside, out)
     if inside:  # the whole of Triton's model is replaced, with any other versions
         bundle_files = [f"{triton.VERSION}/{name}" for name in files_in(out / inside)]
@@ -172,15 +180,19 @@ def _check_replaceable(run: Run, out: Path, inside: str, overwrite: bool) -> Non
     if overwrite or not isinstance(old, Manifest):
         return
     # Prefer the old bundle's run, which records its question more fully. Formats 1 and 2 record none.
-    if its_run := find_run(out, old.run_id, run.folder):
+    its_run = find_run(out, old.run_id, run.folder)
+    if its_run and not its_run.record.has_several_questions:
         old = its_run.record
-    check_successor(out / inside, old, run.record.provenance.source_id, Subject.of(run.record))
+    subjects = [Subject.of(run.record.questions[number]) for number in questions]
+    check_successor(out / inside, old, run.record.provenance.source_id, subjects)
 
 
-def _write_bundle(run: Run, folder: Path) -> Manifest:
-    record = run.record
+def _write_bundle(run: Run, questions: Sequence[int], folder: Path) -> Manifest:
+    record = run.record.model_copy(
+        update={"questions": [run.record.questions[number] for number in questions]}
+    )
     log.info("Scoring %d check posts with the trained model", CHECK_POSTS)
-    exporter = Exporter(run, folder)
+    exporter = Exporter(run, questions, folder)
     variants: dict[Precision, Variant] = {}
     left_out: dict[Precision, str] = {}
     for precision in get_args(Precision):
@@ -196,9 +208,13 @@ def _write_bundle(run: Run, folder: Path) -> Manifest:
             remove(folder / precision)
     (folder / TOKENIZER_FILE).write_text(exporter.network.setting.tokenizer.definition, encoding="utf-8")
     (folder / "README.md").write_text(model_card(record, variants), encoding="utf-8")
-    write_record(make_reference(exporter.model, exporter.rule, variants, folder), folder / REFERENCE_FILE)
+    write_record(make_reference(exporter.models, exporter.rule, variants, folder), folder / REFERENCE_FILE)
     manifest = Manifest(
-        **record.model_dump(include=set(Description.model_fields) - {"files", "format_version"}),
+        **record.model_dump(include=set(Description.model_fields) - {"files", "format_version", "questions"}),
+        questions=[
+            QuestionDescription(**each.model_dump(include=set(QuestionDescription.model_fields)))
+            for each in record.questions
+        ],
         format_version=FORMAT_VERSION,
         files=checksums(folder),
         id="",

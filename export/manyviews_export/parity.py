@@ -1,5 +1,7 @@
 """Checking a graph against the trained model."""
 
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +10,7 @@ import numpy as np
 from manyviews_score.arrays import Array
 from manyviews_score.format.aggregation import Verdicts
 from manyviews_score.format.manifest import LIMITS, Errors
+from manyviews_score.format.naming import numbered
 from manyviews_score.format.passages import Sequences
 from manyviews_score.options import Precision, Rule
 from manyviews_score.runtime.engine import Engine
@@ -22,67 +25,78 @@ class ModelOutputs:
     """The trained model's outputs on some posts, which an exported graph must reproduce."""
 
     sequences: Sequences
-    verdicts: Verdicts
+    verdicts: list[Verdicts]  # for each question
     rule: Rule
     pad_id: int
     strangeness: Array | None
 
     def head(self, count: int) -> "ModelOutputs":
         rows = np.arange(min(count, len(self.sequences)))
-        verdicts = Verdicts(self.verdicts.probabilities[rows], self.verdicts.decision)
+        verdicts = [Verdicts(each.probabilities[rows], each.decision) for each in self.verdicts]
         strangeness = None if self.strangeness is None else self.strangeness[rows]
         return ModelOutputs(self.sequences.take(rows), verdicts, self.rule, self.pad_id, strangeness)
 
-    def borderline(self) -> Array:
-        """A mask of the posts whose label an error within the fp32 limit could change."""
-        probabilities, random = self.verdicts.probabilities, np.random.default_rng(0)
-        labels = self.verdicts.labels(self.rule)
-        changed = np.zeros(len(labels), bool)
-        for _ in range(_PERTURBATIONS):
-            error = random.choice([-1, 1], probabilities.shape) * LIMITS["fp32"].worst_error
-            perturbed = Verdicts(np.maximum(probabilities + error, 0), self.verdicts.decision)
-            changed |= perturbed.labels(self.rule) != labels
-        return changed
+
+def _borderline(verdicts: Verdicts, rule: Rule) -> Array:
+    """A mask of the posts whose label an error within the fp32 limit could change."""
+    probabilities, random = verdicts.probabilities, np.random.default_rng(0)
+    labels = verdicts.labels(rule)
+    changed = np.zeros(len(labels), bool)
+    for _ in range(_PERTURBATIONS):
+        error = random.choice([-1, 1], probabilities.shape) * LIMITS["fp32"].worst_error
+        perturbed = Verdicts(np.maximum(probabilities + error, 0), verdicts.decision)
+        changed |= perturbed.labels(rule) != labels
+    return changed
 
 
-def model_outputs(model: Model, rule: Rule, sequences: Sequences) -> ModelOutputs:
+def model_outputs(models: Sequence[Model], rule: Rule, sequences: Sequences) -> ModelOutputs:
     """Runs the trained model on passages, each as a post of its own. None may be empty."""
-    spec = model.network.setting.tokenizer.preprocessing
-    strangeness = model.familiarity.of_passages(sequences, spec) if model.familiarity else None
-    verdicts = model.verdicts(model.network.embedded(sequences))
-    return ModelOutputs(sequences, verdicts, rule, spec.pad_id, strangeness)
+    trunk, familiarity = models[0].network, models[0].familiarity
+    spec, features = trunk.setting.tokenizer.preprocessing, trunk.embedded(sequences)
+    strangeness = familiarity.of_passages(sequences, spec) if familiarity else None
+    return ModelOutputs(
+        sequences, [model.verdicts(features) for model in models], rule, spec.pad_id, strangeness
+    )
 
 
-def _nan_as_worst(error: float) -> float:
-    return float(np.nan_to_num(error, nan=1.0))
+def _worst(errors: Sequence[float]) -> float:
+    return float(np.nan_to_num(np.max(errors), nan=1.0))
 
 
 def measure_errors(graph: Path, device: str, expected: ModelOutputs) -> Errors:
-    """Runs a graph on the expected posts, and compares its outputs with the trained model's."""
-    engine = Engine(graph, [device], expected.pad_id)
-    found = Verdicts(engine.probabilities(expected.sequences), expected.verdicts.decision)
-    errors = np.abs(found.probabilities - expected.verdicts.probabilities)
-    combined_errors = np.abs(found.probability - expected.verdicts.probability)
-    labels, borderline = found.labels(expected.rule), expected.borderline()
-    equal = (labels == expected.verdicts.labels(expected.rule)) | borderline
+    """Runs a graph on the expected posts, and compares its outputs with the trained model's.
 
+    Each figure is that of the question for which it is worst.
+    """
+    rule, sequences = expected.rule, expected.sequences
     # On the first few posts, also test the other outputs, and that scores do not depend on the batch.
-    few = np.arange(min(_UNBATCHED_POSTS, len(labels)))
-    few_sequences = expected.sequences.take(few)
-    unbatched = np.concatenate(
-        [engine.probabilities(expected.sequences.take(np.array([row]))) for row in few]
-    )
-    if expected.strangeness is not None:  # it decides whether a post gets a label at all
-        equal[few] &= engine.run(few_sequences, ["strangeness"])[0] == expected.strangeness[few]
-    if "label" in engine.outputs:  # other runtimes rely on the graph's aggregation
-        equal[few] &= (engine.run(few_sequences, ["label"])[0] == labels[few]) | borderline[few]
-    engine.close()
+    few = np.arange(min(_UNBATCHED_POSTS, len(sequences)))
+    with closing(Engine(graph, [device], expected.pad_id)) as engine:
+        batched = engine.probabilities(sequences)
+        alone = [engine.probabilities(sequences.take(np.array([row]))) for row in few]
+        others = dict(zip(engine.outputs, engine.run(sequences.take(few), list(engine.outputs)), strict=True))
+
+    means, peaks, equal_shares, batch_errors = [], [], [], []
+    for number, label_output in enumerate(numbered("label", len(batched))):
+        wanted = expected.verdicts[number]
+        found, borderline = Verdicts(batched[number], wanted.decision), _borderline(wanted, rule)
+        errors, labels = np.abs(found.probabilities - wanted.probabilities), found.labels(rule)
+        equal = (labels == wanted.labels(rule)) | borderline
+        if expected.strangeness is not None:  # it decides whether a post gets a label at all
+            equal[few] &= others["strangeness"] == expected.strangeness[few]
+        if label_output in others:  # other runtimes rely on the graph's aggregation
+            equal[few] &= (others[label_output] == labels[few]) | borderline[few]
+        unbatched = np.concatenate([of_post[number] for of_post in alone])
+        means.append(errors.mean())
+        peaks += [errors.max(), np.abs(found.probability - wanted.probability).max()]
+        equal_shares.append(float(equal.mean()))
+        batch_errors.append(np.abs(unbatched - found.probabilities[few]).max())
     return Errors(
-        posts=len(labels),
-        mean_error=_nan_as_worst(errors.mean()),
-        worst_error=_nan_as_worst(np.max([errors.max(), combined_errors.max()])),
-        equal_labels=float(equal.mean()),
-        batch_error=_nan_as_worst(np.abs(unbatched - found.probabilities[few]).max()),
+        posts=len(sequences),
+        mean_error=_worst(means),
+        worst_error=_worst(peaks),
+        equal_labels=min(equal_shares),
+        batch_error=_worst(batch_errors),
     )
 
 

@@ -8,12 +8,13 @@ from typer import Option
 
 from manyviews.cli import options as shared
 from manyviews_score.names import printable
-from manyviews_score.options import TableFormat, field_names, options_from
+from manyviews_score.options import LABEL_COLUMN, TableFormat, field_names, options_from
 
 ScoredInput = Annotated[
     list[str], Option("--input", help="What `score` wrote: a file, folder, glob or s3://. Repeatable.")
 ]
 _SCORES: shared.Group = {
+    "questions": shared.Questions,
     "positive": shared.option(str, "Of more than two classes or ratings, those that count, like 3,4,5."),
     "id_column": shared.ANNOTATIONS["id_column"],
     "prefix": shared.option(str, "The one that `score` had."),
@@ -24,7 +25,9 @@ _PREVALENCE: shared.Group = {
     "labelled": shared.option(
         str, "Labelled samples of these posts: a file, folder or glob. A share needs them."
     ),
-    "label_column": shared.ANNOTATIONS["label_column"],
+    "label_column": shared.option(
+        str, "The sample's column of labels. [default: label, or the question's name]"
+    ),
     "annotator_column": shared.ANNOTATIONS["annotator_column"],
     "weights": shared.option(str, "A table of trait, value and weight: each group's share of a population."),
     "plot": shared.PLOT,
@@ -46,15 +49,15 @@ def prevalence(
 ) -> None:
     """Estimate what share of the scored posts is positive, from a labelled sample."""
     from manyviews.cli.shares import describe_prevalence
-    from manyviews_score.answers.prevalence import estimate
+    from manyviews_score.answers.prevalence import all_cells, all_notes, estimate
     from manyviews_score.errors import log
 
     table_options = field_names(TableFormat)
     others = {name: value for name, value in settings.items() if name not in table_options}
-    result = estimate(scored, form=options_from(TableFormat, settings), **others)
-    print(dumps(result.cells, indent=2) if json else printable(describe_prevalence(result)))
+    results = estimate(scored, form=options_from(TableFormat, settings), **others)
+    print(dumps(all_cells(results), indent=2) if json else printable(describe_prevalence(results)))
     if json:
-        log.info("%s", "\n".join(result.notes))
+        log.info("%s", "\n".join(all_notes(results)))
 
 
 @shared.takes(_SAMPLE, _SCORES)
@@ -69,5 +72,10 @@ def sample(
     from manyviews_score.answers.samples import sampling
 
     drawn = sampling.sample(scored, size, output=output, overwrite=overwrite, **settings)
-    print(f"Drew {len(drawn):,} posts. Fill in `label` from the top down, and keep the other columns.")
+    empty = (
+        f"`{LABEL_COLUMN}`"
+        if LABEL_COLUMN in drawn and drawn[LABEL_COLUMN].count() == 0
+        else "the questions' columns"
+    )
+    print(f"Drew {len(drawn):,} posts. Fill in {empty} from the top down, and keep the other columns.")
     print(f"Sample: {output}")

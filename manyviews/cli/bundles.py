@@ -6,19 +6,26 @@ from typing import Annotated
 from typer import Argument
 
 from manyviews.cli import options as shared
+from manyviews_score.errors import ManyviewsError
 from manyviews_score.names import printable
 from manyviews_score.options import DEFAULT_BUNDLE
 
 BundleArgument = Annotated[Path, Argument(help="The bundle's folder.")]
 
 
-def inspect(bundle: BundleArgument = DEFAULT_BUNDLE, json: shared.Json = False) -> None:
-    """Show a bundle's perspectives, quality, precisions and sizes."""
+def inspect(
+    bundle: BundleArgument = DEFAULT_BUNDLE, questions: shared.Questions = None, json: shared.Json = False
+) -> None:
+    """Show a bundle's questions, perspectives, quality, precisions and sizes."""
     from manyviews.cli.summaries import describe_bundle
     from manyviews_score.format.bundle import Bundle
 
+    if json and questions:
+        raise ManyviewsError("--json prints the whole manifest, so it takes no --question.")
     opened = Bundle(bundle)
-    print(opened.manifest.model_dump_json(indent=2) if json else printable(describe_bundle(opened)))
+    print(
+        opened.manifest.model_dump_json(indent=2) if json else printable(describe_bundle(opened, questions))
+    )
 
 
 def verify(bundle: BundleArgument = DEFAULT_BUNDLE, device: shared.Device = "auto") -> None:

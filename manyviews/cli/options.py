@@ -27,12 +27,16 @@ Device = Annotated[str, Option(help=_DEVICES)]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an existing, different result.")]
 EncoderOption = Annotated[str | None, Option(help="A hub name or folder. [default: the preset's]")]
+Questions = Annotated[
+    list[str] | None, Option("--question", help="Of several questions, take only this one. Repeatable.")
+]
 PLOT = option(Path, "Also draw it, as .png, .svg or .pdf.")
 
 SCORER: Group = {
     "device": option(str, f"{_DEVICES} [default: auto]"),
     "precision": option(PrecisionChoice, "[default: auto, the fastest graph that passes its checks here]"),
     "aggregation": option(Rule, "How the perspectives' labels become one. [default: sum-confidence]"),
+    "questions": Questions,
     "perspectives": option(
         list[str], "Use only this perspective, value or trait. Repeatable.", "--perspective"
     ),
@@ -59,7 +63,13 @@ ANNOTATIONS: Group = {
     "traits_key": option(str, "Its column of annotator ids. [default: the one that holds them]"),
     "bins": option(list[str], "Named bins by their start, like age=young:0,old:40. Repeatable."),
     "id_column": option(str, "The column of post ids. [default: id]"),
-    "label_column": option(str, "The column of labels. [default: label]"),
+    "label_column": option(
+        list[str], "The column of labels. Repeat it for several questions. [default: label]"
+    ),
+    "label_separator": option(
+        str, "What holds several labels apart in a cell. Each is a yes-or-no question."
+    ),
+    "questions": Questions,
     "label_columns": option(list[str], "A label column per annotator: a name or pattern. Repeatable."),
     "count_columns": option(list[str], "A column of vote counts per class: a name or pattern. Repeatable."),
     "judgements": option(str, "A column that lists each post's judgements."),

@@ -1,12 +1,22 @@
 """Runs, groups, evaluations and comparisons in words."""
 
+from collections.abc import Iterable, Iterator, Sequence
+from statistics import fmean
+
 from manyviews.cli.summaries import describe_model
-from manyviews_score.format.text_tables import MOST_ROWS, describe_long_posts, describe_quality, text_table
+from manyviews_score.format.manifest import Quality
+from manyviews_score.format.text_tables import (
+    MOST_ROWS,
+    describe_left_out,
+    describe_long_posts,
+    describe_quality,
+    text_table,
+)
 from manyviews_train.assess import presentation
-from manyviews_train.assess.results import Evaluation
+from manyviews_train.assess.results import Evaluation, Evaluations
 from manyviews_train.assess.significance import Arm, Comparison
-from manyviews_train.people.results import GroupStudy, TraitStudy, describe_p_value
-from manyviews_train.runs.run_record import RunRecord
+from manyviews_train.people.results import GroupStudies, GroupStudy, TraitStudy, describe_p_value
+from manyviews_train.runs.run_record import FittedQuestion, RunRecord
 
 
 def _group_verdicts(studies: dict[str, TraitStudy]) -> list[str]:
@@ -27,32 +37,96 @@ def _group_verdicts(studies: dict[str, TraitStudy]) -> list[str]:
     return [" ".join([*sentences, "`manyviews groups` has the details."])]
 
 
+def _mean_auc(qualities: Iterable[Quality | None]) -> str:
+    areas = [quality.auc for quality in qualities if quality and quality.auc is not None]
+    return f"mean AUC {fmean(areas):.3f}" if areas else "AUC undefined"
+
+
+def _teaching(questions: Sequence[FittedQuestion]) -> Iterator[str]:
+    """Of several questions, the figures are their means."""
+    if not (taught := [question.teaching for question in questions if question.teaching]):
+        return
+    sentence = f"Taught by {taught[0].teacher} on {taught[0].posts:,} unlabelled posts"
+    if taught[0].checked_posts:
+        correlation, gap = (
+            fmean(each.correlation or 0 for each in taught),
+            fmean(each.mean_gap or 0 for each in taught),
+        )
+        sentence += (
+            f". On {taught[0].checked_posts:,} others, its probabilities have a correlation of "
+            f"{correlation:.2f} with the teacher's, and differ by {gap:.3f} on average"
+        )
+    yield sentence
+
+
 def describe_run(record: RunRecord) -> str:
+    questions = record.questions
+    sole = None if record.has_several_questions else questions[0]
+
+    def quality(of_each: list[Quality | None]) -> str:
+        return describe_quality(of_each[0]) if sole and of_each[0] else _mean_auc(of_each)
+
     how = "Cross-validated" if record.config["validation"] == "folds" else "Held out"
     lines = [
-        describe_model(record, record.decision.threshold),
-        f"{how}, {record.default_rule}: {describe_quality(record.quality)}",
+        describe_model(record, questions, [question.decision for question in questions]),
+        f"{how}, {record.default_rule}: {quality([question.quality for question in questions])}",
     ]
-    if record.table_quality:
-        lines.append(f"Without an encoder, as in --preset instant: {describe_quality(record.table_quality)}")
-    if taught := record.teaching:
-        lines.append(f"Taught by {taught.teacher} on {taught.posts:,} unlabelled posts")
-    if taught and taught.checked_posts:
-        lines[-1] += (
-            f". On {taught.checked_posts:,} others, its probabilities have a correlation of "
-            f"{taught.correlation:.2f} with the teacher's, and differ by {taught.mean_gap:.3f} on average"
+    if any(of_tables := [question.table_quality for question in questions]):
+        lines.append(f"Without an encoder, as in --preset instant: {quality(of_tables)}")
+    lines += _teaching(questions)
+    lines.append(f"{describe_long_posts(record, sole)} --long-posts changes that.")
+    studies = {
+        trait if sole else f"{trait} on {question.name}": study
+        for question in questions
+        for trait, study in question.groups.items()
+    }
+    if studies and not sole:
+        differing = {name: study for name, study in studies.items() if study.differs}
+        lines += (
+            _group_verdicts(differing)
+            if differing
+            else ["No clear difference between groups was found. `manyviews groups` has the details."]
         )
-    lines.append(f"{describe_long_posts(record)} --long-posts changes that.")
-    if record.groups:
-        lines += _group_verdicts(record.groups)
-    elif len(record.perspectives) > 1 and not record.pseudonyms:
+    elif studies:
+        lines += _group_verdicts(studies)
+    elif len(questions[0].perspectives) > 1 and not record.pseudonyms:
         lines.append(
             "Whether the groups differ could not be tested: that takes each annotator's id and group."
         )
     return "\n".join(lines)
 
 
-def describe_groups(study: GroupStudy) -> str:
+def _describe_studies(studies: GroupStudies) -> str:
+    def finding(study: TraitStudy | None) -> str:
+        if study is None or study.too_few:
+            return "no telling"
+        return f"{'differ' if study.differs else 'unclear'}, {describe_p_value(study.p_value)}"
+
+    traits = list(dict.fromkeys(trait for study in studies.questions.values() for trait in study.traits))
+    rows = [
+        [
+            name,
+            f"{study.judgements:,}",
+            "" if study.agreement is None else f"{study.agreement:.2f}",
+            *(finding(study.traits.get(trait)) for trait in traits),
+            len(study.outliers),
+        ]
+        for name, study in studies.questions.items()
+    ]
+    lines = [
+        text_table(["question", "judgements", "agreement", *traits, "annotators to look at"], rows),
+        "",
+        *describe_left_out(studies.left_out_questions),
+        "Agreement is Krippendorff's alpha: 0 is chance, 1 is perfect.",
+        *[f"p is corrected for testing {len(traits)} trait(s) and {len(rows)} questions."] * bool(traits),
+        "--question shows one in full, and --json and --tables have them all.",
+    ]
+    return "\n".join(lines)
+
+
+def describe_groups(study: GroupStudy | GroupStudies) -> str:
+    if isinstance(study, GroupStudies):
+        return _describe_studies(study)
     parts = [
         f"{trait}: {result.verdict}\n{text_table(*presentation.group_table(trait, result))}"
         for trait, result in study.traits.items()
@@ -79,7 +153,23 @@ def describe_groups(study: GroupStudy) -> str:
     return "\n\n".join(parts)
 
 
-def describe_evaluation(result: Evaluation) -> str:
+def _describe_evaluations(results: Evaluations) -> str:
+    if len(results.questions) == 1:
+        ((name, result),) = results.questions.items()
+        return f"Question: {name}\n{describe_evaluation(result)}"
+    lines = [
+        presentation.overall_verdict(results),
+        *([presentation.gate_verdict(results.against)] if results.against else []),
+        *presentation.overall_cautions(results),
+        f"Bundle: {results.bundle} ({results.bundle_id}). --question shows one in full.",
+    ]
+    tables = [presentation.question_table(results), *presentation.question_slice_tables(results)]
+    return "\n\n".join(["\n".join(lines), *(text_table(*table) for table in tables)])
+
+
+def describe_evaluation(result: Evaluation | Evaluations) -> str:
+    if isinstance(result, Evaluations):
+        return _describe_evaluations(result)
     old = result.against
     lines = [
         presentation.verdict(result),

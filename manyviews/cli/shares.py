@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from manyviews_score.answers.cells import Cell
-from manyviews_score.answers.prevalence import Prevalence
+from manyviews_score.answers.prevalence import Prevalence, all_notes
 from manyviews_score.format.text_tables import MOST_ROWS, text_table
 
 _INTERVAL = "share", "low", "high"
@@ -89,16 +89,54 @@ def _difference_table(result: Prevalence) -> Iterator[str]:
         yield f"{table}\nThese intervals all hold together at 95%, if the same people labelled each cell."
 
 
-def describe_prevalence(result: Prevalence) -> str:
+def _counted_apart(overall: Cell) -> str:
+    return f"Counted apart: {overall['empty']:,} empty and {overall['unfamiliar']:,} unfamiliar posts."
+
+
+def _question_table(results: Sequence[Prevalence]) -> str:
+    has_labels = any(cell["labelled"] for result in results for cell in result.cells)
+    figures = dict(zip(_INTERVAL, _INTERVAL, strict=True)) if has_labels else _READINGS
+    figures = figures | {"flagged_share": "flagged"}
+    rows = [
+        [
+            result.question,
+            *_percentages(result.overall, list(figures)),
+            *[f"{result.overall['labelled']:,}"] * has_labels,
+        ]
+        for result in results
+    ]
+    return text_table(["question", *figures.values(), *["labelled"] * has_labels], rows)
+
+
+def _describe_questions(results: Sequence[Prevalence]) -> str:
+    overall = results[0].overall
+    lines = [
+        f"Of {overall['posts']:,} posts. {_counted_apart(overall)}",
+        *(
+            f"A share is of the posts that {estimand} would give the positive label. Each interval is 95%."
+            for estimand in dict.fromkeys(result.overall["estimand"] for result in results)
+            if estimand
+        ),
+        *all_notes(results),
+        "--question shows one question's groups and --by cells, and --json has them all.",
+    ]
+    return "\n".join([_question_table(results), "", *lines])
+
+
+def describe_prevalence(results: Sequence[Prevalence]) -> str:
+    result = results[0]
     overall = result.overall
     if not overall["posts"]:
         return f"No post was read: {overall['empty']:,} are empty and {overall['unfamiliar']:,} unfamiliar."
+    if len(results) > 1:
+        return _describe_questions(results)
     has_labels = any(cell["labelled"] for cell in result.cells)
     lines = [
+        *([f"Question: {result.question}"] if result.question else ()),
         *(_headline(overall) if overall["share"] is not None else ()),
         *result.notes,
         *(() if has_labels else _readings(overall)),
-        f"Counted apart: {overall['empty']:,} empty and {overall['unfamiliar']:,} unfamiliar posts.",
+        _counted_apart(overall),
     ]
     parts = ["\n".join(lines), *_group_table(overall)]
     if result.by:

@@ -1,19 +1,24 @@
 """Jobs and bundles in words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import starmap
 
 from manyviews_score.errors import listing
 from manyviews_score.format.bundle import Bundle
-from manyviews_score.format.manifest import Description
+from manyviews_score.format.manifest import Decision, Description, QuestionDescription
+from manyviews_score.format.naming import select
 from manyviews_score.format.text_tables import (
-    NO_BETTER_THAN_CHANCE,
+    chance_warning,
     describe_languages,
+    describe_left_out,
     describe_network,
     describe_quality,
     perspective_table,
+    question_rows,
     text_table,
 )
-from manyviews_score.jobs.summary import Summary
+from manyviews_score.jobs.summary import Drift, QuestionSummary, Summary
+from manyviews_score.options import Names
 
 
 def _job_notes(summary: Summary) -> Iterator[str]:
@@ -39,6 +44,27 @@ def _job_notes(summary: Summary) -> Iterator[str]:
     )
 
 
+def _percentages(drift: Drift) -> list[str]:
+    return ["" if value is None else f"{value:.1%}" for value in (drift.job, drift.held_out)]
+
+
+def _question_row(name: str, question: QuestionSummary) -> list[str]:
+    """Of more than two labels, the one whose share has moved most is shown."""
+
+    def change(key: str) -> float:
+        drift = question.drift[key]
+        return abs((drift.job or 0) - (drift.held_out or 0))
+
+    flagged = max((key for key in question.drift if key.startswith("flagged_rate")), key=change)
+    suffix = flagged.removeprefix("flagged_rate")
+    return [
+        f"{name} ({suffix[1:]})" if suffix else name,
+        "" if question.threshold is None else f"{question.threshold:.3f}",
+        *_percentages(question.drift[flagged]),
+        *_percentages(question.drift[f"mean_probability{suffix}"]),
+    ]
+
+
 def describe_job(summary: Summary) -> str:
     cut = "" if summary.threshold is None else f", threshold {summary.threshold:.3f}"
     statuses = ", ".join(f"{count:,} {status}" for status, count in summary.status.items())
@@ -48,33 +74,47 @@ def describe_job(summary: Summary) -> str:
         f"Rule: {summary.aggregation}{cut}\nStatus: {statuses or 'no rows'}",
     ]
     lines += _job_notes(summary)
-    drift = [
-        [
-            name.replace("_", " "),
-            *("" if value is None else f"{value:.1%}" for value in (each.job, each.held_out)),
-        ]
-        for name, each in summary.drift.items()
-    ]
+    drift = [[name.replace("_", " "), *_percentages(each)] for name, each in summary.drift.items()]
     lines.append(text_table(["", "this job", "held out in training"], drift))
+    if summary.questions:
+        header = ["question", "threshold", "flagged", "held out", "mean probability", "held out"]
+        lines.append(text_table(header, starmap(_question_row, summary.questions.items())))
     return "\n".join([*lines, f"Output: {summary.output}"])
 
 
-def describe_model(model: Description, threshold: float | None) -> str:
-    labels = ", ".join(map(str, model.labels))
-    if model.merged_labels:
-        labels += f", where 1 stands for {', '.join(map(str, model.merged_labels[1]))}"
-    if model.quality.absolute_error is not None:
+def _describe_labels(question: QuestionDescription, threshold: float | None) -> str:
+    labels = ", ".join(map(str, question.labels))
+    if question.merged_labels:
+        labels += f", where 1 stands for {', '.join(map(str, question.merged_labels[1]))}"
+    if question.quality.absolute_error is not None:
         labels += " (ordered ratings)"
     if threshold is not None:
-        labels += f" (positive: {model.labels[1]}, at probability {threshold:.3f} or more)"
-    if len(model.labels) > 2:
-        labels += f". Any but {model.labels[model.usual_label]} flags a post (train --usual-label)"
-    return (
-        f"Model: {describe_network(model.provenance)}, "
-        f"{model.preprocessing.context_tokens} context tokens, {len(model.perspectives)} perspective(s)\n"
-        f"Labels: {labels}\nLanguages: {describe_languages(model.languages) or 'not known'}"
-        + (f"\n{NO_BETTER_THAN_CHANCE}" if model.beats_chance is False else "")
+        labels += f" (positive: {question.labels[1]}, at probability {threshold:.3f} or more)"
+    if len(question.labels) > 2:
+        labels += f". Any but {question.labels[question.usual_label]} flags a post (train --usual-label)"
+    return labels
+
+
+def describe_model(
+    model: Description, questions: Sequence[QuestionDescription], decisions: Sequence[Decision]
+) -> str:
+    """With the labels of a sole question, or else a line for each of these."""
+    size = (
+        f"{len(questions[0].perspectives)} perspective(s)"
+        if len(questions) == 1
+        else f"{len(questions)} questions"
     )
+    context = f"{model.preprocessing.context_tokens} context tokens"
+    lines = [f"Model: {describe_network(model.provenance)}, {context}, {size}"]
+    if len(questions) == 1:
+        lines += [f"Question: {questions[0].name}"] * model.has_several_questions
+        lines.append(f"Labels: {_describe_labels(questions[0], decisions[0].threshold)}")
+    lines.append(f"Languages: {describe_languages(model.languages) or 'not known'}")
+    if len(questions) > 1:
+        header, *rows = question_rows(questions, decisions)
+        lines.append(text_table(header, rows))
+    lines += describe_left_out(model.left_out_questions)
+    return "\n".join(filter(None, [*lines, chance_warning(model, questions)]))
 
 
 def describe_precisions(bundle: Bundle) -> str:
@@ -94,13 +134,21 @@ def describe_precisions(bundle: Bundle) -> str:
     return "\n".join(lines)
 
 
-def describe_bundle(bundle: Bundle) -> str:
+def describe_bundle(bundle: Bundle, wanted: Names | None = None) -> str:
     manifest, provenance = bundle.manifest, bundle.manifest.provenance
     example = " (the bundled synthetic example)" if provenance.example else ""
-    threshold = next(iter(manifest.precisions.values())).decision.threshold
+    numbers, decisions = [each.number for each in select(manifest, wanted)], manifest.decisions("fp32")
+    questions = [manifest.questions[number] for number in numbers]
+    details = (
+        f"The figures are of held-out posts, with {manifest.default_rule}. --question shows one in full."
+    )
+    if len(questions) == 1:
+        details = (
+            f"Held out, {manifest.default_rule}: {describe_quality(questions[0].quality)}\n\n"
+            f"{perspective_table(questions[0].perspectives, questions[0].labels)}"
+        )
     return (
         f"Bundle {manifest.id}, format {manifest.format_version}, trained on {provenance.source}{example}\n"
-        f"{describe_model(manifest, threshold)}\n"
-        f"Held out, {manifest.default_rule}: {describe_quality(manifest.quality)}\n\n"
-        f"{perspective_table(manifest.perspectives, manifest.labels)}\n\n{describe_precisions(bundle)}"
+        f"{describe_model(manifest, questions, [decisions[number] for number in numbers])}\n"
+        f"{details}\n\n{describe_precisions(bundle)}"
     )

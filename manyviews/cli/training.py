@@ -54,6 +54,7 @@ def export(
     run: Annotated[Path, Argument(help="The run's folder.")] = DEFAULT_RUN,
     out: Annotated[Path | None, Option(help="[default: artifacts/bundle, or artifacts/triton]")] = None,
     target: Annotated[Target, Option(help="A bundle, or a Triton model repository.")] = "bundle",
+    questions: shared.Questions = None,
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Write a run as a verified ONNX bundle."""
@@ -61,7 +62,11 @@ def export(
     from manyviews_export import exporting
 
     out = out or DEFAULT_BUNDLE.with_name(target)
-    print(describe_precisions(exporting.export(run, out=out, target=target, overwrite=overwrite)))
+    print(
+        describe_precisions(
+            exporting.export(run, out=out, target=target, questions=questions, overwrite=overwrite)
+        )
+    )
     print(f"{target.capitalize()}: {out}")
 
 
@@ -141,10 +146,21 @@ def demo(
     from manyviews_train.config import EXAMPLE_DATA
 
     scored = out / "posts.scored.parquet"
-    train(data=str(EXAMPLE_DATA), by=["generation", "region"], out=out / "run", encoder=encoder)
+    questions, traits = ["label", "complaint"], ["generation", "region"]
+    train(out / "run", data=str(EXAMPLE_DATA), label_column=questions, by=traits, encoder=encoder)
     export(out / "run", out / "bundle")
     score([str(EXAMPLE_DATA.with_name("posts.csv"))], out / "bundle", str(scored), overwrite=True)
     short = pl.read_parquet(scored).filter(pl.col("text").str.len_chars() <= 48)
-    rounded = pl.col("probability", "^p_region.*$").cast(pl.Float64).round(2)
-    shown = short.sort("disagreement", descending=True).select("text", "prediction", rounded).head(4)
-    print(f"\nShort posts that the groups disagree on most:\n{text_table(shown.columns, shown.rows())}")
+    columns = {
+        "label_prediction": "irony",
+        "label_p_region_north": "north",
+        "label_p_region_south": "south",
+        "complaint_prediction": "complaint",
+        "complaint_p_generation_older": "older",
+        "complaint_p_generation_younger": "younger",
+    }
+    shown = short.sort("label_disagreement", descending=True).select("text", *columns).head(4).rename(columns)
+    shown = shown.with_columns(pl.col(pl.Float32).cast(pl.Float64).round(2))
+    print(
+        f"\nShort posts whose irony the groups disagree on most:\n{text_table(shown.columns, shown.rows())}"
+    )

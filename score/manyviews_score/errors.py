@@ -1,7 +1,8 @@
 """The exceptions for mistakes that a user can fix, and the log for every other message."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
 
@@ -26,6 +27,29 @@ def needs_extra(extra: str) -> Iterator[None]:
             f"This needs the '{extra}' extra ({error.name} is not installed). "
             f"In the manyviews checkout, run: pip install '.[{extra}]'"
         ) from error
+
+
+@contextmanager
+def naming_question(name: str, among_several: bool = True) -> Iterator[None]:
+    """Say which of several questions an error is about."""
+    try:
+        yield
+    except ManyviewsError as error:
+        if not among_several:
+            raise
+        raise ManyviewsError(f"Question {name!r}: {error}") from error
+
+
+def merged_notes(by_question: Mapping[str, Iterable[str]]) -> list[str]:
+    """Each note once. One that is not about all the questions names its own."""
+    names = defaultdict(list)
+    for name, notes in by_question.items():
+        for note in notes:
+            names[note].append(name)
+    return [
+        note if len(about) >= len(by_question) else f"For {listing(about)}: {note}"
+        for note, about in names.items()
+    ]
 
 
 def listing(values: Iterable[object], limit: int = 20) -> str:

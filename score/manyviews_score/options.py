@@ -40,6 +40,10 @@ def is_location(given: object) -> bool:
     return all(isinstance(each, str | Path) for each in several)
 
 
+def as_names(given: Names | None) -> list[str]:
+    return [given] if isinstance(given, str) else list(given or ())
+
+
 def check_choice(what: str, value: object, choices: object) -> None:
     if value not in get_args(choices):
         raise ManyviewsError(f"Unknown {what} {value!r}. Choose from {listing(get_args(choices))}.")
@@ -124,6 +128,7 @@ class ScorerOptions:
     device: str = "auto"
     precision: PrecisionChoice = "auto"
     aggregation: Rule | None = None
+    questions: Names | None = None
     perspectives: Names | None = None
     threshold: float | None = None
     explain: bool = False

@@ -108,12 +108,12 @@ def test_int8_that_fails_is_tried_again_with_less_of_it(run, bundle, tmp_path, m
 
 def test_int8_features_have_no_error_that_all_posts_share(run, tmp_path, monkeypatch):
     monkeypatch.setattr(int8, "_FINEST_STEP", 0.3)
-    model, posts = run.model(), run.posts()
+    model, posts = run.models()[0], run.posts()
     setting = model.network.setting
     seen = observe(
         model.network.encoders[0].load(2), range_sample(posts.head(180), setting.tokenizer, 0), setting
     )
-    variant = write_variant(tmp_path / "int8", model, [partial(int8.Int8, observed=seen)], None)
+    variant = write_variant(tmp_path / "int8", [model], [partial(int8.Int8, observed=seen)], None)
     new = posts.tail(180)
     engine = Engine(tmp_path / variant.encoders[0], ["cpu"], seen.pad_id)
     found = engine.run(setting.tokenizer.encode(new["text"], new["context"]).passages, ["features_0"])[0]

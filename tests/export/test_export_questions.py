@@ -11,7 +11,7 @@ from manyviews import ManyviewsError
 from manyviews_train import pipeline
 from manyviews_train.config import make_config
 from manyviews_train.data.annotations import read_annotations
-from manyviews_train.runs.questions import question_of
+from manyviews_train.runs.questions import named_question, question_of
 
 
 def label_studio(question, text, who, label):
@@ -80,8 +80,8 @@ def test_another_question_at_the_same_path_needs_overwrite(write, train, tool, f
 
 @pytest.mark.parametrize(("tool", "option"), SPELLINGS)
 def test_an_option_that_names_the_question_changes_nothing(write, tool, option):
-    assert read(write(tool, "irony"), label_column=option).export_question == "irony"
-    assert question_of({"label_column": option}).id == question_of({}, "irony").id  # as an older run has it
+    assert read(write(tool, "irony"), label_column=option).asked.name == "irony"
+    assert question_of({"label_column": option}).id == named_question("irony").id  # as an older run has it
 
 
 @pytest.mark.parametrize("tool", [*TOOLS, prodigy])
@@ -90,7 +90,7 @@ def test_locations_of_different_questions_are_refused(write, tool):
     with pytest.raises(ManyviewsError, match=r"jan\.json .*'ironic'.* feb\.json .*'sincere'"):
         read([jan, feb])
     same = [write(plain, "label"), jan, write(tool, "Ironic", feb)]
-    assert read(same).export_question == "ironic"
+    assert read(same).asked.name == "ironic"
 
 
 def test_an_export_may_join_a_plain_table(write, train):

@@ -45,7 +45,7 @@ def three_classes(annotations):
 
 def assert_scores_match(run, posts, device="cpu", precisions=("fp32", "int8")):
     posts = posts.with_columns(context=pl.when(pl.int_range(pl.len()) % 5 > 0).then("context"))
-    bundle, model = manyviews.export(run, out=run.folder.with_name("bundle")), run.model()
+    bundle, model = manyviews.export(run, out=run.folder.with_name("bundle")), run.models()[0]
     trained = model.read(posts, "cpu")
     expected = trained.probabilities[..., 1] if len(run.record.labels) == 2 else trained.probabilities
     for precision in precisions:
@@ -129,7 +129,7 @@ def test_separate_graphs_on_a_padded_batch_equal_the_composed_one(scorer, posts,
     for name in (*variant.encoders, variant.heads, variant.calibrators):
         session = open_session(bundle.folder / name, "cpu")
         values = {session.get_outputs()[0].name: session.run(None, values)[0]}
-    composed = Engine(bundle.graph(precision), ["cpu"], 1).probabilities(sequences)
+    composed = Engine(bundle.graph(precision), ["cpu"], 1).probabilities(sequences)[0]
     assert np.abs(values["probabilities"] - composed).max() <= LIMITS[precision].batch_error
 
 
@@ -164,7 +164,7 @@ def test_the_context_gets_the_token_type_that_its_tokenizer_gives(
     encoded = own.encode("Oh, great.", "Rain")
     given = {"input_ids": torch.tensor([encoded.ids]), "token_type_ids": torch.tensor([encoded.type_ids])}
     expected = Encoder(folder).load(2)(**given).last_hidden_state.mean(1).detach()
-    found = run.model().network.features(pl.DataFrame({"text": "Oh, great.", "context": "Rain"}))
+    found = run.models()[0].network.features(pl.DataFrame({"text": "Oh, great.", "context": "Rain"}))
     assert np.allclose(found, expected, atol=1e-5)
     assert_scores_match(run, posts)
 
@@ -172,8 +172,8 @@ def test_the_context_gets_the_token_type_that_its_tokenizer_gives(
 @pytest.mark.parametrize("model", ["logistic", "rbf-svm", "forest", "xgboost"])
 def test_the_fp16_graph_gives_a_padded_row_nan(trainer, posts, tmp_path, model):
     """In its float32 twin, which a CPU can run."""
-    trained = trainer(by=[], **MODELS[model]).model()
-    graph = write_variant(tmp_path / "fp16", trained, [partial(Fused, dtype=np.float32)], None).graph
+    trained = trainer(by=[], **MODELS[model]).models()[0]
+    graph = write_variant(tmp_path / "fp16", [trained], [partial(Fused, dtype=np.float32)], None).graph
     session, start, pad = open_session(tmp_path / graph, "cpu"), 0, 1
     (short,) = trained.network.setting.tokenizer.encode(pl.Series(["Oh, great"])).passages.to_lists()
     whole = [*short[:-1], *short[1:3], short[-1]]

@@ -102,7 +102,7 @@ def test_every_parameter_is_named_and_typed(name):
 def test_signatures_follow_the_config(name):
     found, declared = parameters(name), get_type_hints(Config)
     assert found.keys() == CONFIG_KEYS[name] | OTHER_PARAMETERS[name]
-    for key in CONFIG_KEYS[name] - {"data"}:
+    for key in CONFIG_KEYS[name] - {"data", "per_question"}:  # the last is a table of other keys
         assert found[key].default is None, key
         assert leaf_types(found[key].annotation) - {Path} == leaf_types(declared[key]) | {type(None)}, key
 

@@ -187,7 +187,7 @@ def test_posts_with_nothing_left_are_empty_and_the_text_column_is_untouched(scor
 
 @pytest.mark.parametrize("settings", [{"clean": False}, {"preset": "paper"}])
 def test_cleaning_can_be_off(trainer, settings):
-    tokenizer = trainer(**settings).model().network.setting.tokenizer
+    tokenizer = trainer(**settings).models()[0].network.setting.tokenizer
     plain, linked, deleted = tokenizer.encode(
         pl.Series(["Oh", "Oh https://t.co/a", "[deleted]"])
     ).passages.lengths

@@ -35,11 +35,13 @@ class Cramped(Engine):
 
 def test_out_of_memory_halves_the_budget_and_loses_no_row(scorer, sequences):
     engine = Cramped(scorer.bundle.graph("int8"), ["cpu"], 1)
-    assert np.allclose(engine.probabilities(sequences), scorer.engine.probabilities(sequences), atol=1e-5)
+    assert np.allclose(
+        engine.probabilities(sequences)[0], scorer.engine.probabilities(sequences)[0], atol=1e-5
+    )
     assert engine.token_budget <= engine.room
     engine.room = 3
     with pytest.raises(OSError, match="too little free memory"):
-        engine.probabilities(sequences)
+        engine.probabilities(sequences)[0]
 
 
 def test_several_devices_share_the_batches_and_keep_the_order(scorer, sequences):
@@ -50,8 +52,8 @@ def test_several_devices_share_the_batches_and_keep_the_order(scorer, sequences)
             calls[id(session)] += 1
             return super()._call(session, feed, outputs)
 
-    found = Counting(scorer.bundle.graph("int8"), ["cpu"] * 3, 1).probabilities(sequences)
-    assert np.allclose(found, scorer.engine.probabilities(sequences), atol=1e-5)
+    found = Counting(scorer.bundle.graph("int8"), ["cpu"] * 3, 1).probabilities(sequences)[0]
+    assert np.allclose(found, scorer.engine.probabilities(sequences)[0], atol=1e-5)
     assert len(calls) == 3
 
 
@@ -113,7 +115,7 @@ def test_batches_in_flight_on_a_busy_gpu_do_not_disturb_each_other(bundle, seque
     with subprocess.Popen([sys.executable, "-c", busy], stdout=subprocess.PIPE) as rival:
         try:
             rival.stdout.readline()
-            repeats = np.stack([engine.probabilities(sequences) for _ in range(20)])
+            repeats = np.stack([engine.probabilities(sequences)[0] for _ in range(20)])
         finally:
             rival.kill()
     assert np.ptp(repeats, axis=0).max() == 0

@@ -83,5 +83,5 @@ def test_the_config_chooses_and_the_bundle_scores_as_the_run(trainer, long_posts
     ).score([text])
     assert scored["prediction"].item() == (long_posts == "max")
     assert scored["status"].item() == ("truncated" if long_posts == "truncate" else "ok")
-    of_run = run.model().read(pl.DataFrame({"text": [text], "context": ""})).probability[0, 1]
+    of_run = run.models()[0].read(pl.DataFrame({"text": [text], "context": ""})).probability[0, 1]
     assert scored["probability"].item() == pytest.approx(of_run, abs=1e-4)

@@ -25,7 +25,7 @@ def dataset(tmp_path):
 
 
 def names(dataset):
-    return [perspective.name for perspective in dataset.perspectives]
+    return [perspective.name for perspective in dataset.question.perspectives]
 
 
 def test_by_majority_a_group_says_what_its_majority_says_and_ties_are_dropped(dataset, annotations):

@@ -153,7 +153,7 @@ def fit_of(table, settings, encoder, work, unlabelled=None):
     split = estimator.split(dataset)
     if unlabelled is not None:
         estimator = Distilled(estimator, teacher.make_teacher(config, dataset, {}, work), unlabelled)
-    return estimator.fit(dataset, split)
+    return estimator.fit(dataset, split)[0]
 
 
 @pytest.mark.parametrize("guarded", [True, False])
@@ -214,7 +214,7 @@ def learnt_lean(trainer, texts, encoder, tmp_path):
         if taught:
             (texts + "!").to_frame().write_csv(tmp_path / "posts.csv")
             settings |= {"unlabelled": tmp_path / "posts.csv", "teacher_encoder": encoder}
-        model = trainer(rows, by=["group"], **settings).model()
+        model = trainer(rows, by=["group"], **settings).models()[0]
         new_posts = (texts + " now").to_frame().with_columns(context=pl.lit(None, pl.String))
         a, b = model.verdicts(model.network.features(new_posts)).probabilities[..., 1].mean(axis=0)
         return b - a

@@ -72,7 +72,7 @@ def bundles(bundle, trainer):
 def test_evaluate_and_score_agree_on_awkward_posts(bundles, posts, kind, options, monkeypatch):
     folder, options = bundles[kind], {"device": "cpu"} | options
     if options.get("perspectives") == "one":
-        options["perspectives"] = manyviews.Scorer(folder, device="cpu").perspectives[3]
+        options["perspectives"] = manyviews.Scorer(folder, device="cpu").questions[0].perspectives[3]
     awkward = pl.DataFrame(AWKWARD_POSTS, ["text", "context"], orient="row")
     table = pl.concat([awkward, posts.drop("id").head(30)]).with_row_index("id")
     table = table.with_columns(label=pl.Series(["ironic", "not ironic"] * (len(table) // 2)))

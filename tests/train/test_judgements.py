@@ -38,7 +38,7 @@ def scored(trainer):
     def score(table, **settings):
         run = trainer(table, **{"by": ["group"]} | settings)
         model, posts = (
-            run.model(),
+            run.models()[0],
             table.unique("id", maintain_order=True).with_columns(context=pl.lit(None, pl.String)),
         )
         predicted = model.verdicts(model.network.features(posts)).probabilities[..., 1]

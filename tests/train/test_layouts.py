@@ -158,15 +158,12 @@ def test_mturk(read, named):
     assert rows(read("a.csv", "\n".join([header, *lines]), **named)) == sorted(PLAIN.rows())
 
 
-def test_several_questions_or_choices_are_refused_by_name(read):
+def test_one_of_an_exports_questions_can_be_named(read):
     tasks = records("label studio")
     tasks[0]["annotations"][0]["result"].append({"from_name": "stars", "value": {"rating": 3}})
     with pytest.raises(ManyviewsError, match="--label-column: 'irony', 'stars'"):
-        read("a.json", json.dumps(tasks))
+        read("a.json", json.dumps(tasks), label_column="other")
     assert rows(read("a.json", json.dumps(tasks), label_column="irony")) == sorted(PLAIN.rows())
-    tasks[1]["annotations"][0]["result"][1]["value"]["choices"].append("rude")
-    with pytest.raises(ManyviewsError, match="multi-label"):
-        read("a.json", json.dumps(tasks), label_column="irony")
 
 
 def test_a_bare_list_of_labels_needs_its_option(read):

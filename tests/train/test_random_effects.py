@@ -42,9 +42,9 @@ def predict(tmp_path):
         if scored is not None:
             for array in given:
                 array[~scored] = filler
-        model = JudgementModel(dataset, *given, np.ones(8), scored)
+        model = JudgementModel(dataset.question, *given, np.ones(8), scored)
         logits = model.fit(np.zeros(len(score), bool) if held is None else held).apply(features, shared)
-        names = [dataset.pseudonyms.get(each.name, each.value) for each in dataset.perspectives]
+        names = [dataset.pseudonyms.get(each.name, each.value) for each in dataset.question.perspectives]
         return pl.DataFrame(softmax(logits, axis=-1)[..., -1], names)
 
     return fit_and_predict
@@ -217,6 +217,6 @@ def test_a_timid_shared_score_is_rescaled_as_a_whole(classes):
     config = make_config({"data": "a table", "encoder": "unused", "positive": "c1" if classes == 2 else None})
     dataset = make_dataset(read_annotations(config, table=table), config)
     features, shared = random.normal(size=(800, 8)), 0.4 * logits[:, None]
-    deviations = JudgementModel(dataset, features, shared, np.ones(8)).fit(np.zeros(800, bool))
+    deviations = JudgementModel(dataset.question, features, shared, np.ones(8)).fit(np.zeros(800, bool))
     assert deviations.scale == pytest.approx(2.5, rel=0.25)
     assert np.ptp(deviations.apply(features, shared) - deviations.scale * shared, axis=0).max() < 1e-4

@@ -7,7 +7,7 @@ import torch
 
 import manyviews
 from benchmarks.inputs import recombined
-from manyviews_train import pipeline
+from manyviews_train import candidates
 from manyviews_train.config import EXAMPLE_DATA, make_config
 from manyviews_train.config.presets import ENCODERS, MODEL_DEFAULTS
 from manyviews_train.data.splits import Fold, Split
@@ -53,7 +53,7 @@ def test_a_table_finds_nothing_in_shuffled_labels(trainer, annotations):
 
 def test_a_table_holds_nothing_of_words_that_one_or_two_posts_have(trainer, noise):
     secret = pl.when(pl.int_range(pl.len()) < 2).then(pl.col("text") + " ~^~").otherwise("text")
-    network = trainer(noise.with_columns(text=secret), by=[], **INSTANT).model().network
+    network = trainer(noise.with_columns(text=secret), by=[], **INSTANT).models()[0].network
     rows = network.encoders[0].load(1).rows.weight
     assert rows.any()
     assert not rows[network.setting.tokenizer.tokenise(["~^~"])[0]].any()
@@ -147,7 +147,7 @@ def test_a_student_is_pruned_only_within_its_limit(
 ):
     monkeypatch.setattr(pruning, "_MOST_LOST_CORRELATION", allowed_loss)
     run = trainer(**TUNED, epochs=1, unlabelled=unlabelled, teacher_encoder=encoder)
-    assert run.model().network.encoders[0].config.intermediate_size == units
+    assert run.models()[0].network.encoders[0].config.intermediate_size == units
     assert "fp16" in manyviews.export(run, out=run.folder.with_name("bundle")).manifest.precisions
 
 
@@ -164,7 +164,7 @@ def test_a_student_is_pruned_only_within_its_limit(
 def test_a_large_corpus_gets_a_tuned_trunk_if_that_wins(
     encoder, posts, tmp_path, monkeypatch, enough, rate, given, model
 ):
-    monkeypatch.setattr(pipeline, "TUNING_POSTS", enough)
+    monkeypatch.setattr(candidates, "TUNING_POSTS", enough)
     for purpose in ("default", "fast"):
         monkeypatch.setitem(ENCODERS, purpose, (str(encoder),) * 2)
     monkeypatch.setitem(MODEL_DEFAULTS["tuned"], "learning_rate", rate)

@@ -150,7 +150,7 @@ def test_group_effects_read_no_score_of_a_training_post(annotations, encoder, tm
     settings = {"by": ["region"], "model": model, "validation": "holdout", "epochs": 1, "layers": [1]}
     config, dataset = make_config({"data": "a table"} | settings), read(annotations, **settings)
     estimator = estimator_class(config)(config, Embedder(Encoder(encoder), "cpu"), tmp_path)
-    fit = estimator.fit(dataset, estimator.split(dataset))
+    fit = estimator.fit(dataset, estimator.split(dataset))[0]
     trained = fit.split.served.train
     spoilt = replace(
         fit, scores=np.where(trained[..., None], 9, fit.scores), features=np.where(trained, 9, fit.features)

@@ -188,7 +188,7 @@ def test_an_interrupted_training_leaves_the_previous_run_whole(trainer, run, tmp
     monkeypatch.setattr(pipeline, "save_run", dying)
     with pytest.raises(KeyboardInterrupt):
         trainer(out=mine, overwrite=True)
-    assert Run.open(mine).model().decision == run.record.decision
+    assert Run.open(mine).models()[0].decision == run.record.decision
 
 
 def test_a_damaged_run_is_refused(run, tmp_path):

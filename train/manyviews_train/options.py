@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 Preset = Literal["default", "fast", "instant", "best", "paper"]
 ModelName = Literal["logistic", "svm", "forest", "xgboost", "tuned", "table", "roberta", "roberta-shared"]
@@ -15,6 +15,7 @@ LearnFrom = Literal["judgements", "majority"]
 Kernel = Literal["auto", "linear", "rbf"]
 Validation = Literal["folds", "holdout"]
 Bins = Mapping[str, Mapping[str, float]]  # column -> the name of each bin -> where it starts
+PerQuestion = Mapping[str, Mapping[str, Any]]  # question -> config key -> its value
 
 DEFAULT_RUN = Path("artifacts/run")
 DEFAULT_COMPARISON = Path("artifacts/compare")

@@ -1,197 +1,209 @@
 """The steps of `manyviews train`, from annotations to a saved run. Start reading at `train_run`."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import polars as pl
 
-from manyviews_score.errors import ManyviewsError, log
+from manyviews_score.errors import ManyviewsError, log, naming_question
 from manyviews_score.folders import staged_folder
-from manyviews_score.format.text_tables import NO_BETTER_THAN_CHANCE, perspective_table
-from manyviews_train.config import Config, NetworkConfig, make_config
-from manyviews_train.data.annotations import Annotations, read_annotations
-from manyviews_train.data.dataset import Dataset, usual_label_of
-from manyviews_train.data.languages import find_languages, usual_encoder, with_encoder
+from manyviews_score.format.naming import numbered
+from manyviews_score.format.text_tables import chance_warning, perspective_table, text_table
+from manyviews_train.candidates import Candidate, best_candidate, tuned_rival
+from manyviews_train.config import Config
+from manyviews_train.data.annotations import Annotations, AnnotationSet, read_questions
+from manyviews_train.data.dataset import Dataset
+from manyviews_train.data.languages import find_languages, with_encoder
 from manyviews_train.data.perspectives import make_dataset
-from manyviews_train.data.splits import Split
 from manyviews_train.encoding.encoders import Encoder
-from manyviews_train.encoding.familiarity import fit_familiarity
+from manyviews_train.encoding.familiarity import Familiarity, fit_familiarity
 from manyviews_train.encoding.features import Embedder
 from manyviews_train.fit.decisions import fit_decision
 from manyviews_train.fit.estimators import estimator_class
-from manyviews_train.fit.estimators.base import Estimator, Fit
-from manyviews_train.fit.estimators.distillation import Distilled, Teacher
 from manyviews_train.fit.estimators.paper import published_split_column
-from manyviews_train.fit.held_out import validate
-from manyviews_train.fit.network import Network
 from manyviews_train.fit.scale import is_ordinal
-from manyviews_train.fit.unlabelled import sample_unlabelled
 from manyviews_train.people.study import Study
+from manyviews_train.progress import track
 from manyviews_train.runs.combination import learn_combination
-from manyviews_train.runs.figures import CrossFitted, table_quality, teaching_figures
+from manyviews_train.runs.figures import check_features, table_quality, table_scores, teaching_figures
 from manyviews_train.runs.history import RUN, keep_replaced, make_private
 from manyviews_train.runs.model import Model
 from manyviews_train.runs.provenance import provenance_of, source_id_of
-from manyviews_train.runs.questions import Subject, question_of
+from manyviews_train.runs.questions import Subject, named_question, question_of
 from manyviews_train.runs.replacing import check_successor, model_to_replace
 from manyviews_train.runs.run import Run, save_run
-from manyviews_train.runs.run_record import RunRecord
-from manyviews_train.runs.teacher import make_teacher
-
-TUNING_POSTS = 10_000
-_NETWORK_KEYS = {"encoder", *NetworkConfig.model_fields} - {"seed", "device", "epochs"}
-
-
-class _Candidate(NamedTuple):
-    """A fitted network, of which training may make two and keep one."""
-
-    config: Config
-    encoder_name: str
-    fit: Fit
-    network: Network  # with its group effects
-    predictions: CrossFitted
+from manyviews_train.runs.run_record import FittedQuestion, RunRecord
 
 
 def train_run(given: Config, table: pl.DataFrame | None, out: Path, overwrite: bool) -> Run:
     if given.teacher and Path(given.teacher).resolve() == out.resolve():
         raise ManyviewsError("The student would replace its teacher. Choose another --out.")
     usual_split = published_split_column(given, estimator_class(given))
-    annotations = read_annotations(given, usual_split=usual_split, table=table)
+    annotations = read_questions(given, usual_split=usual_split, table=table)
     dataset = _checked_dataset(annotations, given)
-    source_id, subject = source_id_of(given.locations, table), _subject(annotations, given)
-    _check_replaceable(out, source_id, subject, overwrite)
+    source_id = source_id_of(given.locations, table)
+    _check_replaceable(out, source_id, _subjects(annotations, dataset, given), overwrite)
 
     languages = find_languages(dataset.posts["text"])
     config = with_encoder(given, languages)
     embedder = Embedder(Encoder(config.encoder), config.device, config.cache)
     embedder.encoder.warn_of_unused(config.max_tokens if "max_tokens" in given.model_fields_set else None)
-    log.info("%s", perspective_table(dataset.perspectives, dataset.question.labels))
+    log.info("%s", _describe(dataset))
     log.info("Training on %s posts, on %s", f"{len(dataset.posts):,}", embedder.device)
 
     with staged_folder(out) as staged:
         make_private(staged.parent)
         estimator = estimator_class(config)(config, embedder, staged.with_name("fine-tuned"))
-        if dataset.question.ordinal and not is_ordinal(dataset, config, estimator):
-            nominal = config.model_copy(update={"scale": "nominal"})
-            dataset = _checked_dataset(annotations, nominal, already_logged=dataset.warnings)
-        findings = Study(annotations, dataset.question.ordinal, config.seed).traits
-        chosen = _best_candidate(
-            dataset, estimator, config, _tuned_rival(given, dataset, languages), languages
-        )
-        record = _save(
-            staged,
-            chosen,
-            source_id,
-            question=subject.question,
-            question_from_export=subject.from_export,
-            merged_labels=annotations.labels.merged,
-            languages=languages,
-            groups={trait: finding.stored() for trait, finding in findings.items()},
-        )
+        ratings = (question for question in dataset.questions if question.ordinal)
+        if nominal := [each.name for each in ratings if not is_ordinal(dataset, each, config, estimator)]:
+            dataset = _checked_dataset(annotations, config, nominal, already_logged=dataset.warnings)
+        subjects = _subjects(annotations, dataset, given)
+        described = list(map(_described, subjects, _studies(annotations, dataset, config.seed)))
+        chosen = best_candidate(dataset, estimator, config, tuned_rival(given, dataset, languages), languages)
+        record = _save(staged, chosen, described, source_id, languages)
         make_private(staged)
-        _check_replaceable(out, source_id, subject, overwrite)  # the folder may have changed meanwhile
+        _check_replaceable(out, source_id, subjects, overwrite)  # the folder may have changed meanwhile
         keep_replaced(RUN, out, out, record)
-    if not record.beats_chance:
-        log.warning(NO_BETTER_THAN_CHANCE)
+    if warning := chance_warning(record, record.questions):
+        log.warning("%s", warning)
     return Run(out, record)
 
 
 def _checked_dataset(
-    annotations: Annotations, config: Config, already_logged: tuple[str, ...] = ()
+    annotations: AnnotationSet,
+    config: Config,
+    nominal: Sequence[str] = (),
+    already_logged: Sequence[str] = (),
 ) -> Dataset:
-    dataset = make_dataset(annotations, config)
+    dataset = make_dataset(annotations, config, nominal)
     for warning in dataset.warnings:
         if warning not in already_logged:
             log.warning("%s", warning)
-    if config.has_target and len(dataset.question.labels) > 2:
-        raise ManyviewsError("A target precision or recall needs two classes.")
-    usual_label_of(dataset, config)  # so that a wrong name is refused before the training
+    for question in dataset.questions:
+        settings = config.for_question(question.name)
+        with naming_question(question.name, dataset.has_several_questions):
+            if settings.has_target and len(question.labels) > 2:
+                raise ManyviewsError("A target precision or recall needs two classes.")
+            question.usual_label(settings.usual_label)  # so that a wrong name is refused before the training
     return dataset
 
 
-def _subject(annotations: Annotations, config: Config) -> Subject:
-    asked = annotations.export_question
-    return Subject(question_of(config.model_dump(), asked), annotations.labels, from_export=bool(asked))
+def _describe(dataset: Dataset) -> str:
+    if not dataset.has_several_questions:
+        return perspective_table(dataset.question.perspectives, dataset.question.labels)
+    rows = [
+        [each.name, f"{each.is_judged.sum():,}", f"{each.is_minority.sum():,}", f"{each.perspective_count:,}"]
+        for each in dataset.questions
+    ]
+    return text_table(["question", "posts", "outside the commonest label", "perspectives"], rows)
 
 
-def _check_replaceable(out: Path, source_id: str, subject: Subject, overwrite: bool) -> None:
+def _learnt(annotations: AnnotationSet, dataset: Dataset) -> list[Annotations]:
+    """Those of the dataset's questions, in its order."""
+    return [each for each in annotations.questions if each.asked.name not in dataset.left_out]
+
+
+def _subjects(annotations: AnnotationSet, dataset: Dataset, config: Config) -> list[Subject]:
+    subjects = []
+    for each in _learnt(annotations, dataset):
+        name, labels, listed_in = each.asked
+        identity = named_question(name, listed_in)
+        if not (dataset.has_several_questions or each.from_export or listed_in):
+            identity = question_of(config.model_dump() | {"label_column": name})
+        subjects.append(Subject(identity, labels, each.from_export))
+    return subjects
+
+
+def _studies(annotations: AnnotationSet, dataset: Dataset, seed: int) -> Iterator[Study]:
+    for each, question in zip(_learnt(annotations, dataset), dataset.questions, strict=True):
+        yield Study(each, question.ordinal, seed, questions_tested=len(dataset.questions))
+
+
+def _described(subject: Subject, study: Study) -> dict[str, Any]:
+    """The fields of a question's record that come from its annotations alone."""
+    return {
+        "question": subject.question,
+        "question_from_export": subject.from_export,
+        "labels": subject.labels.names,
+        "merged_labels": subject.labels.merged,
+        "groups": {trait: finding.stored() for trait, finding in study.traits.items()},
+    }
+
+
+def _check_replaceable(out: Path, source_id: str, subjects: Sequence[Subject], overwrite: bool) -> None:
     if (old := model_to_replace(RUN, out, out)) and not overwrite:
-        check_successor(out, old, source_id, subject)
+        check_successor(out, old, source_id, subjects)
 
 
-def _tuned_rival(given: Config, dataset: Dataset, languages: dict[str, float]) -> Config | None:
-    """A fine-tuned trunk is tried too on a large corpus, unless the user set anything about the network."""
-    settings = given.model_dump(exclude_unset=True)
-    if len(dataset.posts) < TUNING_POSTS or given.preset != "default" or settings.keys() & _NETWORK_KEYS:
-        return None
-    return make_config(settings | {"model": "tuned", "encoder": usual_encoder("fast", languages)})
+def _models(chosen: Candidate, familiarity: Familiarity | None) -> list[Model]:
+    models = []
+    for fit, network, predictions in chosen.questions:
+        question = fit.training_set.question
+        config = chosen.config.for_question(question.name)
+        with naming_question(question.name, len(chosen.questions) > 1):
+            calibrators, decision = fit_decision(predictions.held_out, config)
+        models.append(
+            Model(network, calibrators, decision, familiarity, None, question.usual_label(config.usual_label))
+        )
+    # After every decision, so that a target which is out of reach fails before this slower step.
+    steps = zip(models, chosen.questions, strict=True)
+    return [
+        replace(
+            model,
+            combination=learn_combination(
+                model, fit, chosen.config.for_question(fit.training_set.question.name)
+            ),
+        )
+        for model, (fit, _, _) in track(steps, "Learning how to read long posts", len(models))
+    ]
 
 
-def _best_candidate(
-    dataset: Dataset, estimator: Estimator, config: Config, rival: Config | None, languages: dict[str, float]
-) -> _Candidate:
-    split, teaching = estimator.split(dataset), None
-    if config.unlabelled:
-        unlabelled = sample_unlabelled(config, dataset.posts["text"])
-        teaching = make_teacher(config, dataset, languages, estimator.work), unlabelled
-    first = _candidate(dataset, split, estimator, config, teaching)
-    if rival is None:
-        return first
-    embedder = Embedder(Encoder(rival.encoder), rival.device)
-    second = _candidate(
-        dataset, split, estimator_class(rival)(rival, embedder, estimator.work), rival, teaching
-    )
-    common_rows = np.intersect1d(first.predictions.rows, second.predictions.rows)
-    first_loss, second_loss = (each.predictions.log_loss(common_rows) for each in (first, second))
-    log.info(
-        "Log loss on %s held-out posts: %.4f with a frozen encoder, %.4f with a fine-tuned one",
-        *(f"{len(common_rows):,}", first_loss, second_loss),
-    )
-    return second if second_loss < first_loss else first
-
-
-def _candidate(
-    dataset: Dataset,
-    split: Split,
-    estimator: Estimator,
-    config: Config,
-    teaching: tuple[Teacher, pl.DataFrame] | None,
-) -> _Candidate:
-    fit = (Distilled(estimator, *teaching) if teaching else estimator).fit(dataset, split)
-    if len(fit.split.folds) == 1:  # the run records how it was in fact validated
-        config = config.model_copy(update={"validation": "holdout"})
-    network, held_out, rows = validate(fit)
-    predictions = CrossFitted(fit, held_out, rows, config)
-    return _Candidate(config, estimator.embedder.encoder.name, fit, network, predictions)
-
-
-def _save(folder: Path, chosen: _Candidate, source_id: str, **described: Any) -> RunRecord:
-    config, encoder_name, fit, network, predictions = chosen
-    dataset = fit.training_set.dataset
-    calibrators, decision = fit_decision(predictions.held_out, config)
-    familiarity, unfamiliar = fit_familiarity(network.setting.tokenizer, dataset.posts["text"])
-    model = Model(network, calibrators, decision, familiarity, None, usual_label_of(dataset, config))
-    model = replace(model, combination=learn_combination(model, fit, config))
-    posts = dataset.posts.with_columns(
-        targets=pl.Series(fit.training_set.targets), fitted=pl.Series(~fit.split.served.unseen)
-    )
+def _save(
+    folder: Path,
+    chosen: Candidate,
+    described: Sequence[dict[str, Any]],
+    source_id: str,
+    languages: dict[str, float],
+) -> RunRecord:
+    config, fits = chosen.config, [each.fit for each in chosen.questions]
+    dataset, trunk = fits[0].training_set.dataset, fits[0].network
+    familiarity, unfamiliar = fit_familiarity(trunk.setting.tokenizer, dataset.posts["text"])
+    models, checks = _models(chosen, familiarity), check_features(fits[0], config.device)
+    of_tables = [] if config.model == "table" else table_scores(fits)
+    questions = []
+    for number, (model, (fit, network, predictions)) in enumerate(zip(models, chosen.questions, strict=True)):
+        question = fit.training_set.question
+        settings = config.for_question(question.name)
+        questions.append(
+            FittedQuestion(
+                **described[number],
+                perspectives=question.perspectives,
+                usual_label=model.usual_label,
+                head=network.head.kind,
+                choices=fit.hyperparameters,
+                decision=model.decision,
+                combination=model.combination,
+                quality=predictions.quality,
+                beats_chance=predictions.beats_chance,
+                baseline=predictions.baseline(unfamiliar),
+                table_quality=table_quality(of_tables[number], fit, predictions, settings)
+                if of_tables
+                else None,
+                teaching=teaching_figures(model, fit, checks),
+            )
+        )
+    targets = map(pl.Series, numbered("targets", len(fits)), (fit.training_set.targets for fit in fits))
     return save_run(
         folder,
-        model,
-        posts,
-        labels=dataset.question.labels,
-        perspectives=dataset.perspectives,
+        models,
+        dataset.posts.with_columns(*targets, fitted=pl.Series(~fits[0].split.served.unseen)),
+        questions=questions,
+        left_out_questions=dataset.left_out,
         pseudonyms=dataset.pseudonyms,
         default_rule=config.aggregation,
-        provenance=provenance_of(network, encoder_name, config, source_id),
-        choices=fit.hyperparameters,
+        languages=languages,
+        provenance=provenance_of(trunk, chosen.encoder_name, config, source_id),
         config=config.model_dump(mode="json"),
-        quality=predictions.quality,
-        beats_chance=predictions.beats_chance,
-        baseline=predictions.baseline(unfamiliar),
-        table_quality=None if config.model == "table" else table_quality(fit, predictions, config),
-        teaching=teaching_figures(model, fit, config.device),
-        **described,
     )

@@ -1,6 +1,7 @@
 """Progress of long loops: a bar for a person at a terminal, and a line now and then in a log."""
 
 import logging
+import threading
 import time
 from collections.abc import Iterable, Iterator
 
@@ -9,7 +10,13 @@ from rich.console import Console
 
 from manyviews_score.errors import log
 
+WORKER_NAME = "manyviews-fit"
 _LOG_SECONDS = 30
+
+
+def is_worker() -> bool:
+    """Whether this thread is one of several that fit side by side."""
+    return threading.current_thread().name.startswith(WORKER_NAME)
 
 
 def _logged[T](steps: Iterable[T], description: str, total: int) -> Iterator[T]:
@@ -22,6 +29,8 @@ def _logged[T](steps: Iterable[T], description: str, total: int) -> Iterator[T]:
 
 
 def track[T](steps: Iterable[T], description: str, total: int) -> Iterable[T]:
+    if is_worker():  # the loop that started the workers reports for them
+        return steps
     console = Console(stderr=True)
     if not (console.is_terminal and log.isEnabledFor(logging.INFO)):
         return _logged(steps, description, total)

@@ -14,6 +14,7 @@ from manyviews_train.options import (
     LearnFrom,
     LongPosts,
     ModelName,
+    PerQuestion,
     Preset,
     Scale,
     Span,
@@ -37,7 +38,10 @@ def train(
     text_column: str | None = None,
     context_column: str | None = None,
     id_column: str | None = None,
-    label_column: str | None = None,
+    label_column: Names | None = None,
+    label_separator: str | None = None,
+    questions: Names | None = None,
+    per_question: PerQuestion | None = None,
     annotator_column: str | None = None,
     label_columns: Names | None = None,
     count_columns: Names | None = None,
@@ -111,7 +115,8 @@ def train(
         overwrite: Replace a run that was trained on other data, or on another question.
 
     Returns:
-        The run, which `export` takes. Its held-out quality is `run.record.quality`.
+        The run, which `export` takes. Its held-out quality is `run.record.quality`, or with several
+        questions the `quality` of each of `run.record.questions`.
 
     Raises:
         ManyviewsError: A setting is unknown or wrong, the data is unusable, or `out` may not be replaced.

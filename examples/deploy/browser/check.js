@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { existsSync, readFileSync } from "node:fs";
 import { delimiter, join } from "node:path";
 import { chromium } from "playwright-core";
-import { WORST_ERROR } from "../bundle.js";
+import { questionsOf, WORST_ERROR } from "../bundle.js";
 import { serve } from "./serve.js";
 
 const ROUNDING = 0.0005;
@@ -21,17 +21,18 @@ async function check(page) {
   const status = await page.waitForSelector("#status[data-state]", { timeout: 300_000 });
   assert.equal(await status.getAttribute("data-state"), "ready", await status.textContent());
 
-  const { labels, perspectives, preprocessing } = read("manifest.json");
+  const manifest = read("manifest.json");
   const { text, context, expected } = read("reference.json").cases[0];
-  if (preprocessing.context_tokens) await page.fill("#context", context);
+  if (manifest.preprocessing.context_tokens) await page.fill("#context", context);
   await page.fill("#text", text);
   await page.waitForSelector("#scores td");
 
   const names = await page.locator("#scores tbody th").allTextContents();
-  assert.deepEqual(names.slice(0, -1), perspectives.map(({ trait, value }) => `${trait}: ${value}`));
+  const rowNames = ({ perspectives }) => [...perspectives.map((each) => `${each.trait}: ${each.value}`), "Most annotators"];
+  assert.deepEqual(names, questionsOf(manifest).flatMap(rowNames));
   const shown = await page.locator("#scores td").allTextContents();
-  const { probabilities, probability } = expected[precision];
-  const wanted = [...probabilities, probability].flatMap((row) => (labels.length === 2 ? row[1] : row));
+  const rows = questionsOf(expected[precision]).flatMap((each) => [...each.probabilities, each.probability]);
+  const wanted = rows.flatMap((row) => (row.length === 2 ? row[1] : row));
   const close = (value, at) => Math.abs(value - shown[at]) <= WORST_ERROR[precision] + ROUNDING;
   assert.ok(wanted.every(close), `The page shows ${shown}, and the reference is ${wanted}.`);
   if (screenshot) await page.screenshot({ path: screenshot, fullPage: true });

@@ -1,6 +1,6 @@
-// Scores a post as it is typed. Labels and perspectives come from users' data, so they are set as text.
+// Scores a post as it is typed. Questions, labels and perspectives come from users' data, so they are set as text.
 import * as ort from "onnxruntime-web";
-import { Bundle } from "../bundle.js";
+import { Bundle, questionsOf } from "../bundle.js";
 
 const BUNDLE = new URL("../bundle/", import.meta.url);
 const byId = (id) => document.getElementById(id);
@@ -23,24 +23,34 @@ function element(tag, children, properties = {}) {
   return made;
 }
 
-async function showScores(bundle) {
-  const { labels, perspectives } = bundle.manifest;
+/** One question's verdict and table. */
+function answer({ question, labels, perspectives }, { probabilities, probability, label }, isOneOfSeveral) {
   const shown = (byLabel) => (labels.length === 2 ? byLabel.slice(1) : byLabel);
   const cell = (value) => element("td", [element("progress", [], { value }), value.toFixed(3)]);
   const row = (name, byLabel) => element("tr", [element("th", [name]), ...shown(byLabel).map(cell)]);
-
-  const passages = bundle.passages(byId("text").value, byId("context").value);
-  byId("scores").hidden = !passages.length;
-  if (!passages.length) return byId("verdict").replaceChildren("Type a post.");
-  const { probabilities, probability, label } = await bundle.score(passages);
   const headings = ["Perspective", ...shown(labels).map((name) => `Probability of ${name}`)];
-  byId("scores").tHead.replaceChildren(element("tr", headings.map((name) => element("th", [name]))));
-  byId("scores").tBodies[0].replaceChildren(
-    ...perspectives.map(({ trait, value }, at) => row(`${trait}: ${value}`, probabilities[at])),
-    row("Most annotators", probability),
-  );
-  if (label === null) return byId("verdict").replaceChildren("No prediction: the model cannot read this post.");
-  byId("verdict").replaceChildren("Prediction: ", element("strong", [labels[label]]));
+  const verdict =
+    label === null
+      ? ["No prediction: the model cannot read this post."]
+      : ["Prediction: ", element("strong", [labels[label]])];
+  return element("section", [
+    ...(isOneOfSeveral ? [element("h2", [question.name])] : []),
+    element("p", verdict),
+    element("table", [
+      element("thead", [element("tr", headings.map((name) => element("th", [name])))]),
+      element("tbody", [
+        ...perspectives.map(({ trait, value }, at) => row(`${trait}: ${value}`, probabilities[at])),
+        row("Most annotators", probability),
+      ]),
+    ]),
+  ]);
+}
+
+async function showScores(bundle) {
+  const passages = bundle.passages(byId("text").value, byId("context").value);
+  if (!passages.length) return byId("scores").replaceChildren(element("p", ["Type a post."]));
+  const scored = questionsOf(await bundle.score(passages));
+  byId("scores").replaceChildren(...bundle.questions.map((each, at) => answer(each, scored[at], scored.length > 1)));
 }
 
 function report(state, message) {

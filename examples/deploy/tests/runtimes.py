@@ -13,6 +13,10 @@ class Model(NamedTuple):
     settings: dict
     classes: int = 2
 
+    @property
+    def classes_in_words(self):
+        return f"{self.classes} and 2" if "label_column" in self.settings else str(self.classes)
+
 
 TOKENIZERS = {"roberta": "byte-level BPE", "bert": "WordPiece", "xlm-roberta": "Unigram"}
 MODELS = {
@@ -22,6 +26,15 @@ MODELS = {
     "XGBoost": Model("roberta", {"model": "xgboost", "long_posts": "mean"}, classes=3),
     "Ordinal, per annotator": Model("bert", {"by": ["annotator"], "scale": "ordinal"}, classes=4),
     "Token table": Model("bert", {"model": "table"}),
+    "Two questions": Model(
+        "bert",
+        {
+            "label_column": ["label", "complaint"],
+            "per_question": {"label": {"long_posts": "mean"}},
+            "long_posts": "max",
+        },
+        classes=3,
+    ),
     "One encoder per perspective": Model("roberta", {"model": "roberta", "epochs": 1, "learning_rate": 1e-3}),
 }
 

@@ -22,8 +22,9 @@ def test_the_schema_is_current():
 def test_manifests_validate(bundles, model):
     manifest = json.loads((bundles(model).folder / "manifest.json").read_bytes())
     jsonschema.validate(manifest, SCHEMA)
+    manifest.get("questions", [manifest])[-1]["labels"] = ["only one"]
     with pytest.raises(jsonschema.ValidationError):
-        jsonschema.validate(manifest | {"labels": ["only one"]}, SCHEMA)
+        jsonschema.validate(manifest, SCHEMA)
 
 
 def test_the_specification_names_every_field():

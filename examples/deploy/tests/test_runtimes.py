@@ -74,7 +74,7 @@ def test_the_documented_table_is_what_ran(outcome):
     rows = [["Head", "Tokenizer", "Classes", *RUNTIMES], ["---"] * (3 + len(RUNTIMES))]
     for name, model in MODELS.items():
         passed = [[p for p in PRECISIONS if not outcome(name, runtime, p).returncode] for runtime in RUNTIMES]
-        rows.append([name, TOKENIZERS[model.encoder], str(model.classes), *map(", ".join, passed)])
+        rows.append([name, TOKENIZERS[model.encoder], model.classes_in_words, *map(", ".join, passed)])
     table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
     assert f"\n\n{table}\n" in (ROOT / "docs/deploy.md").read_text("utf-8"), table
 
@@ -84,9 +84,8 @@ def test_the_documented_table_is_what_ran(outcome):
 def test_preprocessing_equals_the_scorers_on_awkward_posts(bundles, edited, model, runtime):
     bundle, posts = bundles(model), pl.DataFrame(AWKWARD_POSTS, schema=["text", "context"], orient="row")
     manifest, encoded = bundle.manifest, bundle.tokenizer().encode(*posts)
-    of_passages = Engine(bundle.graph("fp32"), ["cpu"], manifest.preprocessing.pad_id).probabilities(
-        encoded.passages
-    )
+    engine = Engine(bundle.graph("fp32"), ["cpu"], manifest.preprocessing.pad_id)
+    (of_passages,) = engine.probabilities(encoded.passages)
     combined = combine(of_passages, encoded.counts, manifest.combination, manifest.usual_label).probabilities
     said, rows = Verdicts(combined, manifest.precisions["fp32"].decision), encoded.passages.to_lists()
     cases = posts.to_dicts()
@@ -134,6 +133,17 @@ def test_a_mismatch_fails(edited, runtime, name, change, message):
     ended = call(*RUNTIMES[runtime], edited("Logistic", name, change), "fp32")
     assert ended.returncode == 1
     assert message in ended.stderr
+
+
+@pytest.mark.parametrize("runtime", LANGUAGES)
+@pytest.mark.parametrize("kind", ["cases", "long_cases"])
+def test_a_mismatch_in_a_later_question_fails(edited, runtime, kind):
+    def change(reference):
+        reference[kind][-1]["expected"]["fp32"]["questions"][-1]["probability"][-1] += 0.001
+
+    ended = call(*RUNTIMES[runtime], edited("Two questions", "reference.json", change), "fp32")
+    assert ended.returncode == 1
+    assert "over the fp32 limit" in ended.stderr
 
 
 @pytest.mark.parametrize("runtime", [*LANGUAGES, "Browser"])

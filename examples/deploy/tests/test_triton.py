@@ -34,7 +34,7 @@ def declared(tensors):
     return {t.name: (t.type, [size if isinstance(size, int) else -1 for size in t.shape]) for t in tensors}
 
 
-@pytest.mark.parametrize("model", ["Logistic", "XGBoost"])
+@pytest.mark.parametrize("model", ["Logistic", "XGBoost", "Two questions"])
 def test_the_repository_matches_its_config(runs, tmp_path, model):
     bundle = manyviews.export(runs(model), out=tmp_path, target="triton")
     (folder,) = tmp_path.iterdir()
@@ -54,7 +54,9 @@ def test_the_repository_matches_its_config(runs, tmp_path, model):
     session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
     assert configured(config["input"]) == declared(session.get_inputs())
     assert configured(config["output"]).items() <= declared(session.get_outputs()).items()
-    assert set(configured(config["output"])) == {"probabilities", "probability", "label", "strangeness"}
+    suffixes = ["_0", "_1"] if model == "Two questions" else [""]
+    outputs = {name + suffix for name in ("probabilities", "probability", "label") for suffix in suffixes}
+    assert set(configured(config["output"])) == {*outputs, "strangeness"}
 
     replayed = call(*RUNTIMES["onnxruntime"], folder / "1", "fp32")
     assert replayed.returncode == 0, replayed.stderr

@@ -55,18 +55,21 @@ def _describe(name: str, dtype: type, shape: Shape) -> onnx.ValueInfoProto:
 
 
 class Graph:
-    def __init__(self, name: str, weights: Weights) -> None:
-        self.name, self.weights = name, weights
+    def __init__(self, name: str, weights: Weights, suffix: str = "") -> None:
+        """`suffix` ends the names of the graph and of its inputs and outputs, to tell questions apart."""
+        self.name, self.weights, self._suffix = name + suffix, weights, suffix
         self.nodes: list[onnx.NodeProto] = []
         self.tensors: dict[str, onnx.TensorProto] = {}
         self.inputs: dict[str, onnx.ValueInfoProto] = {}
         self.outputs: dict[str, onnx.ValueInfoProto] = {}
 
     def input(self, name: str, dtype: type, shape: Shape) -> Value:
+        name += self._suffix
         self.inputs[name] = _describe(name, dtype, shape)
         return name
 
     def output(self, name: str, value: Value, dtype: type, shape: Shape) -> None:
+        name += self._suffix
         self.nodes.append(helper.make_node("Identity", [value], [name], f"{self.name}/{name}"))
         self.outputs[name] = _describe(name, dtype, shape)
 

@@ -102,7 +102,7 @@ class Cells:
             if not any(labels.has_skipped(key or (), cell, posts) for key, cell in parts)
         }
         self.overall = self._cell(None, whole, representative)[0]
-        self.by = [f"by_{name}" if name in self.overall else name for name in by]
+        self.by = [f"by_{name}" if name in (*self.overall, *totals.reserved) else name for name in by]
         self.cells: list[Cell] = []
         estimates: dict[int, CellEstimate] = {}
         for number, (key, cell_totals) in enumerate(parts):

@@ -36,11 +36,11 @@ class Origins:
         self._base_rates: set[bytes | None] = set()
         self._ledgers: dict[Place, list[Ledger]] = {}
 
-    @property
-    def base_rates(self) -> list[float] | None:
+    def base_rates(self, question: str | None) -> list[float] | None:
         """Each label's mean probability in training, if all files give the same."""
         stated, *others = self._base_rates or [None]
-        return None if others or stated is None else json.loads(stated)
+        rates = None if others or stated is None else json.loads(stated)
+        return rates.get(question) if isinstance(rates, dict) else rates
 
     def note_metadata(self, file: SourceFile, metadata: Mapping[bytes, bytes]) -> None:
         if b"manyviews.where" in metadata:

@@ -1,5 +1,6 @@
 """`manyviews prevalence`: what share of the posts would get the positive label?"""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import polars as pl
 
 from manyviews_score.answers.cells import Cell, Cells
 from manyviews_score.answers.evidence import Evidence
-from manyviews_score.answers.labels.labelled import Labelled
+from manyviews_score.answers.labels.labelled import Labelled, LabelledTable
 from manyviews_score.answers.labels.matching import Labels, find_labels
 from manyviews_score.answers.notes import notes_on_labels, notes_without_labels, why_no_share
 from manyviews_score.answers.plot import draw
@@ -18,7 +19,7 @@ from manyviews_score.answers.samples.lake import open_lake
 from manyviews_score.answers.scored import Positive, Scored
 from manyviews_score.answers.totals import OVERALL, Totals
 from manyviews_score.charts import picture_kind
-from manyviews_score.errors import ManyviewsError, log
+from manyviews_score.errors import ManyviewsError, listing, log, merged_notes, naming_question
 from manyviews_score.format.bundle import Bundle
 from manyviews_score.io.columns import root_column
 from manyviews_score.options import (
@@ -28,6 +29,7 @@ from manyviews_score.options import (
     Names,
     TableFormat,
     TableSource,
+    as_names,
     checks_keywords,
     options_from,
 )
@@ -40,6 +42,7 @@ class Prevalence(NamedTuple):
     cells: list[Cell]  # without --by, only the overall one
     by: list[str]  # each column's key in a cell
     notes: list[str]  # what the figures mean, and why any is missing
+    question: str | None = None  # its name, where the model has several
 
 
 def _has_ids(source: Scored, id_column: str) -> bool:
@@ -67,13 +70,15 @@ def _evidence(labels: Labels, totals: Totals) -> dict[str, Evidence]:
 
 def _base_rate(source: Scored, bundle: str | Path | None, positive: Positive) -> float | None:
     """The mean probability of the positive class on held-out training posts."""
-    rates = source.origins.base_rates
+    rates = source.origins.base_rates(source.question)
     label_count = len(source.classes) or 2
     if bundle is not None:
         manifest = Bundle(bundle).manifest
-        if source.origins.bundle_ids - {manifest.id} or len(manifest.labels) != label_count:
+        by_name = {each.name if manifest.has_several_questions else None: each for each in manifest.questions}
+        question = by_name.get(source.question)
+        if source.origins.bundle_ids - {manifest.id} or not question or len(question.labels) != label_count:
             raise ManyviewsError(f"These posts were not scored by {bundle}, or not by it alone.")
-        rates = manifest.baseline.mean_probability if manifest.baseline else None
+        rates = question.baseline.mean_probability if question.baseline else None
     if rates is None or len(rates) != label_count:
         return None
     chosen = source.suffixes(positive)
@@ -84,12 +89,52 @@ def _base_rate(source: Scored, bundle: str | Path | None, positive: Positive) ->
     return rate if 0 < rate < 1 else None
 
 
+def _positive(source: Scored, named: Positive, questions: int) -> Positive:
+    """Among several questions, --positive is for those with more than two classes."""
+    return named if source.classes or questions == 1 else None
+
+
+def _answerable(sources: list[Scored], positive: Positive, table: LabelledTable | None) -> list[Scored]:
+    """Those of several questions that have a positive class and, if there is a sample, labels in it."""
+    lacks = {
+        "more than two classes, of which --positive names none": lambda each: (
+            each.classes and positive is None
+        ),
+        "no labels in the sample": lambda each: table and not table.has_labels(each.question),
+    }
+    for reason, applies in lacks.items():
+        if left_out := [each.question for each in sources if applies(each)]:
+            sources = [each for each in sources if each.question not in left_out]
+            if not sources:
+                raise ManyviewsError(f"Each of {listing(left_out)} has {reason}. Pick one with --question.")
+            log.warning("Left out, for having %s: %s", reason, listing(left_out))
+    return sources
+
+
+def _from_labels(
+    source: Scored,
+    totals: Totals,
+    table: Labelled,
+    id_column: str,
+    positive: Positive,
+    by: list[str],
+    mixes: dict[str, dict[str, float]],
+) -> tuple[Cells, list[str]]:
+    labels = find_labels(source, table, totals, id_column, positive)
+    evidence = _evidence(labels, totals)
+    cells = Cells(totals, by, evidence, mixes, None)
+    if all(cell["share"] is None for cell in (cells.overall, *cells.cells)):
+        raise ManyviewsError(why_no_share(labels, evidence[OVERALL], totals))
+    return cells, list(notes_on_labels(cells, labels, evidence[OVERALL], totals))
+
+
 def estimate(
     scored: TableSource,
     *,
     by: Names = (),
     labelled: TableSource | None = None,
     weights: Weights | None = None,
+    questions: Names | None = None,
     positive: Positive = None,
     plot: str | Path | None = None,
     bundle: str | Path | None = None,
@@ -98,32 +143,58 @@ def estimate(
     annotator_column: str | None = None,
     prefix: str = "",
     form: TableFormat = _USUAL_FORMAT,
-) -> Prevalence:
-    """`prevalence`, with the overall figures and the notes that the command prints too."""
+) -> list[Prevalence]:
+    """`prevalence` for each question, with the overall figures and the notes that the command prints too."""
     if plot is not None:
         picture_kind(Path(plot))
-    by = list(dict.fromkeys([by] if isinstance(by, str) else by))
-    source = Scored(scored, form, prefix)
-    mixes = {} if weights is None else read_weights(weights, form, source.perspectives())
-    totals = Totals(source, by, positive)
-    if labelled is None:
-        notes = notes_without_labels(_has_ids(source, id_column))
-        totals.add_up(None, np.zeros(0, np.int64))
-        cells = Cells(totals, by, {}, mixes, _base_rate(source, bundle, positive))
-    else:
-        table = Labelled(labelled, form, id_column, label_column, annotator_column)
-        labels = find_labels(source, table, totals, id_column, positive)
-        evidence = _evidence(labels, totals)
-        cells = Cells(totals, by, evidence, mixes, None)
-        if all(cell["share"] is None for cell in (cells.overall, *cells.cells)):
-            raise ManyviewsError(why_no_share(labels, evidence[OVERALL], totals))
-        notes = list(notes_on_labels(cells, labels, evidence[OVERALL], totals))
-    if len(source.origins.bundle_ids) > 1:
-        log.warning("These posts were scored by %d different bundles", len(source.origins.bundle_ids))
-    result = Prevalence(cells.overall, cells.cells or [cells.overall], cells.by, notes)
+    by, sources = list(dict.fromkeys(as_names(by))), Scored(scored, form, prefix).asking(questions)
+    asked = len(sources)
+    if asked > 1 and (plot is not None or label_column != LABEL_COLUMN):
+        raise ManyviewsError("--plot and --label-column are for one question: name it with --question.")
+    table = None
+    if labelled is not None:
+        table = LabelledTable(
+            labelled, form, id_column, (sources[0].question and id_column) or label_column, annotator_column
+        )
+    if asked > 1:
+        sources = _answerable(sources, positive, table)
+    notes = [] if table else notes_without_labels(_has_ids(sources[0], id_column))
+
+    results = []
+    for source in sources:
+        with naming_question(source.question or "", asked > 1):
+            mixes = {} if weights is None else read_weights(weights, form, source.perspectives())
+            totals = Totals(source, by, counted := _positive(source, positive, asked))
+            if table is None:
+                totals.add_up(None, np.zeros(0, np.int64))
+                cells = Cells(totals, by, {}, mixes, _base_rate(source, bundle, counted))
+            else:
+                is_by_name = (
+                    source.question and label_column == LABEL_COLUMN and table.has_labels(source.question)
+                )
+                answers = Labelled(table, source.question if source.question and is_by_name else label_column)
+                cells, notes = _from_labels(source, totals, answers, id_column, counted, by, mixes)
+        results.append(
+            Prevalence(cells.overall, cells.cells or [cells.overall], cells.by, notes, source.question)
+        )
+    if len(bundle_ids := sources[0].origins.bundle_ids) > 1:
+        log.warning("These posts were scored by %d different bundles", len(bundle_ids))
     if plot is not None:
-        draw(result.cells, result.by, Path(plot))
-    return result
+        draw(results[0].cells, results[0].by, Path(plot))
+    return results
+
+
+def all_cells(results: Sequence[Prevalence]) -> list[Cell]:
+    """What --json prints. Where the model has several questions, each cell starts with its own."""
+    return [
+        ({"question": each.question} if each.question else {}) | cell
+        for each in results
+        for cell in each.cells
+    ]
+
+
+def all_notes(results: Sequence[Prevalence]) -> list[str]:
+    return merged_notes({each.question or "": each.notes for each in results})
 
 
 @checks_keywords()
@@ -133,6 +204,7 @@ def prevalence(
     by: Names = (),
     labelled: TableSource | None = None,
     weights: Weights | None = None,
+    questions: Names | None = None,
     positive: Positive = None,
     plot: str | Path | None = None,
     bundle: str | Path | None = None,
@@ -160,6 +232,7 @@ def prevalence(
         by: Columns whose values make the cells. A time counts as its day.
         labelled: Labelled samples of these posts, as a location or a frame. Without them there is no share.
         weights: Each group's share of a population, as a location, a frame or {trait: {value: weight}}.
+        questions: Of several, those to estimate. By default, all. Each cell then has the key `question`.
         positive: Of more than two classes or ratings, those that count.
         plot: Where to also draw it, as .png, .svg or .pdf.
         bundle: The one that scored the posts. `shifted_share` needs it unless they are in Parquet or Arrow.
@@ -174,11 +247,12 @@ def prevalence(
     Raises:
         ManyviewsError: A setting is wrong, a table is unusable, or the sample is not of these posts.
     """
-    result = estimate(
+    results = estimate(
         scored,
         by=by,
         labelled=labelled,
         weights=weights,
+        questions=questions,
         positive=positive,
         plot=plot,
         bundle=bundle,
@@ -188,6 +262,6 @@ def prevalence(
         prefix=prefix,
         form=options_from(TableFormat, locals()),
     )
-    for note in result.notes:
+    for note in all_notes(results):
         log.info("%s", note)
-    return result.cells
+    return all_cells(results)

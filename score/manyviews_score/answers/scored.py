@@ -1,7 +1,9 @@
 """Streaming a few columns of scored posts, from files or a frame."""
 
+import re
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from copy import copy
+from typing import Any, NamedTuple, Self
 
 import polars as pl
 
@@ -9,12 +11,13 @@ from manyviews_score.answers.origins import Origins, scored_files
 from manyviews_score.arrays import Array
 from manyviews_score.errors import ManyviewsError, listing
 from manyviews_score.format.labels import Label, label_key, positive_keys
+from manyviews_score.format.naming import choose_questions
 from manyviews_score.io.columns import as_text, find_column, require_column
 from manyviews_score.io.nested import as_frame, frame_with_nested
 from manyviews_score.io.readers.base import Needs
 from manyviews_score.io.sources import SourceFile, wrap_file_errors
 from manyviews_score.io.tables import TableFile, read_whole
-from manyviews_score.options import TableFormat, is_location
+from manyviews_score.options import Names, TableFormat, is_location
 
 Positive = Label | list[Label] | None
 READ = "ok", "truncated"  # the statuses of the posts that the model read
@@ -36,29 +39,73 @@ class Window(NamedTuple):
         return self.status.is_in(READ).fill_null(False)
 
 
+def _classes(columns: Sequence[str], prefix: str) -> list[str]:
+    """Empty for two classes, where only the positive one has a column."""
+    start = f"{prefix}probability_"
+    has_one_column = f"{prefix}probability" in columns
+    return [] if has_one_column else [name.removeprefix(start) for name in columns if name.startswith(start)]
+
+
+def _question_names(columns: Sequence[str], prefix: str) -> list[str]:
+    """From the columns of a model that has several."""
+    if f"{prefix}prediction" in columns:
+        return []
+    matches = (re.fullmatch(f"{re.escape(prefix)}(.+)_prediction", name) for name in columns)
+    return [
+        found[1]
+        for found in filter(None, matches)
+        # With a `status` of its own, it is a model of one question that was scored with a --prefix.
+        if f"{prefix}{found[1]}_status" not in columns
+        and any(name.startswith(f"{prefix}{found[1]}_probability") for name in columns)
+        and f"{prefix}status" in columns
+    ]
+
+
 class Scored:
+    """The scores of one question. Of several, `asking` gives each one's."""
+
     def __init__(self, given: Any, form: TableFormat, prefix: str) -> None:
-        self._given, self._form, self.prefix = given, form, prefix
+        self._given, self._form, self._status = given, form, f"{prefix}status"
         self.files = scored_files(given) if is_location(given) else []
         self.origins = Origins()
         self._rows: int | None = None
         self.columns = self._first_columns()
-        stem = f"{prefix}probability"
-        self.classes: list[str] = []  # empty for two classes, where only the positive one has a column
-        if stem not in self.columns:
-            start = f"{stem}_"
-            self.classes = [name.removeprefix(start) for name in self.columns if name.startswith(start)]
+        self.questions = _question_names(self.columns, prefix)  # none, from a model that has just one
+        self._prefixes = {name: f"{prefix}{name}_" for name in self.questions}
+        self.question = self.questions[-1] if self.questions else None
+        self.prefix = self._prefixes[self.question] if self.question else prefix
+        stem = f"{self.prefix}probability"
         if stem not in self.columns and len(self.classes) < 2:
             raise ManyviewsError(
                 f"These are not scored posts: there is no {stem!r} among {listing(self.columns)}. "
                 "Run `score` first, or pass the --prefix that it had."
             )
+        # A sample's key holds this score, whichever questions it is for, to show that posts were rescored.
+        self.last_probability = stem + (f"_{self.classes[-1]}" if self.classes else "")
+
+    def asking(self, wanted: Names | None) -> list[Self]:
+        """The scores of each of those questions. By default, of all."""
+        if not self.questions:
+            if wanted:
+                raise ManyviewsError(
+                    "--question does not apply: these scores are of a model with one question."
+                )
+            return [self]
+        views = []
+        for place in choose_questions(self.questions, wanted):
+            views.append(view := copy(self))
+            view.question, view.prefix = self.questions[place], self._prefixes[self.questions[place]]
+        return views
+
+    @property
+    def classes(self) -> list[str]:
+        return _classes(self.columns, self.prefix)
 
     def _first_columns(self) -> list[str]:
         if not self.files:
             return as_frame(self._given.head(0) if hasattr(self._given, "head") else self._given).columns
         for file in self.files:
-            table = TableFile(file, self._form, Needs(f"{self.prefix}status", keeps_all=False))
+            table = TableFile(file, self._form, Needs(self._status, keeps_all=False))
             if (window := next(table.windows(1))).num_columns:
                 return table.known_columns(window)
         return []
@@ -82,11 +129,6 @@ class Scored:
         matching = [name for name in later if name.startswith(start) and name.endswith(suffix)]
         return [name.removeprefix(start).removesuffix(suffix) for name in matching]
 
-    @property
-    def last_probability(self) -> str:
-        """The column of the positive class, or of the last of several."""
-        return f"{self.prefix}probability" + (f"_{self.classes[-1]}" if self.classes else "")
-
     def _slices_of_frame(self, names: list[str], advice: str) -> Iterator[pl.DataFrame]:
         frame = frame_with_nested(as_frame(self._given, names), names)
         known = [*frame.columns, *(name for name in self.columns if not find_column(frame.columns, name))]
@@ -94,7 +136,7 @@ class Scored:
         return named.iter_slices(_WINDOW_ROWS)
 
     def _slices_of_file(self, file: SourceFile, names: list[str], advice: str) -> Iterator[pl.DataFrame]:
-        table = TableFile(file, self._form, Needs(f"{self.prefix}status", kept=names, keeps_all=False))
+        table = TableFile(file, self._form, Needs(self._status, kept=names, keeps_all=False))
         rows = 0
         metadata: dict[bytes, bytes] = {}
         for window in table.windows(_WINDOW_ROWS):
@@ -118,7 +160,7 @@ class Scored:
 
     def windows(self, numbers: Sequence[str], others: Sequence[str], advice: str) -> Iterator[Window]:
         """Those columns of every row, in the same order each time."""
-        status, start = f"{self.prefix}status", 0
+        status, start = self._status, 0
         names = list(dict.fromkeys([status, *numbers, *others]))
         sources = [self._slices_of_file(file, names, advice) for file in self.files]
         for file, frames in enumerate(sources or [self._slices_of_frame(names, advice)]):

@@ -66,6 +66,7 @@ class Totals:
     def __init__(self, scored: Scored, by: Sequence[str], positive: Positive) -> None:
         self._scored, self._by, self._suffixes = scored, by, scored.suffixes(positive)
         self._positive = positive
+        self.reserved = ["question"] if scored.question else []  # keys that a --by column must leave alone
         self.names = [OVERALL, *scored.perspectives()]
         stems = [scored.prefix + (f"p_{name}" if name else "probability") for name in self.names]
         self._columns = [[stem + suffix for suffix in self._suffixes] for stem in stems]

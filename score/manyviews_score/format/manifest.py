@@ -1,5 +1,6 @@
 """The bundle format: manifest.json and reference.json. docs/bundle.md is its specification."""
 
+import math
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -8,14 +9,15 @@ from pydantic import Field, model_validator
 
 from manyviews_score.arrays import Array
 from manyviews_score.format.labels import Label, label_key, named_absence
-from manyviews_score.format.records import Record
-from manyviews_score.options import Precision, Rule
+from manyviews_score.format.records import PerQuestion, Record, omitted_if_empty
+from manyviews_score.options import LABEL_COLUMN, Precision, Rule
 
 MANIFEST_FILE = "manifest.json"
 TOKENIZER_FILE = "tokenizer.json"
 REFERENCE_FILE = "reference.json"
 MAX_PERSPECTIVES = 5000
 MAX_CLASSES = 100
+MAX_QUESTIONS = 200
 
 Positive = Annotated[float, Field(gt=0)]
 
@@ -160,7 +162,13 @@ class Errors(Record):
     batch_error: float
 
 
-class Variant(Record):
+class Decided(Record):
+    """What one precision has for each question."""
+
+    decision: Decision
+
+
+class Variant(PerQuestion):
     """One precision's graphs."""
 
     graph: str = Field(description="Token ids to probabilities and labels")
@@ -169,7 +177,7 @@ class Variant(Record):
     calibrators: str
     passages: str | None = Field(None, description="One post's passages to its probabilities and label")
     weights: list[str]
-    decision: Decision
+    questions: Sequence[Decided]
     errors: Errors | None = Field(description="Null when the exporting machine could not run the graph")
 
 
@@ -191,6 +199,7 @@ class QuestionIdentity(Record):
 
     name: str = Field(description="As a tool's export names it, or else the columns of labels or counts")
     id: str = Field(description="Digest of those names")
+    listed_in: str | None = omitted_if_empty(description="The column whose cells list `name` among labels")
 
 
 def from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
@@ -206,39 +215,72 @@ def from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
     return absent | fields | {"preprocessing": preprocessing, "perspectives": perspectives}
 
 
-class Description(Record):
-    """What a run and its bundle both say about the model."""
+class QuestionDescription(Record):
+    """What a run and its bundle both say about one question."""
 
-    format_version: int
     question: QuestionIdentity | None = Field(None, description="Null in a bundle of format 1 or 2")
     labels: list[Label] = Field(min_length=2, max_length=MAX_CLASSES, description="Of two, positive last")
     usual_label: int = Field(0, ge=0, description="The index of the label that flags nothing")
     merged_labels: list[list[Label]] | None = Field(None, description="The data's labels behind each label")
     perspectives: list[Perspective] = Field(min_length=1, max_length=MAX_PERSPECTIVES)
-    preprocessing: Preprocessing
-    default_rule: Rule = "sum-confidence"
     quality: Quality = Field(description="The default rule on posts held out of fitting")
     beats_chance: bool | None = Field(description="Whether that quality is more than luck; null if untested")
-    languages: dict[str, float] = Field(description="Each main language's share of the training posts")
-    strangeness_limit: float | None = Field(description="Above it a post is unfamiliar; null if unchecked")
     baseline: Baseline | None
     combination: Combination | None = Field(None, description="Null where no text is cut into passages")
-    provenance: Provenance
-    files: dict[str, str] = Field(description="SHA-256 of every other file, by relative path")
+
+    @property
+    def name(self) -> str:
+        return self.question.name if self.question else LABEL_COLUMN
 
     @property
     def ratings(self) -> Array:
         """The labels as numbers, where they are ordinal."""
         return np.array(self.labels, np.float32)
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Of one post's probabilities."""
+        return len(self.perspectives), len(self.labels)
+
+
+class Description(PerQuestion):
+    """What a run and its bundle both say about the model."""
+
+    format_version: int
+    questions: Sequence[QuestionDescription] = Field(min_length=1, max_length=MAX_QUESTIONS)
+    left_out_questions: dict[str, str] = omitted_if_empty({}, "Why training left out a question, by name")
+    preprocessing: Preprocessing
+    default_rule: Rule = "sum-confidence"
+    languages: dict[str, float] = Field(description="Each main language's share of the training posts")
+    strangeness_limit: float | None = Field(description="Above it a post is unfamiliar; null if unchecked")
+    provenance: Provenance
+    files: dict[str, str] = Field(description="SHA-256 of every other file, by relative path")
+
+    @property
+    def has_several_questions(self) -> bool:
+        return len(self.questions) > 1
+
+    @property
+    def scores_per_post(self) -> int:
+        return sum(math.prod(question.shape) for question in self.questions)
+
     @model_validator(mode="before")
     @classmethod
     def _in_todays_format(cls, fields: Any) -> Any:
-        if not isinstance(fields, dict) or "usual_label" in fields:
+        if not isinstance(fields, dict) or "usual_label" in fields or "questions" in fields:
             return fields
         fields = from_format_1(fields) if fields.get("format_version") == 1 else fields
         perspectives = [Perspective.model_validate(each) for each in fields["perspectives"]]
         return fields | {"usual_label": default_usual_label(fields["labels"], perspectives)}
+
+
+def _fits(decision: Decision, question: QuestionDescription) -> bool:
+    perspectives, labels = question.shape
+    by_perspective = (decision.points, decision.confidence_scales, decision.stacking_weights)
+    by_label = (*decision.points, decision.bias, decision.point, decision.stacking_bias)
+    return all(len(part) == perspectives for part in by_perspective) and all(
+        len(part) == labels for part in by_label
+    )
 
 
 class Manifest(Description):
@@ -249,25 +291,29 @@ class Manifest(Description):
     precisions: dict[Precision, Variant] = Field(min_length=1)
     left_out: dict[Precision, str] = Field(description="Why a precision has no graph")
 
+    def decisions(self, precision: Precision) -> list[Decision]:
+        """One for each question."""
+        return [each.decision for each in self.precisions[precision].questions]
+
     @model_validator(mode="after")
     def _shapes_agree(self) -> Self:
-        if self.usual_label >= len(self.labels):
+        if any(question.usual_label >= len(question.labels) for question in self.questions):
             raise ValueError("usual_label is not the index of a label")
-        for precision, variant in self.precisions.items():
-            decision = variant.decision
-            by_perspective = (decision.points, decision.confidence_scales, decision.stacking_weights)
-            by_label = (*decision.points, decision.bias, decision.point, decision.stacking_bias)
-            fits_perspectives = all(len(part) == len(self.perspectives) for part in by_perspective)
-            fits_labels = all(len(part) == len(self.labels) for part in by_label)
-            if not (fits_perspectives and fits_labels):
+        for precision in self.precisions:
+            decisions = self.decisions(precision)
+            if len(decisions) != len(self.questions) or not all(map(_fits, decisions, self.questions)):
                 raise ValueError(f"the {precision} decision does not fit the perspectives and labels")
         return self
 
 
-class Expected(Record):
+class ExpectedAnswer(Record):
     probabilities: list[list[float]] = Field(description="Per perspective and label")
     probability: list[float] = Field(description="Per label")
-    label: int = Field(description="Index into the manifest's labels, under the default rule")
+    label: int = Field(description="Index into the question's labels, under the default rule")
+
+
+class Expected(PerQuestion):
+    questions: Sequence[ExpectedAnswer]
 
 
 class ReferenceCase(Record):

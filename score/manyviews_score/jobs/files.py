@@ -33,7 +33,7 @@ from manyviews_score.ledger.locks import Claim
 from manyviews_score.ledger.stamps import BUNDLE_KEY, INPUT_KEY, closing_metadata, columns_digest, same_rows
 from manyviews_score.ledger.store import Ledger
 from manyviews_score.options import JobOptions
-from manyviews_score.runtime.scorer import DECIDER, NULL_CONTEXT, Scorer
+from manyviews_score.runtime.scorer import Scorer
 from manyviews_score.runtime.windows import plan_chunks
 from manyviews_score.threads import ordered_map
 
@@ -198,7 +198,7 @@ class FileScorer:
                     parts = []
 
     def _metadata(self, input_name: str, checkpoints: Checkpoints | None) -> dict[str, str]:
-        scorer, baseline = self.scorer, self.scorer.manifest.baseline
+        scorer = self.scorer
         metadata = {
             BUNDLE_KEY: scorer.manifest.id,
             INPUT_KEY: input_name,
@@ -210,8 +210,18 @@ class FileScorer:
         if self._options.where:
             metadata["manyviews.where"] = self._options.where
         # The baseline was measured with all perspectives, so it does not apply to a subset.
-        if baseline and len(scorer.chosen) == len(scorer.manifest.perspectives):
-            metadata["manyviews.base_rates"] = json.dumps(baseline.mean_probability)
+        base_rates = {
+            each.name: baseline.mean_probability
+            for each in scorer.questions
+            if (baseline := each.description.baseline) and each.selected.has_all_perspectives
+        }
+        if scorer.manifest.has_several_questions:
+            metadata["manyviews.threshold"] = json.dumps(
+                {each.name: each.threshold for each in scorer.questions}
+            )
+            metadata["manyviews.base_rates"] = json.dumps(base_rates)
+        elif base_rates:
+            metadata["manyviews.base_rates"] = json.dumps(*base_rates.values())
         return metadata
 
     def write(
@@ -232,10 +242,10 @@ class FileScorer:
         chunks = self._chunks(table, kind, checkpoints, 0, float("inf"))
         with closing(WRITERS[kind](sink, metadata, self._options.escape_formulas)) as writer:
             for window, scores, new in self._scored(chunks, checkpoints, advance):
-                counts += Counts.of(scores, scorer.manifest.labels)
+                counts += Counts.of(scores, [each.selected for each in scorer.questions])
                 rows_scored += new
                 with wrap_file_errors(table.file):
-                    result = self.layout.result(table, window, scores.drop(DECIDER, NULL_CONTEXT), kind)
+                    result = self.layout.result(table, window, scores[scorer.columns], kind)
                     writer.write(result)
                 counts += Counts(rows_written=len(result))
                 sink.flush()

@@ -15,7 +15,7 @@ from manyviews_score.io.sources import SourceFile
 from manyviews_score.io.tables import TableFile
 from manyviews_score.io.where import column_names, matching_rows, parse
 from manyviews_score.options import JobOptions
-from manyviews_score.runtime.evidence import EVIDENCE, evidence_as_json
+from manyviews_score.runtime.evidence import EVIDENCE_TYPE, evidence_as_json
 
 
 def _operand(window: pa.Table, name: str) -> pl.Series:
@@ -73,8 +73,11 @@ class Layout:
 
     def result(self, table: TableFile, window: pa.Table, scores: pl.DataFrame, kind: str) -> pa.Table:
         """The window's kept columns, then its scores, to be written in the format `kind`."""
-        flat = EVIDENCE in scores and kind in ("csv", "tsv")
-        written = scores.with_columns(evidence_as_json(scores[EVIDENCE])) if flat else scores
+        written = scores
+        if self._options.scorer.explain and kind in ("csv", "tsv"):
+            written = scores.with_columns(
+                evidence_as_json(each) for each in scores if each.dtype == EVIDENCE_TYPE
+            )
         scores, written = (
             each.rename(lambda name: self._options.prefix + name) for each in (scores, written)
         )

@@ -6,9 +6,16 @@ from typing import Any
 
 from manyviews_score.folders import digest
 from manyviews_score.format.bundle import Bundle
-from manyviews_score.format.naming import choose_perspectives
-from manyviews_score.jobs.summary import Files, Summary, measure_drift
-from manyviews_score.ledger.counts import Counts, Setup
+from manyviews_score.format.naming import select
+from manyviews_score.jobs.summary import (
+    Files,
+    QuestionSummary,
+    Summary,
+    decision_share,
+    label_drift,
+    unfamiliar_drift,
+)
+from manyviews_score.ledger.counts import Counts, Keys, Setup
 from manyviews_score.options import JobOptions, TableFormat
 
 
@@ -34,10 +41,11 @@ class Recipe:
         # Opened once: if an export replaces the bundle during the job, its files fail these checksums.
         self.bundle = Bundle(options.bundle)
         self.manifest = manifest = self.bundle.manifest
-        chosen = choose_perspectives(manifest, options.scorer.perspectives)
-        self.perspectives = [manifest.perspectives[index].name for index in chosen]
+        self.questions = select(manifest, options.scorer.questions, options.scorer.perspectives)
         self.rule = options.scorer.aggregation or manifest.default_rule
-        self.deciding = [self.rule, self.perspectives, options.scorer.threshold, options.scorer.precision]
+        # Their prefixes make the names tell which questions are scored too.
+        perspectives = [each.prefix + name for each in self.questions for name in each.perspectives]
+        self.deciding = [self.rule, perspectives, options.scorer.threshold, options.scorer.precision]
 
     def digest(self, kind: str) -> str:
         """The job's id in the ledger.
@@ -58,6 +66,18 @@ class Recipe:
         form = _without_defaults(given, TableFormat)
         return digest([self.manifest.id, self.deciding, layout, form, kind])
 
+    def _by_question(self, counts: Counts, setup: Setup) -> dict[str, QuestionSummary]:
+        decisions, given = self.manifest.decisions(setup.precision), self.options.scorer.threshold
+        summaries = {}
+        for question, keys in zip(self.questions, Keys.of(self.questions), strict=True):
+            threshold = given or decisions[question.number].threshold
+            summaries[question.description.name] = QuestionSummary(
+                threshold=threshold if self.rule == "sum-confidence" else None,
+                decision_share=decision_share(counts, question, keys),
+                drift=label_drift(counts, question, keys, self.rule, has_own_threshold=given is not None),
+            )
+        return summaries
+
     def summary(
         self, output: object, setup: Setup, files: Files, whole: Counts, fresh: Counts, rows_scored: int
     ) -> Summary:
@@ -68,7 +88,14 @@ class Recipe:
         """
         fresh = fresh if fresh.rows else whole
         seconds = time.perf_counter() - self._started
-        decided = max(1, sum(fresh.decisions.values()))
+        questions, drift, shares = (
+            self._by_question(fresh, setup),
+            unfamiliar_drift(fresh, self.questions[0]),
+            {},
+        )
+        if not self.manifest.has_several_questions:
+            _, sole = questions.popitem()
+            drift, shares = drift | sole.drift, sole.decision_share
         return Summary(
             **dict(setup) | dict(files),
             **whole.model_dump(include={"rows_written", "null_contexts", "escaped_cells"}),
@@ -80,8 +107,7 @@ class Recipe:
             rows_per_second=round(rows_scored / seconds, 1),
             bundle_id=self.manifest.id,
             aggregation=self.rule,
-            drift=measure_drift(fresh, self.manifest, self.rule, self.options.scorer),
-            decision_share={
-                name: fresh.decisions.get(i, 0) / decided for i, name in enumerate(self.perspectives)
-            },
+            drift=drift,
+            decision_share=shares,
+            questions=questions,
         )

@@ -1,10 +1,9 @@
 """A job's progress reports and final summary."""
 
-from manyviews_score.format.manifest import Description
-from manyviews_score.format.naming import choose_perspectives, label_suffixes
-from manyviews_score.format.records import Record
-from manyviews_score.ledger.counts import Counts, Setup
-from manyviews_score.options import Rule, ScorerOptions
+from manyviews_score.format.naming import Selected, label_suffixes
+from manyviews_score.format.records import Record, omitted_if_empty
+from manyviews_score.ledger.counts import Counts, Keys, Setup
+from manyviews_score.options import Rule
 
 
 class Progress:
@@ -26,24 +25,42 @@ def _share(part: float, whole: int) -> float | None:
     return part / whole if whole else None
 
 
-def measure_drift(counts: Counts, model: Description, rule: Rule, options: ScorerOptions) -> dict[str, Drift]:
-    drift, baseline = {}, model.baseline
-    if baseline:
-        share = _share(counts.status.get("unfamiliar", 0), counts.rows - counts.status.get("empty", 0))
-        drift["unfamiliar_share"] = Drift(job=share, held_out=baseline.unfamiliar_share)
-    if len(choose_perspectives(model, options.perspectives)) < len(model.perspectives):
-        baseline = None  # it was measured with all perspectives, so it does not apply to a subset
-    predicted = sum(counts.predictions.values())
-    for index, suffix in label_suffixes(model.labels).items():
+def unfamiliar_drift(counts: Counts, question: Selected) -> dict[str, Drift]:
+    """Any question will do, since all record the same share."""
+    if (baseline := question.description.baseline) is None:
+        return {}
+    share = _share(counts.status.get("unfamiliar", 0), counts.rows - counts.status.get("empty", 0))
+    return {"unfamiliar_share": Drift(job=share, held_out=baseline.unfamiliar_share)}
+
+
+def label_drift(
+    counts: Counts, question: Selected, keys: Keys, rule: Rule, has_own_threshold: bool
+) -> dict[str, Drift]:
+    # The baseline was measured with all perspectives, so it does not apply to a subset.
+    baseline = question.description.baseline if question.has_all_perspectives else None
+    drift, predicted = {}, sum(counts.predictions.get(key, 0) for key in keys.labels)
+    for index, suffix in label_suffixes(question.description.labels).items():
         drift[f"flagged_rate{suffix}"] = Drift(
-            job=_share(counts.predictions.get(index, 0), predicted),
-            held_out=baseline.label_shares[rule][index] if baseline and options.threshold is None else None,
+            job=_share(counts.predictions.get(keys.labels[index], 0), predicted),
+            held_out=baseline.label_shares[rule][index] if baseline and not has_own_threshold else None,
         )
         drift[f"mean_probability{suffix}"] = Drift(
-            job=_share(counts.probability_sums.get(index, 0), predicted),
+            job=_share(counts.probability_sums.get(keys.labels[index], 0), predicted),
             held_out=baseline.mean_probability[index] if baseline else None,
         )
     return drift
+
+
+def decision_share(counts: Counts, question: Selected, keys: Keys) -> dict[str, float]:
+    decided = [counts.decisions.get(key, 0) for key in keys.perspectives]
+    total = max(1, sum(decided))
+    return {name: count / total for name, count in zip(question.perspectives, decided, strict=True)}
+
+
+class QuestionSummary(Record):
+    threshold: float | None
+    decision_share: dict[str, float]
+    drift: dict[str, Drift]
 
 
 class Files(Record):
@@ -72,3 +89,5 @@ class Summary(Files, Setup):
     aggregation: Rule
     decision_share: dict[str, float]
     drift: dict[str, Drift]
+    # Of a model with several. The fields above then hold only what all of them share.
+    questions: dict[str, QuestionSummary] = omitted_if_empty({})

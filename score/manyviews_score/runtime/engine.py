@@ -100,8 +100,9 @@ class Engine:
         if self._lane_count > 1 and is_heavy_model and size <= _MOST_BYTES_LOADED_TWICE:
             self._spread = open_session(graph, CPU, min(self._lane_count, _MOST_THREADS_PER_BATCH))
 
-    def probabilities(self, sequences: Sequences) -> Array:
-        return self.run(sequences, ["probabilities"])[0]
+    def probabilities(self, sequences: Sequences) -> list[Array]:
+        """For each of the graph's questions."""
+        return self.run(sequences, [name for name in self.outputs if name.startswith("probabilities")])
 
     def run(self, sequences: Sequences, outputs: list[str]) -> list[Array]:
         """Outputs of the graph for every row, in order, as float32. Rows without tokens get NaN."""

@@ -1,9 +1,10 @@
 """Why a post was flagged: the words without which its score falls most (leave-one-out, or occlusion)."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from itertools import batched
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import polars as pl
@@ -37,11 +38,24 @@ _WORD = re.compile(
 _STARTS_WORD = re.compile(f"[#@]|{_LETTERS}")
 
 
-class Flagged(NamedTuple):
+class Site(NamedTuple):
+    """A post, and the number of its passage that did most to flag it."""
+
     text: str
     context: str | None
+    passage: int
+
+
+class Flag(NamedTuple):
+    question: int  # its place among the explainer's
     label: int
-    passage: int  # the number of the post's strongest one
+
+
+class Explained(Protocol):
+    """What the explainer needs to know of a question."""
+
+    decision: Decision
+    usual_label: int
 
 
 class Word(NamedTuple):
@@ -74,18 +88,28 @@ def _joined(before: str, after: str) -> str:
     return before.removesuffix(" ") + " " * bool(_STARTS_WORD.match(after)) + after
 
 
+def _doubt(probability: Array, label: int, question: Explained) -> Array:
+    """One less the label's probability. It is summed from the other labels, so it does not round to zero.
+
+    On a scale, the ratings beyond the label agree with it, and are left out.
+    """
+    labels = np.arange(probability.shape[1])
+    if not question.decision.ordinal:
+        return probability @ (labels != label)
+    return probability @ (labels < label if label > question.usual_label else labels > label)
+
+
 class Explainer:
-    """`probability` scores rows of tokens, and gives (rows, labels)."""
+    """`probability` scores rows of tokens, and gives (rows, labels) for each question."""
 
     def __init__(
         self,
         tokenizer: PostTokenizer,
-        probability: Callable[[Sequences], Array],
-        decision: Decision,
-        usual_label: int,
+        probability: Callable[[Sequences], list[Array]],
+        questions: Sequence[Explained],
     ) -> None:
         self._spec, self._probability = tokenizer.preprocessing, probability
-        self._decision, self._usual_label = decision, usual_label
+        self._questions = questions
         self._tokenizer = tokenizer.changed(cleaning=[], cutting=None)  # for passages that are clean already
 
     def _char_range(self, text: str, passage: int) -> tuple[int, int]:
@@ -101,7 +125,7 @@ class Explainer:
         start, end = np.interp(token_range, token_ends, char_ends)
         return int(start), min(int(end), int(start) + self._spec.max_chars)  # a variant is cut there
 
-    def _passage(self, post: Flagged) -> _Passage:
+    def _passage(self, post: Site) -> _Passage:
         cleaned = clean_with_offsets(post.text[:_MOST_CHARS], self._spec.cleaning)
         if len(post.text) > _MOST_CHARS and len(cleaned.text) < self._spec.chars_read:
             return _Passage("", [], [])  # the passage may lie in the part that was cut off
@@ -118,20 +142,11 @@ class Explainer:
             [(int(cleaned.spans[first, 0]), int(cleaned.spans[last - 1, 1])) for first, last in words],
         )
 
-    def _doubt(self, probability: Array, label: int) -> Array:
-        """One less the label's probability. It is summed from the other labels, so it does not round to zero.
-
-        On a scale, the ratings beyond the label agree with it, and are left out.
-        """
-        labels = np.arange(probability.shape[1])
-        if not self._decision.ordinal:
-            return probability @ (labels != label)
-        return probability @ (labels < label if label > self._usual_label else labels > label)
-
-    def _strongest_words(self, post: Flagged, passage: _Passage, probability: Array) -> list[Word]:
+    def _strongest_words(self, post: Site, flag: Flag, passage: _Passage, probability: Array) -> list[Word]:
+        question = self._questions[flag.question]
         # Without its only word a post has no score, so the effect is counted from the decision point.
-        probability = np.where(np.isnan(probability), self._decision.point, probability)
-        doubts = self._doubt(probability, post.label)
+        probability = np.where(np.isnan(probability), question.decision.point, probability)
+        doubts = _doubt(probability, flag.label, question)
         effects, words = doubts[1:] - doubts[0], []
         for number in np.argsort(-effects, kind="stable")[:_MOST_WORDS]:
             if effects[number] > max(0, _LEAST_EFFECT * effects.max()):
@@ -139,29 +154,36 @@ class Explainer:
                 words.append(Word(post.text[start:end], start, end, float(effects[number])))
         return words
 
-    def _explain_together(self, posts: Sequence[Flagged]) -> list[list[Word]]:
-        passages = list(map(self._passage, posts))
+    def _score_variants(self, posts: Sequence[Site], passages: Sequence[_Passage]) -> list[list[Array]]:
+        """By question and post, the probabilities of the passage's variants."""
         counts = [1 + len(passage.words) for passage in passages]
         texts = pl.Series([text for passage in passages for text in passage.variants()])
         contexts = pl.Series([clean_text(post.context or "", self._spec.cleaning) for post in posts])
         encoded = self._tokenizer.encode(texts, contexts.gather(np.arange(len(posts)).repeat(counts)))
-        each = np.split(self._probability(encoded.passages), np.cumsum(counts)[:-1])
-        return list(map(self._strongest_words, posts, passages, each))
+        return [np.split(each, np.cumsum(counts)[:-1]) for each in self._probability(encoded.passages)]
 
-    def explain(self, posts: Sequence[Flagged]) -> list[list[Word]]:
-        """Each post's evidence, strongest first. A repeated post is explained once."""
-        found: dict[Flagged, list[Word]] = {}
-        for some in batched(dict.fromkeys(posts), _POSTS_AT_ONCE):
-            found.update(zip(some, self._explain_together(some), strict=True))
-        return [found[post] for post in posts]
+    def explain(self, flagged: Iterable[tuple[Site, Flag]]) -> dict[tuple[Site, Flag], list[Word]]:
+        """Each flag's evidence, strongest first. One pass serves all the flags of a passage."""
+        flags_at, found = defaultdict[Site, set[Flag]](set), {}
+        for post, flag in flagged:
+            flags_at[post].add(flag)
+        for posts in batched(flags_at, _POSTS_AT_ONCE):
+            passages = list(map(self._passage, posts))
+            scored = self._score_variants(posts, passages)
+            for place, (post, passage) in enumerate(zip(posts, passages, strict=True)):
+                for flag in flags_at[post]:
+                    found[post, flag] = self._strongest_words(
+                        post, flag, passage, scored[flag.question][place]
+                    )
+        return found
 
 
-def evidence_column(found: list[list[Word]], rows: Array, posts: int) -> pl.Series:
+def evidence_column(name: str, found: list[list[Word]], rows: Array, posts: int) -> pl.Series:
     """What was found for these rising rows, and an empty list for every other post."""
     counts = np.zeros(posts + 1, np.int64)
     counts[rows + 1] = list(map(len, found))
     words = pl.DataFrame([word for each in found for word in each], _WORD_FIELDS, orient="row")
-    return pl.Series(EVIDENCE, pa.LargeListArray.from_arrays(counts.cumsum(), words.to_struct().to_arrow()))
+    return pl.Series(name, pa.LargeListArray.from_arrays(counts.cumsum(), words.to_struct().to_arrow()))
 
 
 def evidence_as_json(column: pl.Series) -> pl.Series:

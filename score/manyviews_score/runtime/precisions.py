@@ -29,15 +29,19 @@ def replay(bundle: Bundle, tokenizer: PostTokenizer, engine: Engine, precision: 
     sequences = tokenizer.encode(pl.Series([case.text for case in cases]), contexts).passages
     if sequences.to_lists() != [case.input_ids for case in cases]:
         raise ManyviewsError("The installed tokenizers does not reproduce the bundle's reference token ids.")
-    expected = np.array([case.expected[precision].probabilities for case in cases])
-    errors = np.abs(engine.probabilities(sequences) - expected)
+    errors = [
+        np.abs(found - [case.expected[precision].questions[number].probabilities for case in cases])
+        for number, found in enumerate(engine.probabilities(sequences))
+    ]
+    # Each question is held to the limits. Unlike max(), np.max passes on a NaN.
+    worst, mean = np.max([(each.max(), each.mean()) for each in errors], axis=0)
     limits = LIMITS[precision]
-    if not (errors.max() <= limits.worst_error and errors.mean() <= limits.mean_error):
+    if not (worst <= limits.worst_error and mean <= limits.mean_error):
         raise ReferenceMismatchError(
-            f"{precision} misses the reference cases on this machine: worst error {errors.max():.2g} "
-            f"(limit {limits.worst_error}), mean {errors.mean():.2g} (limit {limits.mean_error})"
+            f"{precision} misses the reference cases on this machine: worst error {worst:.2g} "
+            f"(limit {limits.worst_error}), mean {mean:.2g} (limit {limits.mean_error})"
         )
-    return float(errors.max())
+    return float(worst)
 
 
 def precisions_to_try(bundle: Bundle, device: str, choice: PrecisionChoice) -> list[Precision]:

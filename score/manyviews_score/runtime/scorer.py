@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, cast
 
@@ -12,12 +12,12 @@ import numpy as np
 import polars as pl
 
 from manyviews_score.arrays import Array
-from manyviews_score.errors import ManyviewsError, log
-from manyviews_score.format.aggregation import Verdicts, narrow, with_threshold
+from manyviews_score.errors import ManyviewsError, log, naming_question
+from manyviews_score.format.aggregation import Verdicts
 from manyviews_score.format.bundle import Bundle
-from manyviews_score.format.naming import choose_perspectives, score_columns
+from manyviews_score.format.naming import numbered, select
 from manyviews_score.format.passages import Sequences, combine, post_strangeness
-from manyviews_score.format.text_tables import NO_BETTER_THAN_CHANCE
+from manyviews_score.format.text_tables import chance_warning
 from manyviews_score.io.columns import as_text, check_no_clash, post_columns, posts_frame, root_column
 from manyviews_score.io.nested import as_frame, frame_with_nested
 from manyviews_score.options import (
@@ -32,34 +32,25 @@ from manyviews_score.options import (
     options_from,
 )
 from manyviews_score.runtime.devices import CPU, resolve_devices
-from manyviews_score.runtime.evidence import EVIDENCE, EVIDENCE_TYPE, Explainer, Flagged, evidence_column
+from manyviews_score.runtime.evidence import EVIDENCE, EVIDENCE_TYPE, Explainer, Flag, Site, evidence_column
 from manyviews_score.runtime.precisions import start_engine
+from manyviews_score.runtime.questions import (
+    EMPTY,
+    OK,
+    STATUSES,
+    TRUNCATED,
+    UNFAMILIAR,
+    Inference,
+    QuestionScorer,
+    check_options,
+    take,
+)
 from manyviews_score.runtime.repeats import Repeats
 from manyviews_score.runtime.windows import slices_within_memory, window_plan
 from manyviews_score.threads import ordered_map
 
-DECIDER, NULL_CONTEXT = "decider", "null_context"  # for summaries; users never see these columns
-_STATUSES = pl.Series("status", ["ok", "truncated", "empty", "unfamiliar"])
-_OK, _TRUNCATED, _EMPTY, _UNFAMILIAR = range(len(_STATUSES))
+NULL_CONTEXT = "null_context"  # for summaries; users never see this column
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
-
-
-@dataclass(frozen=True)
-class Inference:
-    """A model's output for some posts. The score columns and `evaluate` are both made from it."""
-
-    verdicts: Verdicts  # of the chosen perspectives. Their probabilities are NaN for an empty post
-    status: Array  # (posts,), an index into _STATUSES
-    strongest_passage: Array  # (posts,), its number within the post
-    raw_scores: Array | None  # (posts, perspectives, labels) before calibration, if they were asked for
-
-    @property
-    def is_unfamiliar(self) -> Array:
-        return self.status == _UNFAMILIAR
-
-    @property
-    def has_prediction(self) -> Array:
-        return (self.status == _OK) | (self.status == _TRUNCATED)
 
 
 def _text_series(name: str, values: Iterable[str | None]) -> pl.Series:
@@ -76,18 +67,6 @@ def _text_series(name: str, values: Iterable[str | None]) -> pl.Series:
     return pl.Series(name, texts, dtype=pl.String)
 
 
-def _take(values: pl.Series, indices: Array) -> pl.Series:
-    # A slice is far cheaper than a gather, which shows in the latency of a single post.
-    return values.slice(int(indices[0]), 1) if len(indices) == 1 else values[indices]
-
-
-def _float_columns(matrix: Array, names: Sequence[str]) -> list[pl.Series]:
-    """A matrix's columns, with null for NaN. They are slices of one Series, since each new one is slow."""
-    rows = len(matrix)
-    values = pl.Series(matrix.astype(np.float32, copy=False).ravel(order="F"), nan_to_null=True)
-    return [values.slice(column * rows, rows).alias(name) for column, name in enumerate(names)]
-
-
 class Scorer:
     """Loads a bundle once and scores any number of posts. Safe to call from several threads.
 
@@ -97,6 +76,7 @@ class Scorer:
         device: "auto" (the default), "cpu", "cuda" for every GPU, or a list like "cuda:0,cuda:1".
         precision: "fp32", "fp16", "int8", or "auto" (the default) for the fastest that passes here.
         aggregation: "sum-confidence", "max-confidence", "majority" or "stacking", in place of the bundle's.
+        questions: Of a bundle's several questions, score only those with these names.
         perspectives: Use only the perspectives with these names, values or traits.
         threshold: The cut on `probability`, in place of the bundle's.
         explain: Add the column `evidence`: the words that most raised a flagged post's score.
@@ -115,6 +95,7 @@ class Scorer:
         device: str = ScorerOptions.device,
         precision: PrecisionChoice = ScorerOptions.precision,
         aggregation: Rule | None = ScorerOptions.aggregation,
+        questions: Names | None = ScorerOptions.questions,
         perspectives: Names | None = ScorerOptions.perspectives,
         threshold: float | None = ScorerOptions.threshold,
         explain: bool = ScorerOptions.explain,
@@ -124,13 +105,10 @@ class Scorer:
         self.bundle = bundle if isinstance(bundle, Bundle) else Bundle(bundle)
         self.manifest = manifest = self.bundle.manifest
         self.rule = options.aggregation or manifest.default_rule
-        self.chosen = choose_perspectives(manifest, options.perspectives)
-        self.perspectives = [manifest.perspectives[index].name for index in self.chosen]
-        if self.rule == "stacking" and len(self.chosen) < len(manifest.perspectives):
-            raise ManyviewsError("Stacking weighs all perspectives together, so it cannot use a subset.")
-        has_threshold = len(manifest.labels) == 2 and self.rule == "sum-confidence"
-        if options.threshold is not None and not (0 < options.threshold < 1 and has_threshold):
-            raise ManyviewsError("A threshold lies in (0, 1), and needs two classes and sum-confidence.")
+        selected = select(manifest, options.questions, options.perspectives)
+        for each in selected:
+            with naming_question(each.description.name, manifest.has_several_questions):
+                check_options(each, self.rule, options.threshold)
 
         self.devices = resolve_devices(options.device)
         self.tokenizer = self.bundle.tokenizer()
@@ -141,39 +119,43 @@ class Scorer:
         self._may_spread = self.devices == [CPU]
         self._deduplicate = options.deduplicate
 
-        self.decision = narrow(manifest.precisions[self.precision].decision, self.chosen)
-        if options.threshold is not None:
-            self.decision = with_threshold(self.decision, options.threshold)
-
-        self.columns = score_columns(manifest.labels, self.perspectives, self.decision.ordinal)
-        self._figure_columns = self.columns[1:-1]
-        self._labels_and_null = pl.Series("prediction", [*manifest.labels, None])
-        figure_types: dict[str, Any] = dict.fromkeys(self._figure_columns, pl.Float32)
-        self.schema = pl.Schema(
-            {"prediction": self._labels_and_null.dtype, **figure_types, "status": pl.String}
-        )
-        self._usual_label, self._explain = manifest.usual_label, options.explain
-        self._explainer = Explainer(self.tokenizer, self._probability, self.decision, self._usual_label)
+        decisions = manifest.decisions(self.precision)
+        self.questions = [
+            QuestionScorer(each, decisions[each.number], self.rule, options.threshold) for each in selected
+        ]
+        self.schema = pl.Schema([item for each in self.questions for item in each.schema.items()])
+        self.schema[STATUSES.name] = pl.String
+        self._explain = options.explain
+        self._explainer = Explainer(self.tokenizer, self._probability, self.questions)
         if options.explain:
-            self.columns.append(EVIDENCE)
-            self.schema[EVIDENCE] = EVIDENCE_TYPE
-        # One record per post, which is the form that Repeats stores.
-        shape = len(self.chosen), len(manifest.labels)
-        record_fields = [("probabilities", np.float32, shape), ("status", np.int32), ("passage", np.int32)]
-        self._record = np.dtype(record_fields)
-        self._record_with_scores = np.dtype([*record_fields, ("scores", np.float32, shape)])
+            self.schema.update({each.prefix + EVIDENCE: EVIDENCE_TYPE for each in self.questions})
+        self.columns = list(self.schema)
+
+        self._probability_names, self._score_names = (
+            [numbered(stem, len(manifest.questions))[each.number] for each in selected]
+            for stem in ("probabilities", "scores")
+        )
+        self._record, self._record_with_scores = self._record_type(False), self._record_type(True)
         if manifest.provenance.example:
             log.warning("This bundle was trained on the bundled synthetic example. For real use, train one.")
-        if manifest.beats_chance is False:
-            log.warning(NO_BETTER_THAN_CHANCE)
+        if warning := chance_warning(manifest, [each.description for each in selected]):
+            log.warning("%s", warning)
+
+    def _record_type(self, raw_scores: bool) -> np.dtype:
+        """One record per post, which is the form that Repeats stores. Fields are named as in the graph."""
+        shapes = [(len(each.chosen), len(each.labels)) for each in self.questions]
+        fields: list[Any] = [("status", np.int32), ("passages", np.int32, (len(shapes),))]
+        for names in (self._probability_names, *[self._score_names] * raw_scores):
+            fields += [(name, np.float32, shape) for name, shape in zip(names, shapes, strict=True)]
+        return np.dtype(fields)
 
     def __repr__(self) -> str:
         return f"Scorer({str(self.bundle.folder)!r}, {self.precision} on {','.join(self.devices)})"
 
     @property
     def threshold(self) -> float | None:
-        """The cut on `probability`, where the rule has one."""
-        return self.decision.threshold if self.rule == "sum-confidence" else None
+        """The cut on `probability`, where the rule has one. Of several `questions`, each has its own."""
+        return None if self.manifest.has_several_questions else self.questions[0].threshold
 
     @checks_keywords()
     def score(
@@ -244,7 +226,7 @@ class Scorer:
         check_no_clash(frame.columns, [prefix + name for name in self.columns])
         if len(frame) == 1:  # windows and the table of repeats would cost more than a small model does
             self._spread_lone_posts()
-            scores = self._score_columns(posts, self._inference(self._run_graph(posts)))
+            scores = self._score_columns(posts, self._inferences(self._run_graph(posts)))
         else:
             scores = self._score_in_windows(posts_frame(posts))
         if prefix:
@@ -277,26 +259,24 @@ class Scorer:
 
     def infer(
         self, posts: pl.DataFrame, repeats: Repeats | None = None, *, raw_scores: bool = False
-    ) -> Inference:
-        """Run the model on a frame of `text` and, optionally, `context`, in that order.
+    ) -> list[Inference]:
+        """Each question's answers for a frame of `text` and, optionally, `context`, in that order.
 
         `raw_scores` adds the scores before calibration, and must be what `repeats` was made with.
         """
         run_graph = partial(self._run_graph, raw_scores=raw_scores)
         records = repeats.results(posts, run_graph) if repeats else run_graph(posts)
-        return self._inference(records)
+        return self._inferences(records)
 
     def score_window(self, posts: pl.DataFrame, repeats: Repeats | None = None) -> pl.DataFrame:
-        """The score columns, then DECIDER and NULL_CONTEXT, for a frame such as `infer` takes."""
-        inference = self.infer(posts, repeats)
-        decider = pl.Series(DECIDER, inference.verdicts.decider)
-        if not inference.has_prediction.all():
-            decider = decider.scatter(np.flatnonzero(~inference.has_prediction), None)
+        """The score columns, then each question's DECIDER and NULL_CONTEXT, for a frame as `infer` takes."""
+        inferences = self.infer(posts, repeats)
+        deciders = map(QuestionScorer.decider, self.questions, inferences)
         if posts.width > 1:
             null_context = posts["context"].is_null().alias(NULL_CONTEXT)
         else:
             null_context = pl.Series(NULL_CONTEXT, np.zeros(len(posts), bool))
-        return pl.DataFrame([*self._score_columns(posts.get_columns(), inference), decider, null_context])
+        return pl.DataFrame([*self._score_columns(posts.get_columns(), inferences), *deciders, null_context])
 
     def _run_graph(self, posts: Iterable[pl.Series], raw_scores: bool = False) -> Array:
         """A record per post, from a column of texts and, optionally, one of contexts."""
@@ -309,68 +289,75 @@ class Scorer:
         )
 
     def _records(self, columns: Sequence[pl.Series], raw_scores: bool) -> Array:
-        posts = self.tokenizer.encode(*columns)
-        limit, combination = self.manifest.strangeness_limit, self.manifest.combination
-        names = ["probabilities", *["scores"] * raw_scores, *["strangeness"] * (limit is not None)]
+        posts, limit = self.tokenizer.encode(*columns), self.manifest.strangeness_limit
+        names = (
+            self._probability_names + self._score_names * raw_scores + ["strangeness"] * (limit is not None)
+        )
         outputs = dict(zip(names, self.engine.run(posts.passages, names), strict=True))
-        if not np.isfinite(outputs["probabilities"][posts.passages.lengths > 0]).all():
-            raise ManyviewsError(
-                f"The {self.precision} graph overflowed on this input. Use --precision fp32."
-            )
+        has_tokens = posts.passages.lengths > 0
 
         records = np.empty(len(posts), self._record_with_scores if raw_scores else self._record)
-        # All perspectives choose the passage, so that leaving some out does not change the others' scores.
-        probabilities, strongest = combine(
-            outputs["probabilities"], posts.counts, combination, self._usual_label
-        )
-        records["probabilities"], records["passage"] = probabilities[:, self.chosen], strongest
-        if raw_scores:
-            scores = outputs["scores"][:, self.chosen]
-            takes_mean = combination is not None and combination.method == "mean"
-            records["scores"] = posts.mean(scores) if takes_mean else scores[posts.firsts + strongest]
-        status = np.where(posts.truncated, _TRUNCATED, _OK)
+        for place, question in enumerate(self.questions):
+            name, combination = self._probability_names[place], question.description.combination
+            if not np.isfinite(outputs[name].compress(has_tokens, axis=0)).all():
+                raise ManyviewsError(
+                    f"The {self.precision} graph overflowed on this input. Use --precision fp32."
+                )
+            # All perspectives choose the passage, so that leaving some out does not change the others.
+            probabilities, strongest = combine(outputs[name], posts.counts, combination, question.usual_label)
+            records[name], records["passages"][:, place] = question.of_chosen(probabilities), strongest
+            if raw_scores:
+                name = self._score_names[place]
+                scores = question.of_chosen(outputs[name])
+                takes_mean = combination is not None and combination.method == "mean"
+                records[name] = posts.mean(scores) if takes_mean else scores[posts.firsts + strongest]
+        status = np.where(posts.truncated, TRUNCATED, OK)
         if limit is not None:
-            status[post_strangeness(outputs["strangeness"], posts) > limit] = _UNFAMILIAR
-        status[posts.is_empty] = _EMPTY
+            status[post_strangeness(outputs["strangeness"], posts) > limit] = UNFAMILIAR
+        status[posts.is_empty] = EMPTY
         records["status"] = status
         return records
 
-    def _inference(self, records: Array) -> Inference:
-        verdicts = Verdicts(np.ascontiguousarray(records["probabilities"]), self.decision)
-        raw_scores = records["scores"] if records.dtype == self._record_with_scores else None
-        return Inference(verdicts, records["status"], records["passage"], raw_scores)
+    def _inferences(self, records: Array) -> list[Inference]:
+        inferences, has_scores = [], records.dtype == self._record_with_scores
+        status = np.ascontiguousarray(records["status"])
+        for place, question in enumerate(self.questions):
+            verdicts = Verdicts(
+                np.ascontiguousarray(records[self._probability_names[place]]), question.decision
+            )
+            raw_scores = records[self._score_names[place]] if has_scores else None
+            inferences.append(Inference(verdicts, status, records["passages"][:, place], raw_scores))
+        return inferences
 
-    def _score_columns(self, posts: Sequence[pl.Series], inference: Inference) -> list[pl.Series]:
-        """The columns named in `self.columns`. An unfamiliar post has figures but no prediction."""
-        null_label = len(self.manifest.labels)
-        labels = np.where(inference.has_prediction, inference.verdicts.labels(self.rule), null_label)
-        figures = _float_columns(self._figures(inference.verdicts), self._figure_columns)
-        columns = [_take(self._labels_and_null, labels), *figures, _take(_STATUSES, inference.status)]
-        return [*columns, self.evidence(posts, inference)] if self._explain else columns
+    def _score_columns(self, posts: Sequence[pl.Series], inferences: Sequence[Inference]) -> list[pl.Series]:
+        """The columns named in `self.columns`."""
+        columns = list(chain.from_iterable(map(QuestionScorer.columns, self.questions, inferences)))
+        columns.append(take(STATUSES, inferences[0].status))
+        return columns + self.evidence(posts, inferences) if self._explain else columns
 
-    def _probability(self, sequences: Sequences) -> Array:
-        return Verdicts(self.engine.probabilities(sequences)[:, self.chosen], self.decision).probability
+    def _probability(self, sequences: Sequences) -> list[Array]:
+        outputs = self.engine.probabilities(sequences)
+        return [
+            Verdicts(each.of_chosen(outputs[each.number]), each.decision).probability
+            for each in self.questions
+        ]
 
-    def evidence(self, posts: Sequence[pl.Series], inference: Inference) -> pl.Series:
-        """The `evidence` column, from the columns that `infer` was given and what it returned."""
-        labels = inference.verdicts.labels(self.rule)
-        rows = np.flatnonzero(inference.has_prediction & (labels != self._usual_label))
-        contexts = posts[1].gather(rows) if len(posts) > 1 else [None] * len(rows)
-        passages = inference.strongest_passage[rows].tolist()
-        flagged = list(map(Flagged, posts[0].gather(rows), contexts, labels[rows].tolist(), passages))
-        return evidence_column(self._explainer.explain(flagged), rows, len(labels))
-
-    def _figures(self, verdicts: Verdicts) -> Array:
-        """(posts, columns): the columns between `prediction` and `status`."""
-        # (posts, 1 + perspectives, labels), with the overall probability first.
-        probabilities = np.concatenate([verdicts.probability[:, None], verdicts.probabilities], axis=1)
-        if len(self.manifest.labels) == 2:
-            probabilities = probabilities[..., 1:]  # only the positive label has a column
-        posts, sources, labels = probabilities.shape
-        figures = [probabilities.reshape(posts, sources * labels)]
-        if self.decision.ordinal:
-            expected_ratings = verdicts.probabilities @ self.manifest.ratings
-            votes = [sum(self.manifest.perspectives[index].label_counts) for index in self.chosen]
-            mean_rating = np.average(expected_ratings, axis=1, weights=np.array(votes, np.float32))
-            figures += [mean_rating, expected_ratings]
-        return np.column_stack([*figures, verdicts.disagreement])
+    def evidence(self, posts: Sequence[pl.Series], inferences: Sequence[Inference]) -> list[pl.Series]:
+        """Each question's `evidence` column, from the columns that `infer` was given and what it returned."""
+        flagged_rows, flags = [], []
+        for place, (question, inference) in enumerate(zip(self.questions, inferences, strict=True)):
+            labels = inference.verdicts.labels(self.rule)
+            rows = np.flatnonzero(inference.has_prediction & (labels != question.usual_label))
+            contexts = posts[1].gather(rows) if len(posts) > 1 else [None] * len(rows)
+            sites = map(Site, posts[0].gather(rows), contexts, inference.strongest_passage[rows].tolist())
+            flagged_rows.append(rows)
+            flags.append(
+                [(site, Flag(place, int(label))) for site, label in zip(sites, labels[rows], strict=True)]
+            )
+        found = self._explainer.explain(chain.from_iterable(flags))
+        return [
+            evidence_column(
+                question.prefix + EVIDENCE, [found[flag] for flag in its_flags], rows, len(posts[0])
+            )
+            for question, rows, its_flags in zip(self.questions, flagged_rows, flags, strict=True)
+        ]

@@ -28,7 +28,7 @@ class WindowPlan(NamedTuple):
 def window_plan(model: Description, devices: Sequence[str], cores: int | None = None) -> WindowPlan:
     cores = cores or usable_cores()
     kind, units = ("core", cores) if devices[0] == CPU else ("gpu", len(devices))
-    rows = min(_MOST_ROWS[kind], _MOST_SCORES // (len(model.perspectives) * len(model.labels)))
+    rows = min(_MOST_ROWS[kind], _MOST_SCORES // model.scores_per_post)
     in_flight = 2 + cores // 8 if kind == "core" else max(2, min(cores // 2, 6 * units))
     return WindowPlan(max(16, rows), in_flight, _CHUNK_FLOPS[kind] * units / model.provenance.flops_per_token)
 
@@ -49,7 +49,7 @@ def slices_within_memory(texts: pl.Series, model: Description) -> list[slice]:
         return [slice(None)]
     extra_passages = _estimated_passages(_estimated_tokens(texts), cutting) - 1
     size = max(
-        len(model.perspectives) * len(model.labels),
+        model.scores_per_post,
         model.preprocessing.context_tokens + cutting.passage_tokens,
     )
     starts = np.flatnonzero(np.diff(np.cumsum(extra_passages * size) // _MOST_SCORES)) + 1

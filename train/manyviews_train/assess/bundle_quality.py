@@ -4,9 +4,9 @@
 judged it.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -17,8 +17,9 @@ from manyviews_score.errors import ManyviewsError
 from manyviews_score.format.aggregation import TINY, median
 from manyviews_score.format.labels import Label
 from manyviews_score.format.manifest import Perspective
+from manyviews_score.runtime.questions import QuestionScorer
 from manyviews_score.runtime.scorer import Scorer
-from manyviews_train.assess.predictions import Predictions, predict
+from manyviews_train.assess.predictions import Judged, Predictions, predict
 from manyviews_train.assess.results import Evaluation, LabelResult, PerspectiveResult, Slice
 from manyviews_train.data.annotations import Annotations
 from manyviews_train.data.annotators import match_ids
@@ -43,7 +44,12 @@ MAX_SLICES = 1000
 
 @dataclass(frozen=True)
 class EvaluatedBundle:
+    """On one of its questions."""
+
     scorer: Scorer
+    question: QuestionScorer
+    annotations: Annotations
+    truth: Array
     result: Evaluation
     predictions: Predictions
 
@@ -182,23 +188,23 @@ def _majority_labels(judgements: pl.DataFrame, classes: int, ordinal: bool) -> t
 def _slices(
     annotations: Annotations,
     column: pl.Series,
-    scorer: Scorer,
+    question: QuestionScorer,
     predictions: Predictions,
     old_labels: Array | None,
 ) -> Iterator[tuple[str, Slice]]:
     """A slice's truth comes from its judgements alone, so the column may be about posts or annotators."""
     if column.n_unique() > MAX_SLICES:
         raise ManyviewsError(f"--by {column.name} gives more slices than the limit of {MAX_SLICES:,}.")
-    manifest, ordinal = scorer.manifest, scorer.decision.ordinal
-    ratings = manifest.ratings if ordinal else None
+    ordinal = question.decision.ordinal
+    ratings = question.description.ratings if ordinal else None
     post_weights = annotations.post_weights()
     as_number = pl.col("value").cast(pl.Float64, strict=False)  # so that 9 comes before 10
     judgements = annotations.judgements.with_columns(value=column).sort(as_number, "value", nulls_last=True)
     for (value,), in_slice in judgements.group_by("value", maintain_order=True):
-        posts, truth = _majority_labels(in_slice, len(manifest.labels), ordinal)
+        posts, truth = _majority_labels(in_slice, len(question.labels), ordinal)
         if not len(posts):
             continue
-        predicted, weights = predictions.labels[scorer.rule][posts], post_weights[posts]
+        predicted, weights = predictions.labels[question.rule][posts], post_weights[posts]
         figures = quality(truth, predicted, predictions.probability[posts], ratings, weights)
         resampled = bootstrap_f1(truth, predicted, weights)
         gain = gain_interval = None
@@ -219,21 +225,26 @@ def _annotator_trait(
     return next((index for index, name in enumerate(annotations.traits.columns) if name in personal), None)
 
 
-def evaluate_bundle(
+class _Training(NamedTuple):
+    """What the bundle's run tells, if it was found."""
+
+    pseudonyms: dict[str, str]
+    is_seen: Array | None  # for the posts of all questions
+
+
+def _evaluate_question(
     scorer: Scorer,
+    judged: Judged,
     annotations: Annotations,
-    truth: Array,
-    run: RunFolder | None,
-    old_labels: Array | None = None,
+    memberships: Array,
+    predictions: Predictions,
+    training: _Training,
+    old_labels: Array | None,
 ) -> EvaluatedBundle:
-    """`old_labels`, (posts,), are another bundle's, against which each slice gets its gain."""
-    manifest = scorer.manifest
-    ratings = manifest.ratings if scorer.decision.ordinal else None
-    pseudonyms = run.record.pseudonyms if run else {}
-    perspectives = [manifest.perspectives[index] for index in scorer.chosen]
-    memberships = _memberships(perspectives, annotations, pseudonyms)
-    cells = count_cells(annotations.judgements, memberships, len(manifest.labels))
-    predictions = predict(scorer, annotations.posts, cells)
+    question, cells, pseudonyms = judged.question, judged.cells, training.pseudonyms
+    ratings = question.description.ratings if question.decision.ordinal else None
+    perspectives = question.selected.chosen_perspectives
+    truth = consensus(annotations.label_counts(), question.decision.ordinal)
     predicted, weights = predictions.labels[scorer.rule], annotations.post_weights()
     known = truth != NO_LABEL
 
@@ -243,11 +254,11 @@ def evaluate_bundle(
     counts = annotations.label_counts()
     if counts.sum() > len(counts):  # with one vote a post, there are no shares to compare with
         soft_distance = _soft_distance(predictions.mean_probabilities, counts, weights)
-    if run:
-        seen_in_training = int(has_duplicate_in(annotations.posts["text"], run.posts()["text"])[known].sum())
+    if training.is_seen is not None:
+        seen_in_training = int(training.is_seen[judged.post_rows][known].sum())
 
     def by_name[T](values: Iterable[T]) -> dict[str, T]:
-        return dict(zip(scorer.perspectives, values, strict=True))
+        return dict(zip(question.perspectives, values, strict=True))
 
     sampled_weights = weights[predictions.sample]
     result = Evaluation(
@@ -255,18 +266,18 @@ def evaluate_bundle(
         macro_f1_interval=interval(bootstrap_f1(truth[known], predicted[known], weights[known])),
         weighted=annotations.sample_weights is not None,
         bundle=str(scorer.bundle.folder),
-        bundle_id=manifest.id,
+        bundle_id=scorer.manifest.id,
         baseline_macro_f1=guessing_f1(truth[known]),
-        labels=_per_label(manifest.labels, truth[known], predicted[known], weights[known]),
-        confusion=confusion(truth[known], predicted[known], len(manifest.labels)).tolist(),
+        labels=_per_label(question.labels, truth[known], predicted[known], weights[known]),
+        confusion=confusion(truth[known], predicted[known], len(question.labels)).tolist(),
         empty_rows=annotations.empty_rows,
         slices={
-            column.name: dict(_slices(annotations, column, scorer, predictions, old_labels))
+            column.name: dict(_slices(annotations, column, question, predictions, old_labels))
             for column in annotations.slices
         },
         aggregation=scorer.rule,
         precision=scorer.precision,
-        threshold=scorer.threshold,
+        threshold=question.threshold,
         unfamiliar_posts=int(predictions.unfamiliar[known].sum()),
         tied_posts=int((~known).sum()),
         seen_in_training=seen_in_training,
@@ -280,4 +291,33 @@ def evaluate_bundle(
         decision_share=by_name(decision_shares(predictions.calibrated, sampled_weights)),
         decision_share_uncalibrated=by_name(decision_shares(predictions.uncalibrated, sampled_weights)),
     )
-    return EvaluatedBundle(scorer, result, predictions)
+    return EvaluatedBundle(scorer, question, annotations, truth, result, predictions)
+
+
+def evaluate_bundle(
+    scorer: Scorer,
+    posts: pl.DataFrame,
+    answers: Mapping[QuestionScorer, Annotations],
+    run: RunFolder | None,
+    old_labels: Mapping[QuestionScorer, Array],
+) -> list[EvaluatedBundle]:
+    """On each question that has answers. `old_labels` are another bundle's, for each slice's gain."""
+    pseudonyms = run.record.pseudonyms if run else {}
+    is_seen = has_duplicate_in(posts["text"], run.posts()["text"]) if run else None
+    memberships, judged = [], []
+    for question, annotations in answers.items():
+        memberships.append(_memberships(question.selected.chosen_perspectives, annotations, pseudonyms))
+        cells = count_cells(annotations.judgements, memberships[-1], len(question.labels))
+        judged.append(Judged(question, annotations.post_rows, cells))
+    return [
+        _evaluate_question(
+            scorer,
+            each,
+            answers[each.question],
+            groups,
+            predictions,
+            _Training(pseudonyms, is_seen),
+            old_labels.get(each.question),
+        )
+        for each, groups, predictions in zip(judged, memberships, predict(scorer, posts, judged), strict=True)
+    ]

@@ -46,6 +46,7 @@ from manyviews_train.options import (
     Kernel,
     LearnFrom,
     LongPosts,
+    PerQuestion,
     Preset,
     Scale,
     Span,
@@ -92,12 +93,12 @@ def _record(
     for config in decisions:
         calibrators, decision = fit_decision(fit.held_out, config)
         verdicts = Verdicts(calibrators.apply(fit.test_scores), decision)
-        rules_differ = len(dataset.perspectives) > 1 and not config.has_target
+        rules_differ = len(dataset.question.perspectives) > 1 and not config.has_target
         for rule in RULES if rules_differ else [arm.rule]:
             variation = arm._replace(calibration=config.calibration, rule=rule)
             outcomes.labels[variation].append(verdicts.labels(rule))
         if arm.groups == "real":
-            names = [perspective.name for perspective in dataset.perspectives]
+            names = [perspective.name for perspective in dataset.question.perspectives]
             shares = dict(zip(names, decision_shares(verdicts), strict=True))
             outcomes.shares[f"{arm.model}/{config.calibration}"].append(shares)
     calibrating = (time.perf_counter() - started) / len(decisions)
@@ -114,7 +115,7 @@ def _read_inputs(config: Config, test: str | Path, control_data: str | Path | No
     """The test and control sets are read with the training set's labels and cleaning."""
     annotations = read_annotations(config)
     has_context = annotations.posts["context"].count() > 0 and any(config.context_tokens)
-    terms = Terms(annotations.labels, annotations.cleaning, has_context)
+    terms = Terms([annotations.asked], annotations.cleaning, has_context)
     ungrouped = config.model_copy(update=_WITHOUT_GROUPS)
     tested = read_annotations(ungrouped.model_copy(update={"data": str(test), "split_column": None}), terms)
     control = replace(annotations, traits=pl.DataFrame())
@@ -138,7 +139,7 @@ def _run_arms(
     real = make_dataset(inputs.train, base)
     for warning in real.warnings:
         log.warning("%s", warning)
-    ordinal = is_ordinal(real, base, estimator_class(base)(base, embedder, out / "fits"))
+    ordinal = is_ordinal(real, real.question, base, estimator_class(base)(base, embedder, out / "fits"))
     settled = {"encoder": base.encoder, "scale": "ordinal" if ordinal else "nominal"}
 
     truth = consensus(inputs.test.label_counts(), ordinal)
@@ -156,7 +157,7 @@ def _run_arms(
         _record(outcomes, arm, dataset, fits.get(dataset, config), decisions)
 
     seen_in_training = int(has_duplicate_in(posts["text"], inputs.train.posts["text"]).sum())
-    return summarise(outcomes, truth, anchor, seen_in_training, redrawn=not has_given_split(real.question))
+    return summarise(outcomes, truth, anchor, seen_in_training, redrawn=not has_given_split(real))
 
 
 @checks_keywords(ignored=("model", "source", "licence", "teacher_encoder", "unlabelled_posts", "usual_label"))
@@ -178,7 +179,10 @@ def compare(
     text_column: str | None = None,
     context_column: str | None = None,
     id_column: str | None = None,
-    label_column: str | None = None,
+    label_column: Names | None = None,
+    label_separator: str | None = None,
+    questions: Names | None = None,
+    per_question: PerQuestion | None = None,
     annotator_column: str | None = None,
     label_columns: Names | None = None,
     count_columns: Names | None = None,
@@ -268,11 +272,17 @@ def compare(
     for name in calibrations:
         check_choice("calibration", name, Calibration)
     anchor = Arm.parse(reference, list(configs), calibrations)
-    if base.has_target and anchor.rule != "sum-confidence":
-        raise ManyviewsError("A target precision or recall is compared under sum-confidence alone.")
     for each in configs.values():
         estimator_class(each)  # refuses a model that cannot be validated as asked, before any is fitted
     inputs = _read_inputs(base, test, control_data)
+    name = inputs.train.asked.name
+    configs = {
+        model: each.for_question(name).model_copy(update={"per_question": {}})
+        for model, each in configs.items()
+    }
+    base = next(iter(configs.values()))
+    if base.has_target and anchor.rule != "sum-confidence":
+        raise ManyviewsError("A target precision or recall is compared under sum-confidence alone.")
 
     groupings = ["real", "none", "shuffled"] if controls and base.by else ["real"]
     rules = RULES if base.by and not base.has_target else [anchor.rule]

@@ -1,6 +1,7 @@
 """`manyviews evaluate`: a bundle against labelled posts."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import polars as pl
 
 from manyviews_score.errors import ManyviewsError, log
+from manyviews_score.format.manifest import QuestionDescription
 from manyviews_score.io.columns import find_column, root_column
 from manyviews_score.names import name_key
 from manyviews_score.options import (
@@ -19,26 +21,29 @@ from manyviews_score.options import (
     Rule,
     ScorerOptions,
     TableSource,
+    as_names,
     checks_keywords,
     field_names,
     select_arguments,
 )
+from manyviews_score.runtime.questions import QuestionScorer
 from manyviews_score.runtime.scorer import Scorer
-from manyviews_train.assess.bundle_quality import evaluate_bundle
+from manyviews_train.assess.bundle_quality import EvaluatedBundle, evaluate_bundle
 from manyviews_train.assess.report import check_report_path, write_report
-from manyviews_train.assess.results import Evaluation
+from manyviews_train.assess.results import Evaluation, Evaluations
 from manyviews_train.assess.rollout import against as compare_with
-from manyviews_train.assess.rollout import check_comparable, warn_if_merely_previous
+from manyviews_train.assess.rollout import counterparts, warn_if_merely_previous
 from manyviews_train.config import Config, DataConfig, given_settings, make_config, split_data
-from manyviews_train.data.annotations import Terms, read_annotations, read_tables
+from manyviews_train.data.annotations import Annotations, AnnotationSet, Terms, read_questions, read_tables
 from manyviews_train.data.files import Tables
 from manyviews_train.data.labels import Labels
+from manyviews_train.data.layouts.questions import Asked
 from manyviews_train.data.votes import NO_LABEL, consensus
-from manyviews_train.options import Bins
+from manyviews_train.options import Bins, PerQuestion
 from manyviews_train.runs.history import find_run, search_history
 from manyviews_train.runs.run_record import RunFolder
 
-_ALWAYS_INHERITED_KEYS = "bins", "missing_traits", "missing_labels"
+_ALWAYS_INHERITED_KEYS = "bins", "missing_traits", "missing_labels", "label_separator", "per_question"
 _POST_KEYS = "text_column", "context_column", "id_column", "annotator_column"
 _LABEL_KEYS = "label_column", "label_columns", "count_columns", "judgements"
 
@@ -70,21 +75,39 @@ def _column_settings(trained: dict[str, Any], keys: Sequence[str], columns: list
     return settings
 
 
-def _inherited_settings(trained: dict[str, Any], given: dict[str, Any], columns: list[str]) -> dict[str, Any]:
+def _named_questions(scorer: Scorer, terms: Terms, run: RunFolder | None) -> Sequence[Asked]:
+    """Those that are found by their own names. Any other is in the column that training read."""
+    trained_on = as_names(run.record.config.get("label_column")) if run else []
+    is_one_of_several = scorer.manifest.has_several_questions or len(trained_on) > 1
+    return terms.questions if is_one_of_several or terms.questions[0].listed_in else []
+
+
+def _label_columns(questions: Sequence[Asked], columns: list[str]) -> list[str]:
+    """Those that the table has. If it has none, they may be questions inside a tool's export."""
+    names = [name if root_column(columns, name) else listed_in or name for name, _, listed_in in questions]
+    names = list(dict.fromkeys(names))
+    return [name for name in names if root_column(columns, name)] or names
+
+
+def _inherited_settings(
+    trained: dict[str, Any], given: dict[str, Any], columns: list[str], questions: Sequence[Asked]
+) -> dict[str, Any]:
     """The settings of training that apply to a table with these columns."""
     inherited = {key: trained[key] for key in _ALWAYS_INHERITED_KEYS if key in trained}
     inherited |= _column_settings(trained, _POST_KEYS, columns)
     if given.keys() & _LABEL_KEYS:
         return inherited
     label_settings = _column_settings(trained, _LABEL_KEYS, columns)
-    if not label_settings and "label_column" in trained and not find_column(columns, LABEL_COLUMN):
+    if questions:
+        label_settings["label_column"] = _label_columns(questions, columns)
+    elif not label_settings and "label_column" in trained and not find_column(columns, LABEL_COLUMN):
         # In an annotation tool's export, `label_column` names a question and not a column.
         label_settings = {"label_column": trained["label_column"]}
     return inherited | label_settings
 
 
 def _read_tables(
-    given: dict[str, Any], run: RunFolder | None, frame: pl.DataFrame | None
+    given: dict[str, Any], run: RunFolder | None, frame: pl.DataFrame | None, questions: Sequence[Asked]
 ) -> tuple[Config, Tables]:
     """The labelled tables, and the settings to read them by: those given, over those of training."""
     trained = run.record.config if run else {}
@@ -95,19 +118,37 @@ def _read_tables(
         tables = {given["data"]: frame}
     # Tables may spell one column differently, which would make its name ambiguous.
     spellings = {name_key(name): name for table in tables.values() for name in table.columns}
-    inherited = _inherited_settings(trained, given, list(spellings.values()))
+    inherited = _inherited_settings(trained, given, list(spellings.values()), questions)
     return make_config(inherited | given), tables
 
 
+def _asked(question: QuestionDescription) -> Asked:
+    listed_in = question.question.listed_in if question.question else None
+    return Asked(question.name, Labels(question.labels, question.merged_labels), listed_in)
+
+
 def _terms(scorers: Sequence[Scorer]) -> Terms:
-    """The first bundle's labels and cleaning, for posts that every bundle can read."""
-    manifest = scorers[0].manifest
+    """The first bundle's questions and cleaning, for posts that every bundle can read."""
     return Terms(
-        labels=Labels(manifest.labels, manifest.merged_labels),
-        cleaning=manifest.preprocessing.cleaning,
+        questions=[_asked(question.description) for question in scorers[0].questions],
+        cleaning=scorers[0].manifest.preprocessing.cleaning,
         needs_context=any(scorer.manifest.preprocessing.reads_context for scorer in scorers),
         tokenizers=[scorer.tokenizer for scorer in scorers],
     )
+
+
+def _answers(scorer: Scorer, annotations: AnnotationSet, source: str) -> dict[QuestionScorer, Annotations]:
+    """Of the questions for which some post has a majority label."""
+    by_name, answers = {question.name: question for question in scorer.questions}, {}
+    for each in annotations.questions:
+        question = by_name[each.asked.name]
+        if (consensus(each.label_counts(), question.decision.ordinal) != NO_LABEL).any():
+            answers[question] = each
+        elif len(annotations.questions) > 1:
+            log.warning("No post has a majority label for %r", question.name)
+    if not answers:
+        raise ManyviewsError(f"No post in {source} has a majority label.")
+    return answers
 
 
 @checks_keywords(ignored=Config.model_fields)
@@ -126,6 +167,7 @@ def evaluate(
     device: str = ScorerOptions.device,
     precision: PrecisionChoice = ScorerOptions.precision,
     aggregation: Rule | None = ScorerOptions.aggregation,
+    questions: Names | None = ScorerOptions.questions,
     perspectives: Names | None = ScorerOptions.perspectives,
     threshold: float | None = ScorerOptions.threshold,
     deduplicate: bool = ScorerOptions.deduplicate,
@@ -133,7 +175,9 @@ def evaluate(
     text_column: str | None = None,
     context_column: str | None = None,
     id_column: str | None = None,
-    label_column: str | None = None,
+    label_column: Names | None = None,
+    label_separator: str | None = None,
+    per_question: PerQuestion | None = None,
     annotator_column: str | None = None,
     label_columns: Names | None = None,
     count_columns: Names | None = None,
@@ -153,7 +197,7 @@ def evaluate(
     multiline: bool | None = None,
     sheet: str | None = None,
     format: FileFormat | None = None,
-) -> Evaluation:
+) -> Evaluation | Evaluations:
     """Measure a bundle against labelled posts.
 
     The arguments that are not listed below are the options of `Scorer`, and a config file's keys for reading
@@ -173,7 +217,8 @@ def evaluate(
         config: A TOML file that says how to read the data.
 
     Returns:
-        Figures such as `macro_f1` and `against.passes`, under the names that `--json` prints.
+        Figures such as `macro_f1` and `against.passes`, under the names that `--json` prints. For a
+        bundle of several questions, `questions[name]` has those, beside their means.
 
     Raises:
         ManyviewsError: A setting is unknown or wrong, or a bundle or the data is unusable.
@@ -186,32 +231,40 @@ def evaluate(
         raise ManyviewsError("--min-gain needs a bundle to gain on: name it with --against.")
     scorers = [Scorer(folder, **scorer_options) for folder in (bundle, against) if folder is not None]
     scorer, old_scorer = scorers[0], scorers[-1]
-    new_run = _find_run(scorer, run)
-    check_comparable(scorer.manifest, old_scorer.manifest)
+    new_run, terms = _find_run(scorer, run), _terms(scorers)
+    predecessors = {} if against is None else counterparts(scorer, old_scorer)
 
     location, frame = split_data(data)
     given = given_settings(config, passed | {"data": location})
     # A config's `by` names traits, and here those are the bundle's. The argument `by` names slices.
-    given["by"] = list(dict.fromkeys(perspective.trait for perspective in scorer.manifest.perspectives))
-    given["split_column"] = None
-    reading, tables = _read_tables(given, new_run, frame)
-    slices = [by] if isinstance(by, str) else by
-    annotations = read_annotations(reading, _terms(scorers), table=tables, slices=slices, weighted=True)
-    truth = consensus(annotations.label_counts(), scorer.decision.ordinal)
-    if (truth == NO_LABEL).all():
-        raise ManyviewsError(f"No post in {reading.data_name} has a majority label.")
+    trait_names = (each.trait for question in scorer.questions for each in question.description.perspectives)
+    given |= {"by": list(dict.fromkeys(trait_names)), "split_column": None}
+    reading, tables = _read_tables(given, new_run, frame, _named_questions(scorer, terms, new_run))
+    annotations = read_questions(reading, terms, table=tables, slices=as_names(by), weighted=True)
+    answers = _answers(scorer, annotations, reading.data_name)
 
-    old = None
+    old: dict[QuestionScorer, EvaluatedBundle] = {}
     if against is not None:
         warn_if_merely_previous(Path(bundle), Path(against))
         named_runs = [] if run is None else [Path(run)]
         old_run = find_run(Path(against), old_scorer.manifest.run_id, *named_runs)
-        old = evaluate_bundle(old_scorer, annotations, truth, old_run)
-    new = evaluate_bundle(scorer, annotations, truth, new_run, old.predicted if old else None)
-    result = new.result
-    if old is not None:
-        result = result.model_copy(update={"against": compare_with(new, old, annotations, truth, min_gain)})
+        if not (compared := [question for question in answers if question in predecessors]):
+            raise ManyviewsError(f"The data answers none of the questions of {against}.")
+        old_answers = {predecessors[question]: answers[question] for question in compared}
+        old = dict(
+            zip(
+                compared,
+                evaluate_bundle(old_scorer, annotations.posts, old_answers, old_run, {}),
+                strict=True,
+            )
+        )
+    old_labels = {question: each.predicted for question, each in old.items()}
+    evaluated = []
+    for new in evaluate_bundle(scorer, annotations.posts, answers, new_run, old_labels):
+        change = compare_with(new, old[new.question], min_gain, len(old)) if new.question in old else None
+        evaluated.append(replace(new, result=new.result.model_copy(update={"against": change})))
+    results = Evaluations.of({each.question.name: each.result for each in evaluated})
     if report is not None:
-        write_report(Path(report), result, new, annotations, truth, new_run)
+        write_report(Path(report), results, evaluated, new_run)
         log.info("Report: %s", report)
-    return result
+    return results if scorer.manifest.has_several_questions else evaluated[0].result

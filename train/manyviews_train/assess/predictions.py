@@ -1,5 +1,6 @@
 """A bundle's predictions on labelled posts, in memory that grows with the judgements."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,7 +10,8 @@ import polars as pl
 from manyviews_score.arrays import Array, softmax
 from manyviews_score.format.aggregation import RULES, Verdicts
 from manyviews_score.options import Rule
-from manyviews_score.runtime.scorer import Inference, Scorer
+from manyviews_score.runtime.questions import Inference, QuestionScorer
+from manyviews_score.runtime.scorer import Scorer
 from manyviews_train.data.votes import Cells
 from manyviews_train.fit.decisions import neutral_decision
 
@@ -45,8 +47,21 @@ class _Kept(NamedTuple):
     uncalibrated: Array
 
 
-def _keep(inference: Inference, rows: slice, cells: Cells, is_sampled: Array, rules: list[Rule]) -> _Kept:
-    """`rows` is the window's place among all posts, by which `cells` are sorted."""
+class Judged(NamedTuple):
+    """The posts that answer one of a scorer's questions."""
+
+    question: QuestionScorer
+    post_rows: Array  # rising, among the posts of all questions
+    cells: Cells  # numbered as `post_rows` is
+
+    @property
+    def rules(self) -> list[Rule]:
+        return [rule for rule in RULES if self.question.selected.has_all_perspectives or rule != "stacking"]
+
+
+def _keep(of_window: Inference, window: range, judged: Judged, is_sampled: Array) -> _Kept:
+    rows, cells = slice(*np.searchsorted(judged.post_rows, [window.start, window.stop])), judged.cells
+    inference = of_window.take(judged.post_rows[rows] - window.start)
     assert inference.raw_scores is not None
     verdicts = inference.verdicts
     first_cell, end_cell = np.searchsorted(cells.post, [rows.start, rows.stop])
@@ -56,7 +71,7 @@ def _keep(inference: Inference, rows: slice, cells: Cells, is_sampled: Array, ru
         probability=verdicts.probability,
         mean_probabilities=verdicts.probabilities.mean(axis=1),
         unfamiliar=inference.is_unfamiliar,
-        labels=np.column_stack([verdicts.labels(rule) for rule in rules]),
+        labels=np.column_stack([verdicts.labels(rule) for rule in judged.rules]),
         cell_probabilities=verdicts.probabilities[cell_posts, cell_perspectives],
         cell_votes=verdicts.votes[cell_posts, cell_perspectives],
         calibrated=verdicts.probabilities[is_sampled[rows]],
@@ -64,33 +79,39 @@ def _keep(inference: Inference, rows: slice, cells: Cells, is_sampled: Array, ru
     )
 
 
-def predict(scorer: Scorer, posts: pl.DataFrame, cells: Cells) -> Predictions:
-    """From `Scorer.infer`, which also gives `score` its columns."""
-    cells_per_post = len(scorer.manifest.perspectives) * len(scorer.manifest.labels)
-    window_size = max(1, _CELLS_AT_ONCE // cells_per_post)
-    sample_size = _MOST_SAMPLED_CELLS // cells_per_post
-    is_sampled = np.random.default_rng(0).permutation(len(posts)) < sample_size
-    has_all_perspectives = len(scorer.chosen) == len(scorer.manifest.perspectives)
-    rules = [rule for rule in RULES if has_all_perspectives or rule != "stacking"]
-
-    texts = posts.select("text", "context")
-    repeats = scorer.repeats(len(posts), raw_scores=True)
-    windows = []
-    for start in range(0, len(posts), window_size):
-        rows = slice(start, start + window_size)
-        inference = scorer.infer(texts[rows], repeats, raw_scores=True)
-        windows.append(_keep(inference, rows, cells, is_sampled, rules))
+def _joined(windows: Sequence[_Kept], judged: Judged, is_sampled: Array) -> Predictions:
     kept = _Kept(*(np.concatenate(parts) for parts in zip(*windows, strict=True)))
-
     _, perspectives, labels = kept.uncalibrated.shape
     return Predictions(
         probability=kept.probability,
         mean_probabilities=kept.mean_probabilities,
         unfamiliar=kept.unfamiliar,
-        labels=dict(zip(rules, kept.labels.T, strict=True)),
+        labels=dict(zip(judged.rules, kept.labels.T, strict=True)),
         cell_probabilities=kept.cell_probabilities,
         cell_votes=kept.cell_votes,
         sample=np.flatnonzero(is_sampled),
-        calibrated=Verdicts(kept.calibrated, scorer.decision),
+        calibrated=Verdicts(kept.calibrated, judged.question.decision),
         uncalibrated=Verdicts(kept.uncalibrated, neutral_decision(perspectives, labels)),
     )
+
+
+def predict(scorer: Scorer, posts: pl.DataFrame, questions: Sequence[Judged]) -> list[Predictions]:
+    """From one pass of `Scorer.infer`, which also gives `score` its columns."""
+    window_size = max(1, _CELLS_AT_ONCE // scorer.manifest.scores_per_post)
+    sample_size = _MOST_SAMPLED_CELLS // scorer.manifest.scores_per_post
+    samples = [np.random.default_rng(0).permutation(len(each.post_rows)) < sample_size for each in questions]
+    texts, repeats = posts.select("text", "context"), scorer.repeats(len(posts), raw_scores=True)
+    windows = []
+    for start in range(0, len(posts), window_size):
+        inferences = scorer.infer(texts.slice(start, window_size), repeats, raw_scores=True)
+        by_question, window = (
+            dict(zip(scorer.questions, inferences, strict=True)),
+            range(start, start + window_size),
+        )
+        windows.append(
+            [
+                _keep(by_question[each.question], window, each, is_sampled)
+                for each, is_sampled in zip(questions, samples, strict=True)
+            ]
+        )
+    return list(map(_joined, zip(*windows, strict=True), questions, samples))

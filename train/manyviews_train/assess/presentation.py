@@ -1,12 +1,15 @@
 """An evaluation as sentences and tables, for the terminal and the report alike."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
+from statistics import fmean
 from typing import NamedTuple
 
+from manyviews_score.errors import listing
 from manyviews_score.format.text_tables import MOST_ROWS
-from manyviews_train.assess.results import Against, Evaluation
+from manyviews_train.assess.results import Against, Evaluation, Evaluations, Gate
 from manyviews_train.people.results import TraitStudy
 
 _SHOWN_FLIPS = 10
@@ -172,3 +175,72 @@ def perspective_table(result: Evaluation) -> Grid:
             row += [f"{figures.own_posts:,}", _cell(figures.own_macro_f1), _cell(figures.own_soft_distance)]
         rows.append(row)
     return Grid(header, rows)
+
+
+def overall_verdict(results: Evaluations) -> str:
+    questions = results.questions.values()
+    beating = sum(each.macro_f1_interval[0] > each.baseline_macro_f1 for each in questions)
+    means = {
+        "macro-F1": results.macro_f1,
+        "AUC": results.auc,
+        "F1 of the positive label": results.positive_f1,
+    }
+    figures = ", ".join(f"{name} {mean:.3f}" for name, mean in means.items() if mean is not None)
+    return f"This model beats guessing on {beating} of {len(questions)} questions. Their means: {figures}."
+
+
+def gate_verdict(gate: Gate) -> str:
+    finding = "passes the gate" if gate.passes else f"fails the gate on {listing(gate.failing)}"
+    return f"Against {gate.bundle} ({gate.bundle_id}), it {finding}."
+
+
+def overall_cautions(results: Evaluations) -> Iterator[str]:
+    """Those of the question with the most posts that training saw."""
+    questions = results.questions.values()
+    yield from cautions(
+        max(questions, key=lambda each: (each.against is not None, each.seen_in_training or 0))
+    )
+    if any(each.weighted for each in questions):
+        yield "Figures use the sample's weights; counts of posts do not."
+
+
+def question_table(results: Evaluations) -> Grid:
+    header = ["question", "posts", "macro-F1", "AUC", "positive", "precision", "recall", "F1"]
+    rows = []
+    for name, result in results.questions.items():
+        row = [name, f"{result.posts:,}", _cell(result.macro_f1), _cell(result.auc), "", "", "", ""]
+        if len(result.labels) == 2:
+            _, positive = result.labels.values()
+            row[4:] = (
+                f"{positive.posts:,}",
+                *map(_cell, (positive.precision, positive.recall, result.positive_f1)),
+            )
+        if results.against:
+            row += (
+                [_cell(result.against.gain, "+.3f"), result.against.verdict]
+                if result.against
+                else ["", "new"]
+            )
+        rows.append(row)
+    return Grid(header + (["gain", "verdict"] if results.against else []), rows)
+
+
+def question_slice_tables(results: Evaluations) -> Iterator[Grid]:
+    """For each --by column, the mean of the questions' figures in each slice."""
+    for column in next(iter(results.questions.values())).slices:
+        by_value = defaultdict(list)
+        for result in results.questions.values():
+            for value, figures in result.slices[column].items():
+                by_value[value].append(figures)
+        rows = []
+        for value, slices in by_value.items():
+            areas = [each.auc for each in slices if each.auc is not None]
+            rows.append(
+                [
+                    value,
+                    f"{max(each.posts for each in slices):,}",
+                    _cell(fmean(areas) if areas else None),
+                    str(len(areas)),
+                ]
+            )
+        yield Grid([column, "posts", "mean AUC", "questions in it"], rows)

@@ -1,6 +1,8 @@
 """What `evaluate` returns. docs/evaluation.md explains each field."""
 
-from typing import Literal
+from collections.abc import Iterable
+from statistics import fmean, harmonic_mean
+from typing import Any, Literal, Self
 
 from manyviews_score.format.labels import Label
 from manyviews_score.format.manifest import Quality
@@ -97,7 +99,63 @@ class Evaluation(Quality):
     slices: dict[str, dict[str, Slice]]
     against: Against | None = None
 
+    @property
+    def positive_f1(self) -> float | None:
+        """Of two labels, the positive one's F1. None if no post has it."""
+        *others, positive = self.labels.values()
+        if len(others) > 1 or positive.recall is None:
+            return None
+        return harmonic_mean([positive.precision or 0.0, positive.recall])
+
     def __repr__(self) -> str:
         return f"Evaluation(macro_f1={self.macro_f1:.3f}, posts={self.posts})"
 
     __str__ = __repr__  # pydantic's would print every perspective
+
+
+class Gate(Record):
+    """The verdict of all the questions that an older bundle has too."""
+
+    bundle: str
+    bundle_id: str
+    passes: bool
+    failing: list[str]
+
+
+def _mean(figures: Iterable[float | None]) -> float | None:
+    known = [figure for figure in figures if figure is not None]
+    return fmean(known) if known else None
+
+
+class Evaluations(Record):
+    """What `evaluate` returns for a bundle of several questions. The figures are their means."""
+
+    bundle: str
+    bundle_id: str
+    macro_f1: float
+    positive_f1: float | None  # the macro-F1 of multi-label classification
+    auc: float | None
+    brier: float
+    calibration_error: float
+    against: Gate | None
+    questions: dict[str, Evaluation]
+
+    @classmethod
+    def of(cls, questions: dict[str, Evaluation]) -> Self:
+        first, gate = next(iter(questions.values())), None
+        if compared := {name: each.against for name, each in questions.items() if each.against}:
+            old, failing = (
+                next(iter(compared.values())),
+                [name for name in compared if not compared[name].passes],
+            )
+            gate = Gate(bundle=old.bundle, bundle_id=old.bundle_id, passes=not failing, failing=failing)
+        means: dict[str, Any] = {
+            figure: _mean(getattr(each, figure) for each in questions.values())
+            for figure in ("macro_f1", "positive_f1", "auc", "brier", "calibration_error")
+        }
+        return cls(bundle=first.bundle, bundle_id=first.bundle_id, against=gate, questions=questions, **means)
+
+    def __repr__(self) -> str:
+        return f"Evaluations(macro_f1={self.macro_f1:.3f}, questions={len(self.questions)})"
+
+    __str__ = __repr__

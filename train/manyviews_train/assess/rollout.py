@@ -6,12 +6,14 @@ import numpy as np
 import polars as pl
 
 from manyviews_score.arrays import Array
-from manyviews_score.errors import ManyviewsError, listing, log
+from manyviews_score.errors import ManyviewsError, listing, log, naming_question
 from manyviews_score.format.labels import label_key
-from manyviews_score.format.manifest import Manifest
+from manyviews_score.format.manifest import QuestionDescription
+from manyviews_score.names import name_key
+from manyviews_score.runtime.questions import QuestionScorer
+from manyviews_score.runtime.scorer import Scorer
 from manyviews_train.assess.bundle_quality import EvaluatedBundle
 from manyviews_train.assess.results import Against, Flip, GroupChange
-from manyviews_train.data.annotations import Annotations
 from manyviews_train.data.votes import NO_LABEL
 from manyviews_train.fit.metrics import bootstrap_f1, interval
 from manyviews_train.runs.history import history_of
@@ -19,18 +21,35 @@ from manyviews_train.runs.history import history_of
 _MOST_FLIPS = 1000
 
 
-def _label_keys(manifest: Manifest) -> list[list[str]]:
+def _label_keys(question: QuestionDescription) -> list[list[str]]:
     """For each class, the labels in the data that it stands for."""
-    classes = manifest.merged_labels or [[label] for label in manifest.labels]
+    classes = question.merged_labels or [[label] for label in question.labels]
     return [[label_key(label) for label in merged] for merged in classes]
 
 
-def check_comparable(new: Manifest, old: Manifest) -> None:
+def _check_comparable(new: QuestionDescription, old: QuestionDescription) -> None:
     if _label_keys(new) != _label_keys(old):
         raise ManyviewsError(
             f"The bundles predict different things: {listing(new.merged_labels or new.labels)} against "
             f"{listing(old.merged_labels or old.labels)}, where the positive label is last."
         )
+
+
+def counterparts(new: Scorer, old: Scorer) -> dict[QuestionScorer, QuestionScorer]:
+    """The old bundle's question for each of the new one's that it has. Two sole ones may differ in name."""
+    has_several = new.manifest.has_several_questions or old.manifest.has_several_questions
+    by_name, pairs = {name_key(each.name): each for each in new.questions}, {}
+    for question in old.questions:
+        successor = by_name.get(name_key(question.name)) if has_several else new.questions[0]
+        if successor is None:
+            raise ManyviewsError(
+                f"The old bundle answers {question.name!r}, and the new one does not. To compare the other "
+                "questions, name them with --question."
+            )
+        with naming_question(question.name, has_several):
+            _check_comparable(successor.description, question.description)
+        pairs[successor] = question
+    return pairs
 
 
 def warn_if_merely_previous(new: Path, old: Path) -> None:
@@ -47,7 +66,7 @@ def warn_if_merely_previous(new: Path, old: Path) -> None:
 
 def _mean_probability(name: str, bundle: EvaluatedBundle, weights: Array) -> float:
     """One perspective's mean probability of the last label, which of two is the positive one."""
-    perspective = bundle.scorer.perspectives.index(name)
+    perspective = bundle.question.perspectives.index(name)
     probabilities = bundle.predictions.calibrated.probabilities[:, perspective, -1]
     return float(np.average(probabilities, weights=weights[bundle.predictions.sample]))
 
@@ -71,7 +90,7 @@ def _group_change(name: str, new: EvaluatedBundle, old: EvaluatedBundle, weights
 def _shared_groups(new: EvaluatedBundle, old: EvaluatedBundle) -> list[str]:
     """The perspectives of both, less single annotators: a pseudonym is another person in each run."""
     in_both = new.result.perspectives.keys() & old.result.perspectives.keys()
-    perspectives = new.scorer.manifest.perspectives
+    perspectives = new.question.description.perspectives
     return [each.name for each in perspectives if each.name in in_both and each.annotators != 1]
 
 
@@ -79,7 +98,7 @@ def _listed_flips(
     new: EvaluatedBundle, old: EvaluatedBundle, posts: pl.DataFrame, truth: Array, flipped: Array
 ) -> list[Flip]:
     """Of the rows `flipped`, those that became wrong first, and then by how far a probability moved."""
-    labels = new.scorer.manifest.labels
+    labels = new.question.labels
     was_right = old.predicted[flipped] == truth[flipped]
     moves = np.abs(new.predictions.probability[flipped] - old.predictions.probability[flipped]).max(axis=1)
     order = np.lexsort((-moves, ~was_right))  # the last key sorts first
@@ -95,14 +114,16 @@ def _listed_flips(
     ]
 
 
-def against(
-    new: EvaluatedBundle, old: EvaluatedBundle, annotations: Annotations, truth: Array, min_gain: float | None
-) -> Against:
-    """Compare by a paired bootstrap of macro-F1. Without a `min_gain`, only a clearly worse bundle fails."""
+def against(new: EvaluatedBundle, old: EvaluatedBundle, min_gain: float | None, questions: int) -> Against:
+    """Compare by a paired bootstrap of macro-F1. Without a `min_gain`, only a clearly worse bundle fails.
+
+    The interval widens with the number of `questions` that are compared, or one would often fail by chance.
+    """
+    annotations, truth = new.annotations, new.truth
     known, weights = truth != NO_LABEL, annotations.post_weights()
     new_f1 = bootstrap_f1(truth[known], new.predicted[known], weights[known])
     old_f1 = bootstrap_f1(truth[known], old.predicted[known], weights[known])
-    low, high = interval(new_f1 - old_f1)
+    low, high = interval(new_f1 - old_f1, together=questions)
     flipped = np.flatnonzero(known & (new.predicted != old.predicted))
     return Against(
         bundle=old.result.bundle,

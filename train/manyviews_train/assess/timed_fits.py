@@ -57,7 +57,7 @@ class TimedFits:
 
     def get(self, dataset: Dataset, config: NetworkConfig) -> TimedFit:
         question = dataset.question
-        votes = [question.judgements.hash_rows().to_numpy(), question.memberships, dataset.personal]
+        votes = [question.judgements.hash_rows().to_numpy(), question.memberships, question.personal]
         reading = [dataset.cleaning, question.by_majority, question.ordinal]
         content = [dataset.posts.rows(), self._test.rows(), *reading, *map(array_digest, votes)]
         method = config.model_dump(include=NetworkConfig.model_fields.keys() - {"device"})
@@ -78,7 +78,7 @@ class TimedFits:
         embedder.seconds = 0
         estimator = estimator_class(config)(config, embedder, work)
         (network, held_out, _), fitting = _timed(
-            lambda: validate(estimator.fit(dataset, estimator.split(dataset)))
+            lambda: validate(estimator.fit(dataset, estimator.split(dataset))[0])
         )
         training = fitting - embedder.seconds
         encoded, tokenising = _timed(network.setting.tokenizer.encode, posts["text"], posts["context"])

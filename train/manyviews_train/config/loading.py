@@ -7,15 +7,17 @@ from typing import Any
 import polars as pl
 from pydantic import ValidationError
 
-from manyviews_score.errors import ManyviewsError
+from manyviews_score.errors import ManyviewsError, naming_question
 from manyviews_score.format.records import describe_invalid
 from manyviews_score.io.nested import as_frame
 from manyviews_score.io.sources import Locations, as_list
-from manyviews_score.options import is_location
+from manyviews_score.names import name_key
+from manyviews_score.options import LABEL_COLUMN, is_location
 from manyviews_train.config.presets import MODEL_DEFAULTS, PRESETS
 from manyviews_train.config.training import Config
 
 _PATH_KEYS = ("data", "traits", "cache", "teacher", "unlabelled")
+_LIST_KEYS = ("by", "questions", "label_columns", "count_columns")
 
 
 def split_data(data: Any) -> tuple[Locations | None, pl.DataFrame | None]:
@@ -49,8 +51,20 @@ def given_settings(file: str | Path | None, options: dict[str, Any]) -> dict[str
     if is_location(settings.get("data")):
         locations = list(dict.fromkeys(map(str, as_list(settings["data"]))))
         settings["data"] = locations[0] if len(locations) == 1 else locations
-    lists = (key for key in ("by", "label_columns", "count_columns") if isinstance(settings.get(key), str))
+    if isinstance(named := settings.get("label_column"), list | tuple):
+        distinct = list({name_key(str(name)): name for name in named}.values())
+        settings["label_column"] = distinct[0] if len(distinct) == 1 else distinct or LABEL_COLUMN
+    lists = (key for key in _LIST_KEYS if isinstance(settings.get(key), str))
     return settings | {key: [settings[key]] for key in lists}
+
+
+def _check_target(config: Config) -> None:
+    if config.target_precision and config.target_recall:
+        raise ManyviewsError("Set a target precision or a target recall, not both.")
+    if config.has_target and config.aggregation != "sum-confidence":
+        raise ManyviewsError(
+            f"A target precision or recall needs sum-confidence: {config.aggregation} has no threshold."
+        )
 
 
 def make_config(settings: dict[str, Any]) -> Config:
@@ -69,12 +83,10 @@ def make_config(settings: dict[str, Any]) -> Config:
         config = Config.model_validate(defaults | settings)
     except ValidationError as error:
         raise ManyviewsError(f"Bad setting. {describe_invalid(error)}") from error
-    if config.target_precision and config.target_recall:
-        raise ManyviewsError("Set a target precision or a target recall, not both.")
-    if config.has_target and config.aggregation != "sum-confidence":
-        raise ManyviewsError(
-            f"A target precision or recall needs sum-confidence: {config.aggregation} has no threshold."
-        )
+    _check_target(config)
+    for name in config.per_question:
+        with naming_question(name):
+            _check_target(config.for_question(name))
     if config.teacher and not config.unlabelled:
         raise ManyviewsError("A teacher needs posts to label: name them with --unlabelled.")
     return config

@@ -7,7 +7,7 @@ from pydantic import Field, PositiveInt
 from manyviews_score.format.labels import Label
 from manyviews_score.format.records import Record
 from manyviews_score.options import Rule
-from manyviews_train.config.reading import DataConfig
+from manyviews_train.config.reading import DataConfig, Share
 from manyviews_train.options import (
     Calibration,
     Kernel,
@@ -21,7 +21,6 @@ from manyviews_train.options import (
     Validation,
 )
 
-Share = Annotated[float, Field(gt=0, lt=1)]
 Depth = PositiveInt | Annotated[float, Field(gt=0, le=1)]
 
 

@@ -1,8 +1,8 @@
 """Reads tables of annotations, in any supported layout, into posts and judgements."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -26,9 +26,10 @@ from manyviews_score.options import PostColumns
 from manyviews_train.config import DataConfig
 from manyviews_train.data.annotators import infer_annotators, names_a_person, report_similar_ids
 from manyviews_train.data.files import Tables, read_each, stack, warn_of_absent
-from manyviews_train.data.labels import Labels, find_labels, label_indices
+from manyviews_train.data.labels import Labels
 from manyviews_train.data.layouts import to_long_format
-from manyviews_train.data.layouts.base import Answers, report_dropped_rows
+from manyviews_train.data.layouts.base import Answers, post_names, report_dropped_rows
+from manyviews_train.data.layouts.questions import Answered, Asked, find_questions, match_questions
 from manyviews_train.data.traits import (
     find_traits,
     identifies_people,
@@ -40,12 +41,16 @@ from manyviews_train.data.votes import tally
 
 # With at least this many rows per distinct post, a table is taken to have a row per judgement.
 _MIN_ROWS_PER_POST = 1.5
+_LABEL_ADVICE = (
+    "Name it with --label-column, or use --label-columns for a column per annotator, --count-columns for "
+    "vote counts per class, or --judgements for a list per post."
+)
 
 
 class Terms(NamedTuple):
-    """The labels and text preprocessing of a trained model, for reading a test set as it would."""
+    """The questions and text preprocessing of a trained model, for reading a test set as it would."""
 
-    labels: Labels
+    questions: Sequence[Asked]
     cleaning: Sequence[CleaningStep]
     needs_context: bool
     tokenizers: Sequence[PostTokenizer] = ()  # a post that any of these finds empty is left out
@@ -53,8 +58,11 @@ class Terms(NamedTuple):
 
 @dataclass(frozen=True)
 class Annotations:
-    labels: Labels
-    posts: pl.DataFrame  # id, text, context
+    """The judgements of one question."""
+
+    asked: Asked
+    posts: pl.DataFrame  # id, text, context. Each has a judgement
+    post_rows: Array  # the place of each, rising, among the posts of all questions
     judgements: pl.DataFrame  # post, label, annotator, validation, weight (see `_weight_repeats`)
     traits: pl.DataFrame  # one column per trait, one row per judgement
     personal: frozenset[str]  # the traits whose values name individual annotators
@@ -63,7 +71,11 @@ class Annotations:
     slices: pl.DataFrame  # other columns that were asked for, one row per judgement
     empty_rows: int  # rows left out because their text is empty once cleaned
     sample_weights: Array | None = None  # per post, where they were asked for and `sample` drew the posts
-    export_question: str | None = None  # the question that was read from an annotation tool's export
+    from_export: bool = False  # whether an annotation tool's export names the question
+
+    @property
+    def labels(self) -> Labels:
+        return self.asked.labels
 
     def post_weights(self) -> Array:
         """The sampling weight of each post: 1 unless the posts are a weighted sample."""
@@ -73,6 +85,14 @@ class Annotations:
         """Weighted vote counts, shaped (posts, labels)."""
         post, label, weight = (self.judgements[name].to_numpy() for name in ("post", "label", "weight"))
         return tally(post, label, weight, len(self.posts), len(self.labels.names))
+
+
+class AnnotationSet(NamedTuple):
+    """All the questions of some annotations."""
+
+    posts: pl.DataFrame
+    questions: list[Annotations]
+    left_out: dict[str, str]  # the reason for each question that cannot be used
 
 
 def _optional_column(columns: Sequence[str], given: str | None, role: str) -> str | None:
@@ -95,7 +115,6 @@ def _validation_rows(table: pl.DataFrame, name: str | None) -> pl.Series | None:
 
 class _Columns(NamedTuple):
     text: str
-    label: str
     context: str | None
     id: str | None
     annotator: str | None
@@ -103,13 +122,8 @@ class _Columns(NamedTuple):
 
 def _find_columns(columns: Sequence[str], config: DataConfig, needs_context: bool) -> _Columns:
     wanted = PostColumns(config.text_column, config.context_column or PostColumns.context, config.no_context)
-    advice = (
-        "Name it with --label-column, or use --label-columns for a column per annotator, --count-columns for "
-        "vote counts per class, or --judgements for a list per post."
-    )
     return _Columns(
         text=post_columns(columns, wanted, needs_context)[0],
-        label=require_column(columns, config.label_column, advice),
         context=None if config.no_context else _optional_column(columns, config.context_column, "context"),
         id=_optional_column(columns, config.id_column, "id"),
         annotator=_optional_column(columns, config.annotator_column, "annotator"),
@@ -123,25 +137,28 @@ def _stripped(table: pl.DataFrame, name: str | None) -> pl.Series:
 
 
 def _find_annotators(
-    table: pl.DataFrame, columns: _Columns, config: DataConfig, may_infer: bool
+    table: pl.DataFrame, columns: _Columns, labels: pl.DataFrame, config: DataConfig, may_infer: bool
 ) -> pl.Series | None:
     """Each row's annotator id, in a series named after its column. None if no column has them."""
     if columns.annotator:
         return person_ids(table[columns.annotator])
     roles = [name for name in columns if name]
-    others = table.drop(roles)
+    others = table.drop({*roles, *labels.columns})
     if not may_infer or not any(map(names_a_person, others.columns)):
         return None
     posts = pl.DataFrame(
         {"text": _stripped(table, columns.text), "context": _stripped(table, columns.context)}
     )
     _, post = distinct_rows(posts)
-    return infer_annotators(others, pl.Series(post), table[columns.label], config.by)
+    return infer_annotators(others, pl.Series(post), labels.to_struct(), config.by)
 
 
-def _usable_rows(texts: pl.Series, labels: pl.Series, source: str) -> pl.Series:
+def _usable_rows(texts: pl.Series, answered: Sequence[Answered], source: str) -> pl.Series:
     """A mask of the rows that have both a text and a label. The others are counted in the log."""
-    has_text = texts.is_not_null()
+    has_text, labels = (
+        texts.is_not_null(),
+        pl.select(pl.coalesce(each.label for each in answered)).to_series(),
+    )
     report_dropped_rows(texts.null_count(), "text")
     report_dropped_rows(labels.filter(has_text).null_count(), "label")
     usable = has_text & labels.is_not_null()
@@ -208,68 +225,69 @@ def _weight_repeats(judgements: pl.DataFrame) -> pl.DataFrame:
     return judgements.with_columns(weight=1 / times)
 
 
-def _post_names(config: DataConfig) -> list[str]:
-    """The expected names of the text, context, id and annotator columns."""
-    return [
-        config.text_column,
-        config.context_column or "context",
-        config.id_column or "id",
-        config.annotator_column or "annotator",
-    ]
-
-
 def read_tables(config: DataConfig) -> Tables:
-    text, *others = _post_names(config)
-    return read_each(config.locations, config.form, Needs(text, others, [config.label_column]))
+    text, *others = post_names(config)
+    return read_each(config.locations, config.form, Needs(text, others, config.label_names))
 
 
 def _as_judgements(name: str, table: pl.DataFrame, config: DataConfig, slices: Sequence[str]) -> Answers:
     """One table in long format, with a row per judgement."""
     if table.is_empty():
         raise ManyviewsError(f"{name} has no rows.")
-    paths = [*_post_names(config), config.label_column, config.judgements or "", *config.by, *slices]
+    paths = [*post_names(config), *config.label_names, config.judgements or "", *config.by, *slices]
     with wrap_file_errors(name):
-        table, question = to_long_format(frame_with_nested(table, paths), config)
+        table, questions = to_long_format(frame_with_nested(table, paths), config)
     if is_sample(table):  # undo the formula escaping that `sample` applied for spreadsheets
         table = table.with_columns(without_apostrophes(each) for each in table if each.dtype == pl.String)
-    return Answers(table, question)
+    return Answers(table, questions)
 
 
-def _shared_question(answers: Mapping[str, Answers]) -> str | None:
-    """The question that the tables name, which must be the same one. Tables that name none are ignored."""
-    asked = [(name, each.question) for name, each in answers.items() if each.question]
-    if not asked:
-        return None
-    first, question = asked[0]
-    for name, other in asked:
-        if name_key(other) != name_key(question):
-            raise ManyviewsError(
-                f"{first} answers the question {question!r}, and {name} answers {other!r}. "
-                "Give --data of one question, or if these are the same, give them one name."
-            )
-    return question
+def _label_sources(answers: Mapping[str, Answers], config: DataConfig) -> tuple[dict[str, str], set[str]]:
+    """The column for each name of a question or of a list of labels, and those names that exports give."""
+    exports = {name: each.questions for name, each in answers.items() if each.questions}
+    question_in: dict[str, tuple[str, str]] = {}  # by the column's key: the question, and the table
+    for name, questions in exports.items():
+        for question, column in questions.items():
+            earlier, first = question_in.setdefault(name_key(column), (question, name))
+            if name_key(earlier) != name_key(question):
+                raise ManyviewsError(
+                    f"{first} answers the question {earlier!r}, and {name} answers {question!r}. "
+                    "Name both with --label-column, or if these are the same, give them one name."
+                )
+    columns = {name_key(column): column for each in exports.values() for column in each.values()}
+    if columns.keys() <= set(map(name_key, config.label_names)):
+        columns = {name_key(name): name for name in config.label_names}
+    sources = {
+        question_in[key][0] if key in question_in else column: column for key, column in columns.items()
+    }
+    if len(sources) < len(columns):  # one export's sole question is in the column "label"
+        raise ManyviewsError("The exports differ in their questions. Name each with --label-column.")
+    return sources, {question for question, _ in question_in.values()}
 
 
-def _combine_tables(
-    tables: Tables, config: DataConfig, slices: Sequence[str], needs_context: bool
-) -> tuple[Answers, pl.Series]:
-    """The tables stacked in long format, and for each row the index of the table that it came from."""
-    answers = {name: _as_judgements(name, table, config, slices) for name, table in tables.items()}
-    question = _shared_question(answers)
+def _stacked(
+    answers: Mapping[str, Answers],
+    label_columns: Sequence[str],
+    config: DataConfig,
+    slices: Sequence[str],
+    needs_context: bool,
+) -> pl.DataFrame:
     long_tables = {name: each.table for name, each in answers.items()}
-    row_counts = [len(table) for table in long_tables.values()]
-    table_numbers = pl.Series(np.repeat(np.arange(len(long_tables)), row_counts))
     if len(long_tables) == 1:
-        return next(iter(answers.values())), table_numbers
+        return next(iter(long_tables.values()))
 
     # Stacking fills an absent column with nulls, so check each table for the required ones first.
     for name, table in long_tables.items():
         with wrap_file_errors(name):
             _find_columns(table.columns, config, needs_context)
+            if not any(find_column(table.columns, column) for column in label_columns):
+                require_column(table.columns, label_columns[0], _LABEL_ADVICE)
     people = [name for table in long_tables.values() for name in table.columns if names_a_person(name)]
-    _, context, _, annotator = _post_names(config)
-    warn_of_absent(long_tables, [context, annotator, *people, *possible_columns([*config.by, *slices])])
-    return Answers(stack(long_tables), question), table_numbers
+    _, context, _, annotator = post_names(config)
+    warn_of_absent(
+        long_tables, [*label_columns, context, annotator, *people, *possible_columns([*config.by, *slices])]
+    )
+    return stack(long_tables)
 
 
 def _sample_weights(table: pl.DataFrame, post: pl.Series) -> Array | None:
@@ -308,19 +326,40 @@ def _slice_values(
     return pl.DataFrame([trait_values(table, name, annotators, keeping_placeholders) for name in names])
 
 
-def read_annotations(
+def _of_one_question(whole: Annotations, asked: Asked, label: pl.Series, from_export: bool) -> Annotations:
+    """Those of the rows that answer it, with their posts. `whole` has every row, without a label."""
+    is_answered = label.is_not_null()
+    judgements = whole.judgements.with_columns(label=label).filter(is_answered)
+    rows, post = np.unique(judgements["post"].to_numpy(), return_inverse=True)
+    traits, slices = (
+        each.filter(is_answered) if each.width else each for each in (whole.traits, whole.slices)
+    )
+    return replace(
+        whole,
+        asked=asked,
+        posts=whole.posts[rows],
+        post_rows=rows,
+        judgements=_weight_repeats(judgements.with_columns(post=pl.Series(post, dtype=pl.UInt32))),
+        traits=traits,
+        slices=slices,
+        sample_weights=None if whole.sample_weights is None else whole.sample_weights[rows],
+        from_export=from_export,
+    )
+
+
+def read_questions(
     config: DataConfig,
     terms: Terms | None = None,
     usual_split: str | None = None,
     table: pl.DataFrame | Tables | None = None,
     slices: Sequence[str] = (),
     weighted: bool = False,
-) -> Annotations:
-    """Read annotations into distinct posts and a row per judgement.
+) -> AnnotationSet:
+    """Read annotations into distinct posts, and for each question a row per judgement.
 
     Args:
         config: Where the annotations are and how to read them.
-        terms: A trained model's labels and preprocessing, to read a test set with. Traits may then be absent.
+        terms: A trained model's questions and preprocessing, for a test set. Traits may then be absent.
         usual_split: A column to split by, if the table has it and the config names none.
         table: One table or several, to use in place of the config's data.
         slices: Other columns to return, with a row per judgement.
@@ -328,12 +367,22 @@ def read_annotations(
     """
     tables = {config.data_name: table} if isinstance(table, pl.DataFrame) else table or read_tables(config)
     needs_context = bool(terms and terms.needs_context)
-    (table, question), table_numbers = _combine_tables(tables, config, slices, needs_context)
+    answers = {name: _as_judgements(name, each, config, slices) for name, each in tables.items()}
+    sources, from_exports = _label_sources(answers, config)
+    table = _stacked(answers, list(sources.values()), config, slices, needs_context)
+    table_numbers = pl.Series(
+        np.repeat(np.arange(len(answers)), [len(each.table) for each in answers.values()])
+    )
     columns = _find_columns(table.columns, config, needs_context)
+    label_columns = {
+        name: table[require_column(table.columns, source, _LABEL_ADVICE)] for name, source in sources.items()
+    }
 
     # No metric of a test set without traits depends on the annotators, so their column is not guessed.
     is_plain_test_set = terms is not None and not config.by
-    annotators = _find_annotators(table, columns, config, may_infer=not is_plain_test_set)
+    annotators = _find_annotators(
+        table, columns, pl.DataFrame(list(label_columns.values())), config, may_infer=not is_plain_test_set
+    )
     if annotators is not None:
         columns = columns._replace(annotator=annotators.name)
         report_similar_ids(annotators)
@@ -349,15 +398,16 @@ def read_annotations(
     trait_columns = find_traits(with_traits.columns, config, may_be_absent=terms is not None)
 
     if terms is None:
-        found_labels = find_labels(table[columns.label], config.positive, config.missing_labels)
-        terms = Terms(found_labels, config.cleaning, needs_context)
-    label = label_indices(table[columns.label], terms.labels, config.missing_labels)
+        answered, left_out = find_questions(label_columns, config)
+        terms = Terms([each.asked for each in answered], config.cleaning, needs_context)
+    else:
+        answered, left_out = match_questions(label_columns, terms.questions, config), {}
     texts = _readable(_stripped(table, columns.text), terms.cleaning, terms.tokenizers)
     empty_rows = texts.null_count()
 
-    usable = _usable_rows(texts, label, config.data_name)
+    usable = _usable_rows(texts, answered, config.data_name)
     table, with_traits = table.filter(usable), with_traits.filter(usable)
-    texts, label = texts.filter(usable), label.filter(usable)
+    texts = texts.filter(usable)
     annotators, table_numbers = annotators.filter(usable), table_numbers.filter(usable)
 
     if not config.id_column:
@@ -373,12 +423,13 @@ def read_annotations(
         annotators = traits[personal[0]]
 
     split_column = config.split_column or (find_column(table.columns, usual_split) if usual_split else None)
-    judgements = pl.DataFrame({"post": post, "label": label, "annotator": annotators})
+    judgements = pl.DataFrame({"post": post, "label": None, "annotator": annotators})
     judgements = judgements.with_columns(validation=pl.lit(_validation_rows(table, split_column)))
-    return Annotations(
-        labels=terms.labels,
+    whole = Annotations(
+        asked=answered[0].asked,
         posts=posts,
-        judgements=_weight_repeats(judgements),
+        post_rows=np.arange(len(posts)),
+        judgements=judgements,
         traits=traits,
         personal=frozenset(personal),
         cleaning=terms.cleaning,
@@ -386,5 +437,21 @@ def read_annotations(
         slices=_slice_values(with_traits, slices, annotators, config),
         empty_rows=empty_rows,
         sample_weights=_sample_weights(table, post) if weighted else None,
-        export_question=question,
     )
+    questions = [
+        _of_one_question(whole, asked, label.filter(usable), asked.name in from_exports)
+        for asked, label in answered
+    ]
+    left_out |= {
+        each.asked.name: "no post that answers it has a text" for each in questions if each.posts.is_empty()
+    }
+    return AnnotationSet(posts, [each for each in questions if len(each.posts)], left_out)
+
+
+def read_annotations(config: DataConfig, terms: Terms | None = None, **options: Any) -> Annotations:
+    """`read_questions`, for work that takes one question."""
+    questions = read_questions(config, terms, **options).questions
+    if len(questions) > 1:
+        names = listing(each.asked.name for each in questions)
+        raise ManyviewsError(f"This takes one question at a time. Name one with --question: {names}.")
+    return replace(questions[0], post_rows=np.arange(len(questions[0].posts)))

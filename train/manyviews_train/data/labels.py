@@ -65,21 +65,33 @@ def _multi_label_cells(column: pl.Series) -> list[Any]:
     ]
 
 
-def _label_texts(column: pl.Series) -> pl.Series:
-    """The column as text. Multi-label cells are refused."""
+def plain_labels(column: pl.Series) -> pl.Series:
+    """The column as text. Cells that seem to hold several labels are refused."""
     if examples := _multi_label_cells(column):
         raise ManyviewsError(
-            f"Column {column.name!r} has multi-label cells, such as {listing(examples[:1])}. A judgement "
-            "has one label: train a model per label, each on a column that says whether it was given. "
-            "If they are several people's labels, name the column with --judgements."
+            f"Column {column.name!r} has multi-label cells, such as {listing(examples[:1])}. To make each "
+            "label a question, name what holds them apart with --label-separator. If they are several "
+            "people's labels, name the column with --judgements."
         )
     return as_text(column)
 
 
-def _check_not_typos(texts: pl.Series, spelled: dict[str, str]) -> None:
+def _counts_by_key(texts: pl.Series) -> Counter[str]:
     counts = Counter[str]()
     for text, count in texts.drop_nulls().rename("value").value_counts().iter_rows():
         counts[label_key(text)] += count
+    return counts
+
+
+def has_one_label_in_use(column: pl.Series, missing: Sequence[str]) -> bool:
+    """Whether it has one label at most, beside perhaps a second that is too rare to be a class."""
+    counts = _counts_by_key(plain_labels(column))
+    in_use = sorted(count for key, count in counts.items() if key not in map(label_key, missing))
+    return len(in_use) < 2 or (len(in_use) == 2 and in_use[0] < MIN_JUDGEMENTS_PER_LABEL)
+
+
+def _check_not_typos(texts: pl.Series, spelled: dict[str, str]) -> None:
+    counts = _counts_by_key(texts)
     if rare := [text for key, text in spelled.items() if counts[key] < MIN_JUDGEMENTS_PER_LABEL]:
         raise ManyviewsError(
             f"The label(s) {listing(rare)} occur fewer than {MIN_JUDGEMENTS_PER_LABEL} times. "
@@ -103,7 +115,7 @@ def _typed(spelled: dict[str, str], dtype: pl.DataType) -> dict[str, Label]:
 
 def find_labels(column: pl.Series, positive: Label | list[Label] | None, missing: Sequence[str]) -> Labels:
     """The column's classes. With more than two, `positive` merges them into the classes 0 and 1."""
-    texts = _label_texts(column)
+    texts = plain_labels(column)
     if texts.n_unique() > _MAX_DISTINCT_CHECKED:
         texts = texts.unique(maintain_order=True).head(_MAX_DISTINCT_CHECKED)
     missing_keys = set(map(label_key, missing))
@@ -127,7 +139,7 @@ def find_labels(column: pl.Series, positive: Label | list[Label] | None, missing
 
 def label_indices(column: pl.Series, labels: Labels, missing: Sequence[str]) -> pl.Series:
     """Each row's class, or null where it has no label."""
-    texts = _label_texts(column)
+    texts = plain_labels(column)
     accepted = labels.merged or [[name] for name in labels.names]
     known: dict[str, int | None] = dict.fromkeys(map(label_key, missing))
     known |= {label_key(label): index for index, members in enumerate(accepted) for label in members}

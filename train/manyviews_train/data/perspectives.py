@@ -1,30 +1,38 @@
 """Which groups of annotators get a perspective, and under what name."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from manyviews_score.arrays import Array
-from manyviews_score.errors import ManyviewsError, listing
+from manyviews_score.errors import ManyviewsError, listing, merged_notes, naming_question
 from manyviews_score.folders import digest
 from manyviews_score.format.manifest import MAX_PERSPECTIVES, Perspective
-from manyviews_score.format.naming import score_columns
+from manyviews_score.format.naming import column_prefix, question_columns
+from manyviews_score.format.text_tables import describe_left_out
 from manyviews_score.options import FEWEST_ANNOTATORS
 from manyviews_train.config import Config
-from manyviews_train.data.annotations import Annotations
+from manyviews_train.data.annotations import Annotations, AnnotationSet
 from manyviews_train.data.dataset import Dataset
+from manyviews_train.data.layouts.questions import TOO_RARE
 from manyviews_train.data.question import Question
 from manyviews_train.data.votes import NO_GROUP
 
 Group = tuple[str, str]  # a trait and one of its values
+Aliases = dict[Group, str]
 
 MIN_POSTS = 10
+MIN_MINORITY_POSTS = 10  # two in each fold, for one of several questions
 MIN_VOTES_PER_LABEL = 2
 EVERYONE = "all", "annotators"
 _ROWS_PER_CELL = 1.05  # "one row each" allows for a few repeated texts
+
+
+class _NoGroupError(ManyviewsError):
+    """Every group of a question is left out."""
 
 
 def trait_columns(annotations: Annotations) -> pl.DataFrame:
@@ -43,12 +51,12 @@ def memberships_of(traits: pl.DataFrame, place: Callable[[str, str], int]) -> Ar
     return np.stack(columns, axis=1)
 
 
-def _pseudonyms(annotations: Annotations) -> dict[Group, str]:
+def _pseudonyms(annotations: AnnotationSet) -> Aliases:
     """Numbered in an order that depends on the private data, so that it says nothing about the ids."""
-    secret = digest(annotations.posts["text"].to_list())
-    names: dict[Group, str] = {}
-    for trait in sorted(annotations.personal & set(annotations.traits.columns)):
-        people = annotations.traits[trait].drop_nulls().unique()
+    secret, first = digest(annotations.posts["text"].to_list()), annotations.questions[0]
+    names: Aliases = {}
+    for trait in sorted(first.personal & set(first.traits.columns)):
+        people = pl.concat(each.traits[trait] for each in annotations.questions).drop_nulls().unique()
         values = sorted(people, key=lambda value: digest([secret, value]))
         names |= {(trait, value): f"person{number:03}" for number, value in enumerate(values, 1)}
     return names
@@ -73,21 +81,15 @@ def _annotators_per_perspective(question: Question) -> dict[int, int]:
 
 
 def _with_groups(
-    annotations: Annotations, groups: list[Group], name: str, by_majority: bool, ordinal: bool
-) -> Dataset:
+    question: Question, annotations: Annotations, groups: list[Group], aliases: Aliases
+) -> Question:
     places = {group: place for place, group in enumerate(groups)}
-    question = Question(
-        name=name,
-        labels=annotations.labels.names,
-        ordinal=ordinal,
-        judgements=annotations.judgements,
+    question = replace(
+        question,
         memberships=memberships_of(trait_columns(annotations), lambda *group: places.get(group, NO_GROUP)),
-        by_majority=by_majority,
-        post_count=len(annotations.posts),
-        perspective_count=len(groups),
+        personal=np.array([trait in annotations.personal for trait, _ in groups]),
     )
-    aliases, annotators = _pseudonyms(annotations), _annotators_per_perspective(question)
-    perspectives = []
+    annotators, perspectives = _annotators_per_perspective(question), []
     for place, cells in enumerate(question.cells.by_perspective(len(groups))):
         (trait, value), counts = groups[place], question.cells.counts[cells]
         votes_per_label = counts.sum(axis=0, dtype=np.float64).round(3)
@@ -99,11 +101,7 @@ def _with_groups(
             label_counts=np.ceil(votes_per_label).astype(int).tolist(),
         )
         perspectives.append(perspective)
-    pseudonyms = {
-        f"{trait}_{aliases[trait, value]}": value for trait, value in groups if (trait, value) in aliases
-    }
-    personal = np.array([trait in annotations.personal for trait, _ in groups])
-    return Dataset(annotations.posts, annotations.cleaning, perspectives, personal, pseudonyms, question)
+    return replace(question, perspectives=perspectives)
 
 
 def _why_left_out(perspective: Perspective, personal: bool, by_majority: bool, fewest: int) -> str | None:
@@ -119,10 +117,12 @@ def _why_left_out(perspective: Perspective, personal: bool, by_majority: bool, f
     return None
 
 
-def _select_groups(dataset: Dataset, groups: list[Group], has_traits: bool) -> tuple[list[Group], list[str]]:
+def _select_groups(
+    question: Question, groups: list[Group], has_traits: bool
+) -> tuple[list[Group], list[str]]:
     """The groups that have enough to learn from, and warnings about the rest."""
     warnings, fewest = [], FEWEST_ANNOTATORS
-    largest = max((each.annotators or 0 for each in dataset.perspectives), default=0)
+    largest = max((each.annotators or 0 for each in question.perspectives), default=0)
     if has_traits and largest == 2:  # a pilot study of pairs would otherwise get no model at all
         fewest = 2
         warnings.append(
@@ -130,21 +130,21 @@ def _select_groups(dataset: Dataset, groups: list[Group], has_traits: bool) -> t
             "will say"
         )
     kept, left_out = [], defaultdict(list)
-    for group, perspective, personal in zip(groups, dataset.perspectives, dataset.personal, strict=True):
-        if reason := _why_left_out(perspective, personal, dataset.question.by_majority, fewest):
+    for group, perspective, personal in zip(groups, question.perspectives, question.personal, strict=True):
+        if reason := _why_left_out(perspective, personal, question.by_majority, fewest):
             left_out[reason].append("=".join(group))
         else:
             kept.append(group)
     reasons = [f"{', '.join(names)} ({reason})" for reason, names in left_out.items()]
     if not kept:
-        raise ManyviewsError(
+        raise _NoGroupError(
             f"No group has enough to learn from: {'; '.join(reasons)[:600] or 'all traits are missing'}."
         )
     return kept, warnings + [f"Left out: {reason}" for reason in reasons]
 
 
-def _all_groups(annotations: Annotations) -> list[Group]:
-    traits, aliases = trait_columns(annotations), _pseudonyms(annotations)
+def _all_groups(annotations: Annotations, aliases: Aliases) -> list[Group]:
+    traits = trait_columns(annotations)
     groups = [(trait.name, value) for trait in traits for value in trait.drop_nulls().unique().sort()]
     if len(groups) > MAX_PERSPECTIVES:
         raise ManyviewsError(
@@ -170,35 +170,98 @@ def _anonymity_warnings(annotations: Annotations, by_majority: bool) -> list[str
     ]
 
 
-def _check_column_names(dataset: Dataset) -> None:
-    names, question = [each.name for each in dataset.perspectives], dataset.question
-    columns = Counter(score_columns(question.labels, names, question.ordinal))
+def _check_column_names(questions: list[Question]) -> None:
+    columns = Counter(
+        column_prefix(question.name, len(questions)) + name
+        for question in questions
+        for name in question_columns(
+            question.labels, [each.name for each in question.perspectives], question.ordinal
+        )
+    )
     if repeated := [name for name, count in columns.items() if count > 1]:
-        raise ManyviewsError(f"Two perspectives would share the column {listing(repeated)}. Rename a trait.")
+        raise ManyviewsError(
+            f"Two perspectives would share the column {listing(repeated)}. Rename a trait or a question."
+        )
 
 
-def make_dataset(annotations: Annotations, config: Config) -> Dataset:
-    """Under the scale `auto`, numeric labels are ordinal here, and `fit.scale` tests that afterwards."""
+def _ungrouped(annotations: Annotations, post_count: int, config: Config, is_nominal: bool) -> Question:
     if config.scale == "ordinal" and any(isinstance(name, str) for name in annotations.labels.names):
         raise ManyviewsError(
             f"--scale ordinal needs numbers, and the labels are {listing(annotations.labels.names)}."
         )
-    ordinal = config.scale != "nominal" and annotations.labels.may_be_ratings
     infers_majority = "learn_from" not in config.model_fields_set and _are_group_labels(annotations)
-    by_majority = infers_majority or config.learn_from == "majority"
-    name = annotations.export_question or config.label_column
+    post = annotations.post_rows[annotations.judgements["post"].to_numpy()]
+    return Question(
+        name=annotations.asked.name,
+        labels=annotations.labels.names,
+        ordinal=config.scale != "nominal" and not is_nominal and annotations.labels.may_be_ratings,
+        judgements=annotations.judgements.with_columns(post=pl.Series(post, dtype=pl.UInt32)),
+        memberships=np.zeros((len(post), 0), np.int64),
+        by_majority=infers_majority or config.learn_from == "majority",
+        post_count=post_count,
+        personal=np.zeros(0, bool),
+        perspectives=[],
+    )
 
-    groups = _all_groups(annotations)
-    dataset = _with_groups(annotations, groups, name, by_majority, ordinal)
-    kept, warnings = _select_groups(dataset, groups, has_traits=bool(annotations.traits.width))
+
+def _grouped(
+    ungrouped: Question, annotations: Annotations, aliases: Aliases, config: Config
+) -> tuple[Question, list[str]]:
+    """The question with its perspectives, and warnings."""
+    groups = _all_groups(annotations, aliases)
+    question = _with_groups(ungrouped, annotations, groups, aliases)
+    kept, warnings = _select_groups(question, groups, has_traits=bool(annotations.traits.width))
     if kept != groups:
-        dataset = _with_groups(annotations, kept, name, by_majority, ordinal)
-    _check_column_names(dataset)
-
+        question = _with_groups(ungrouped, annotations, kept, aliases)
     # With a single row per post and no groups, the two ways to learn have the same targets.
+    infers_majority = question.by_majority and config.learn_from != "majority"
     if infers_majority and len(annotations.judgements) > len(annotations.posts):
         warnings.append(
             "The rows have no annotator and are about one per post, or per post and group, so they are "
             'learnt as majority labels. If they are single judgements, set learn_from = "judgements".'
         )
-    return replace(dataset, warnings=(*warnings, *_anonymity_warnings(annotations, by_majority)))
+    return question, warnings + _anonymity_warnings(annotations, question.by_majority)
+
+
+def make_dataset(
+    annotations: Annotations | AnnotationSet, config: Config, nominal: Collection[str] = ()
+) -> Dataset:
+    """Under the scale `auto`, numeric labels are ordinal here, unless `nominal` names their question.
+
+    `fit.scale` tests that afterwards.
+    """
+    if isinstance(annotations, Annotations):
+        annotations = AnnotationSet(annotations.posts, [annotations], {})
+    aliases, left_out = _pseudonyms(annotations), dict(annotations.left_out)
+    is_one_of_several = len(annotations.questions) + len(left_out) > 1
+    questions, warnings, last_error = [], {}, None
+    for each in annotations.questions:
+        name, settings = each.asked.name, config.for_question(each.asked.name)
+        with naming_question(name, is_one_of_several):
+            question = _ungrouped(each, len(annotations.posts), settings, name in nominal)
+            if is_one_of_several and question.is_minority.sum() < MIN_MINORITY_POSTS:
+                left_out[name] = TOO_RARE
+                continue
+            try:
+                question, warnings[name] = _grouped(question, each, aliases, settings)
+                questions.append(question)
+            except _NoGroupError as error:
+                if not is_one_of_several:
+                    raise
+                left_out[name], last_error = "no group has enough to learn from", error
+    sentences = describe_left_out(left_out)
+    if not questions:
+        raise ManyviewsError(
+            " ".join(["No question can be learnt.", *sentences, str(last_error or "")]).strip()
+        )
+    _check_column_names(questions)
+    in_use = {perspective.name for question in questions for perspective in question.perspectives}
+    ids = {f"{trait}_{alias}": value for (trait, value), alias in aliases.items()}
+    return Dataset(
+        posts=annotations.posts,
+        cleaning=annotations.questions[0].cleaning,
+        questions=questions,
+        pseudonyms={name: value for name, value in ids.items() if name in in_use},
+        left_out=left_out,
+        warnings=(*sentences, *merged_notes(warnings)),
+    )

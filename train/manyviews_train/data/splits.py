@@ -9,8 +9,8 @@ import polars as pl
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from manyviews_score.arrays import Array
-from manyviews_score.errors import ManyviewsError, log
+from manyviews_score.arrays import Array, starts_of
+from manyviews_score.errors import ManyviewsError, log, naming_question
 from manyviews_score.format.cleaning import CLEANING, clean
 from manyviews_score.format.manifest import CleaningStep
 from manyviews_train.data.dataset import Dataset
@@ -19,6 +19,7 @@ from manyviews_train.data.votes import NO_LABEL
 
 FOLDS = 5
 _HANDLE, _HASHTAGS = r"\B@\w+[,:]?", r"\B(?:#[^\W\d]\w*)+"
+_ENOUGH_MINORITY_POSTS = 8  # in a holdout, to calibrate a rare question on
 _FEWEST_UNSEEN_POSTS = 50  # the aggregation rules are fitted on posts that no perspective trained on
 
 
@@ -72,6 +73,15 @@ def stratified_group_folds(groups: Array, labels: Array, seed: int) -> Array:
     return fold_of_group[groups]
 
 
+def _rarest_labels(questions: Sequence[Question]) -> Array:
+    """(posts,): the rarest of its labels, in one numbering of all questions' labels, or NO_LABEL."""
+    starts = starts_of(np.array([len(question.labels) for question in questions]))
+    consensus = np.column_stack([question.consensus for question in questions])
+    labels = np.where(consensus == NO_LABEL, NO_LABEL, consensus + starts)
+    frequency = np.concatenate([*(question.posts_per_label for question in questions), [np.inf]])
+    return labels[np.arange(len(labels)), frequency[labels].argmin(axis=1)]
+
+
 def with_duplicates(mask: Array, groups: Array) -> Array:
     """A mask over posts, widened along its first axis to whole duplicate groups."""
     of_groups = np.zeros((groups.max() + 1, *mask.shape[1:]), bool)
@@ -123,6 +133,7 @@ class Split:
 
     groups: Array  # (posts,): duplicate groups
     strata: Array  # (posts,): the label that drawn folds are balanced on
+    is_minority: Array  # (posts, questions): whether it has another label than the question's commonest
     fold_numbers: Array  # (posts,): five drawn folds, which searches use under every kind of validation
     folds: tuple[Fold, ...]
     served: Fold  # of the model that is saved: a holdout's only fold, or else one that trains on all
@@ -131,7 +142,7 @@ class Split:
 
     @classmethod
     def cross_validation(cls, dataset: Dataset, seed: int) -> Self:
-        groups, strata = duplicate_groups(dataset.posts, dataset.cleaning), dataset.question.consensus
+        groups, strata = duplicate_groups(dataset.posts, dataset.cleaning), _rarest_labels(dataset.questions)
         if (distinct := groups.max() + 1) < 2 * FOLDS:
             raise ManyviewsError(
                 f"Training needs at least {2 * FOLDS} distinct posts, and there are {distinct}. "
@@ -140,7 +151,9 @@ class Split:
             )
         numbers = stratified_group_folds(groups, strata, seed)
         folds = tuple(Fold.holding_out(numbers == number) for number in range(FOLDS))
-        return cls(groups, strata, numbers, folds, Fold.holding_out(np.zeros(len(groups), bool)), seed)
+        is_minority = np.column_stack([question.is_minority for question in dataset.questions])
+        served = Fold.holding_out(np.zeros(len(groups), bool))
+        return cls(groups, strata, is_minority, numbers, folds, served, seed)
 
     @property
     def fits(self) -> tuple[Fold, ...]:
@@ -151,11 +164,15 @@ class Split:
         return replace(self, folds=(fold,), served=fold, is_given=is_given)
 
     def holdout(self, most_posts: int | None = None) -> Self:
-        """The first fold alone. A drawn one is cut to about so many posts, the first of `test_sample`."""
+        """The first fold alone. A drawn one is cut to about so many posts, the first of `test_sample`.
+
+        It is cut later where that would leave too few posts of a rare question.
+        """
         if self.is_given:
             return self
-        test = np.zeros(len(self.groups), bool)
-        test[self._in_random_order(self.folds[0].test_rows)[:most_posts]] = True
+        rows, test = self._in_random_order(self.folds[0].test_rows), np.zeros(len(self.groups), bool)
+        lacks_posts = (self.is_minority[rows].cumsum(axis=0) < _ENOUGH_MINORITY_POSTS).any(axis=1)
+        test[rows[: max(most_posts or len(rows), 1 + np.count_nonzero(lacks_posts))]] = True
         return self._holdout(Fold.holding_out(with_duplicates(test, self.groups)))
 
     def holdout_outside(self, seen: Array) -> Self:
@@ -174,10 +191,12 @@ class Split:
             log.warning("The split column is set aside: only posts that the teacher never saw are held out")
         return self._holdout(Fold.holding_out(test), is_given=True)
 
-    def given(self, question: Question, per_perspective: bool) -> Self:
-        """The holdout that the judgements' split column names."""
-        fold = _given_per_perspective(question, self.groups) if per_perspective else None
-        return self._holdout(fold or _given_per_post(question, self.groups), is_given=True)
+    def given(self, questions: Sequence[Question], per_perspective: bool) -> Self:
+        """The holdout that the judgements' split column names. Several questions hold out whole posts."""
+        fold = None
+        if per_perspective and len(questions) == 1:
+            fold = _given_per_perspective(questions[0], self.groups)
+        return self._holdout(fold or _given_per_post(questions, self.groups), is_given=True)
 
     def nested(self, outer: Fold) -> Self:
         """Cross-validation inside a fold. The fold's hidden labels play no part in it."""
@@ -196,17 +215,17 @@ class Split:
         order = self._random_order()
         return order[np.isin(order, rows)]
 
-    def search_sample(self, most_posts: int) -> Array:
-        """The rows on which settings are compared, in random order."""
-        return self._in_random_order(np.flatnonzero(self.fold_numbers >= 0))[:most_posts]
+    def search_sample(self, most_posts: int, among: Array | bool = True) -> Array:
+        """The rows on which settings are compared, in random order. `among` is a mask of the posts."""
+        return self._in_random_order(np.flatnonzero((self.fold_numbers >= 0) & among))[:most_posts]
 
-    def test_sample(self, most_posts: int | None = None) -> Array:
+    def test_sample(self, most_posts: int | None = None, among: Array | None = None) -> Array:
         """The held-out rows on which models are calibrated and compared.
 
         It fills up from the first fold on, so a model with a holdout and a cross-validated one share posts.
         """
         rows = np.concatenate([self._in_random_order(fold.test_rows) for fold in self.folds])
-        return np.sort(rows[:most_posts])
+        return np.sort((rows if among is None else rows[among[rows]])[:most_posts])
 
     def subfolds(self, rows: Array) -> Array:
         """(rows,): fold numbers among some held-out rows, with duplicates together."""
@@ -229,9 +248,10 @@ def _check_sides(test: Array, groups: Array, cause: str, advice: str) -> None:
             )
 
 
-def _given_per_post(question: Question, groups: Array) -> Fold:
-    post, is_validation = (question.judgements[name].to_numpy() for name in ("post", "validation"))
-    named = np.zeros(question.post_count, bool)
+def _given_per_post(questions: Sequence[Question], groups: Array) -> Fold:
+    judgements = pl.concat(question.judgements for question in questions)
+    post, is_validation = (judgements[name].to_numpy() for name in ("post", "validation"))
+    named = np.zeros(len(groups), bool)
     named[post[is_validation]] = True
     if not is_validation[named[post]].all():
         log.warning("The split differs within posts. A post that is in any validation row is held out whole")
@@ -241,11 +261,13 @@ def _given_per_post(question: Question, groups: Array) -> Fold:
             "%d training post(s) share a text or id with a validation post, and are held out too", moved
         )
     advice = "Split by post, and keep posts that share a text or an id on one side."
-    _check_sides(test, groups, "The split", advice)
-    if (question.consensus[test] == NO_LABEL).all():
-        raise ManyviewsError(
-            "The votes on every validation post are tied. Hold out some with a majority label."
-        )
+    for question in questions:
+        with naming_question(question.name, len(questions) > 1):
+            _check_sides(test[question.is_judged], groups[question.is_judged], "The split", advice)
+            if (question.consensus[test] == NO_LABEL).all():
+                raise ManyviewsError(
+                    "The votes on every validation post are tied. Hold out some with a majority label."
+                )
     return Fold.holding_out(test)
 
 
@@ -264,13 +286,13 @@ def _given_per_perspective(question: Question, groups: Array) -> Fold | None:
     return Fold.holding_out(test | unseen[:, None])
 
 
-def has_given_split(question: Question) -> bool:
-    return question.judgements["validation"].null_count() == 0
+def has_given_split(dataset: Dataset) -> bool:
+    return dataset.questions[0].judgements["validation"].null_count() == 0
 
 
 def make_split(dataset: Dataset, seed: int, cross_validate: bool, per_perspective: bool = False) -> Split:
     """`per_perspective` lets a given split differ by perspective, for models that share no weights."""
     split = Split.cross_validation(dataset, seed)
-    if has_given_split(dataset.question):
-        return split.given(dataset.question, per_perspective)
+    if has_given_split(dataset):
+        return split.given(dataset.questions, per_perspective)
     return split if cross_validate else split.holdout()

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from manyviews_score.arrays import Array
-from manyviews_score.errors import log
 from manyviews_train.fit.decisions import HeldOut
 from manyviews_train.fit.estimators.base import Fit
 from manyviews_train.fit.groups.deviations import JudgementModel
@@ -25,7 +24,8 @@ class Validated(NamedTuple):
 
 def _with_separate_outputs(fit: Fit) -> Validated:
     """The head already has an output per perspective, and each gets its own calibrator."""
-    question, folds, rows = fit.training_set.dataset.question, fit.split.folds, fit.split.test_sample()
+    question, folds = fit.training_set.question, fit.split.folds
+    rows = fit.split.test_sample(among=question.is_judged)
     held_out = HeldOut(
         scores=fit.scores[rows],
         targets=np.sum([fold.test_targets(fit.training_set.targets)[rows] for fold in folds], axis=0),
@@ -39,16 +39,14 @@ def _with_separate_outputs(fit: Fit) -> Validated:
 
 def _with_group_effects(fit: Fit) -> Validated:
     """The head has one pooled output, from which the judgement model lets each perspective deviate."""
-    dataset, split = fit.training_set.dataset, fit.split
-    question, perspectives = dataset.question, len(dataset.perspectives)
-    log.info("Learning how far groups and annotators deviate")
-    scored = np.zeros(len(dataset.posts), bool)
-    scored[split.test_sample()] = True
+    question, split = fit.training_set.question, fit.split
+    perspectives, scored = question.perspective_count, np.zeros(question.post_count, bool)
+    scored[split.test_sample(among=question.is_judged)] = True
     emphasis = fit.network.setting.emphasis(fit.features.shape[1])
-    model = JudgementModel(dataset, fit.features, fit.scores, emphasis, scored)
+    model = JudgementModel(question, fit.features, fit.scores, emphasis, scored)
 
     most_posts = max(_FEWEST_HELD_OUT_POSTS, _MOST_HELD_OUT_CELLS // (perspectives * len(question.labels)))
-    rows = split.test_sample(most_posts)
+    rows = split.test_sample(most_posts, among=question.is_judged)
     # The effects are learnt from held-out posts, so they are cross-fitted to keep those posts held out.
     parts = [part for part in split.cross_fitting_parts() if part[rows].any()]
     *without_each_part, served = parallel_map(model.fit, [*parts, np.zeros_like(scored)])
@@ -64,7 +62,7 @@ def _with_group_effects(fit: Fit) -> Validated:
         targets=question.cells.dense(rows, perspectives),
         consensus=question.consensus[rows],
         unseen=np.ones(len(rows), bool),
-        calibrator=np.unique(dataset.personal, return_inverse=True)[1],
+        calibrator=np.unique(question.personal, return_inverse=True)[1],
         ordinal=question.ordinal,
     )
     return Validated(replace(fit.network, deviations=served), held_out, rows)

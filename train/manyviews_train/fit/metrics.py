@@ -79,9 +79,9 @@ def bootstrap_f1(truth: Array, predicted: Array, weights: Array | None = None) -
     return np.concatenate(scores)
 
 
-def interval(samples: Array) -> tuple[float, float]:
-    """The 95% percentile interval of bootstrap samples."""
-    low, high = np.quantile(samples, [0.025, 0.975])
+def interval(samples: Array, together: int = 1) -> tuple[float, float]:
+    """A percentile interval of bootstrap samples. So many hold `together` at 95%, by Bonferroni."""
+    low, high = np.quantile(samples, [0.025 / together, 1 - 0.025 / together])
     return float(low), float(high)
 
 

@@ -4,6 +4,7 @@ from manyviews_score.arrays import Array
 from manyviews_score.errors import log
 from manyviews_train.config import Config, HeadConfig
 from manyviews_train.data.dataset import Dataset
+from manyviews_train.data.question import Question
 from manyviews_train.data.splits import Split
 from manyviews_train.fit.estimators.base import Estimator
 from manyviews_train.fit.heads.base import Examples, TrainTest
@@ -13,11 +14,11 @@ from manyviews_train.fit.search import SEARCH_POSTS
 _TESTED_FOLDS = 3
 
 
-def _wins_as_ordinal(dataset: Dataset, estimator: Estimator) -> bool:
+def _wins_as_ordinal(dataset: Dataset, question: Question, estimator: Estimator) -> bool:
     split = Split.cross_validation(dataset, estimator.config.seed)
-    rows = split.search_sample(SEARCH_POSTS)
+    rows = split.search_sample(SEARCH_POSTS, among=question.is_judged)
     features, make_learner = estimator.probe(dataset, split, rows)
-    targets, folds = dataset.question.pooled_targets()[rows], []
+    targets, folds = question.pooled_targets()[rows], []
     for number in range(_TESTED_FOLDS):
         test = split.fold_numbers[rows] == number
         folds.append(
@@ -29,14 +30,15 @@ def _wins_as_ordinal(dataset: Dataset, estimator: Estimator) -> bool:
         heads = learner.fit_each([fold.train for fold in folds], learner.choose(folds))
         return calibrated_loss(heads, folds)
 
-    return loss(dataset.question.ratings) <= loss(None)
+    return loss(question.ratings) <= loss(None)
 
 
-def is_ordinal(dataset: Dataset, config: Config, estimator: Estimator) -> bool:
-    """The dataset's own answer, unless the scale is `auto` and its labels may be ratings."""
-    if config.scale != "auto" or not dataset.question.ordinal:
-        return dataset.question.ordinal
-    ordinal = _wins_as_ordinal(dataset, estimator)
+def is_ordinal(dataset: Dataset, question: Question, config: Config, estimator: Estimator) -> bool:
+    """The question's own answer, unless its scale is `auto` and its labels may be ratings."""
+    if config.for_question(question.name).scale != "auto" or not question.ordinal:
+        return question.ordinal
+    ordinal = _wins_as_ordinal(dataset, question, estimator)
     verdict = "ordered ratings" if ordinal else "unordered classes"
-    log.info("On held-out posts, the labels are best taken as %s", verdict)
+    whose = f" of {question.name!r}" if dataset.has_several_questions else ""
+    log.info("On held-out posts, the labels%s are best taken as %s", whose, verdict)
     return ordinal

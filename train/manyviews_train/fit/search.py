@@ -9,6 +9,7 @@ from manyviews_score.arrays import Array
 from manyviews_score.errors import log
 from manyviews_train.config import SearchConfig
 from manyviews_train.data.dataset import Dataset
+from manyviews_train.data.question import Question
 from manyviews_train.data.splits import Split
 from manyviews_train.encoding.encoders import Encoder
 from manyviews_train.encoding.features import Embedder
@@ -79,6 +80,14 @@ def _ridge_losses(setting: Setting, features: Array, shares: Array, folds: Array
     return losses[losses.mean(axis=1).argmin()]
 
 
+def _vote_shares(question: Question, rows: Array) -> Array:
+    """(rows, labels). A post without a judgement gets the mean, which favours no setting."""
+    counts, is_judged = question.counts[rows], question.is_judged[rows]
+    shares = counts / np.where(is_judged, counts.sum(axis=1), 1)[:, None]
+    shares[~is_judged] = shares.sum(axis=0) / max(1, is_judged.sum())
+    return shares.cumsum(axis=1) if question.ordinal else shares  # so that a near miss costs less
+
+
 def _good_settings(
     settings: list[Setting],
     dataset: Dataset,
@@ -89,10 +98,8 @@ def _good_settings(
 ) -> list[Setting]:
     """Those within one standard error of the best, cheapest first."""
     log.info("Comparing %d settings on %s posts", len(settings), f"{len(rows):,}")
-    posts, counts = dataset.posts[rows], dataset.question.counts[rows]
-    shares = counts / counts.sum(axis=1, keepdims=True)
-    if dataset.question.ordinal:
-        shares = shares.cumsum(axis=1)  # so that a near miss costs less
+    posts = dataset.posts[rows]
+    shares = np.hstack([_vote_shares(question, rows) for question in dataset.questions])
     prepared = {}
     for tokenizer in dict.fromkeys(setting.tokenizer for setting in settings):
         taps = {tap for setting in settings if setting.tokenizer is tokenizer for tap in setting.taps}

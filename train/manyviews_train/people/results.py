@@ -74,3 +74,10 @@ class GroupStudy(Record):
         return f"GroupStudy(differing={[name for name, trait in self.traits.items() if trait.differs]})"
 
     __str__ = __repr__
+
+
+class GroupStudies(Record):
+    """What `groups` returns for annotations that have several questions."""
+
+    questions: dict[str, GroupStudy]
+    left_out_questions: dict[str, str]

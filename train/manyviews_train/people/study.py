@@ -20,10 +20,13 @@ _MANY_JUDGEMENTS = 100_000
 
 
 class Study:
-    def __init__(self, annotations: Annotations, ordinal: bool, seed: int = 0) -> None:
+    def __init__(
+        self, annotations: Annotations, ordinal: bool, seed: int = 0, questions_tested: int = 1
+    ) -> None:
+        """The p-values are corrected for `questions_tested`, as they are for the traits."""
         self.annotations = annotations
         self.scale = Scale.of(annotations.labels, ordinal)
-        self._seed = seed
+        self._seed, self._questions_tested = seed, questions_tested
 
     def _announce(self, step: str) -> None:
         """Log a step, if the data is large enough for it to take a while."""
@@ -59,7 +62,7 @@ class Study:
 
     @cached_property
     def traits(self) -> dict[str, TraitFindings]:
-        return judge(self.analyses, self.scale)
+        return judge(self.analyses, self.scale, self._questions_tested)
 
     @cached_property
     def outliers(self) -> list[Outlier]:

@@ -150,10 +150,10 @@ def _expects_maximum(question: Question, usual_label: int, config: Config) -> bo
 def _held_out(served: Model, fit: Fit, seed: int) -> _HeldOut:
     dataset = fit.training_set.dataset
     blind = replace(fit.first_fold_network or served.network, deviations=served.network.deviations)
-    consensus = dataset.question.consensus
+    question, consensus = fit.training_set.question, fit.training_set.question.consensus
     rows = np.flatnonzero(fit.split.folds[0].unseen & (consensus != NO_LABEL))
     rows = np.random.default_rng(seed).permutation(np.intersect1d(rows, fit.split.test_sample()))
-    posts, votes = dataset.posts[rows], dataset.question.counts[rows]
+    posts, votes = dataset.posts[rows], question.counts[rows]
     counts = blind.setting.tokenizer.encode(posts["text"]).counts
     return _HeldOut(replace(served, network=blind), posts, fit.features[rows], votes, consensus[rows], counts)
 
@@ -204,7 +204,7 @@ def learn_combination(served: Model, fit: Fit, config: Config) -> Combination | 
         return None
     if config.long_posts == "mean":
         return MEAN
-    question, held = fit.training_set.dataset.question, _held_out(served, fit, config.seed)
+    question, held = fit.training_set.question, _held_out(served, fit, config.seed)
     expects_maximum = _expects_maximum(question, served.usual_label, config)
     if learnt := _from_long_posts(held, expects_maximum, config):
         return learnt

@@ -15,6 +15,8 @@ from manyviews_train.fit.network import Network
 
 @dataclass(frozen=True)
 class Model:
+    """Of one question. A run's models share their encoders, setting and familiarity."""
+
     network: Network
     calibrators: Calibrators
     decision: Decision

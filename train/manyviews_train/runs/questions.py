@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 from manyviews_score.errors import listing
 from manyviews_score.folders import digest
 from manyviews_score.format.labels import label_key
-from manyviews_score.format.manifest import Description, QuestionIdentity
+from manyviews_score.format.manifest import QuestionDescription, QuestionIdentity
 from manyviews_score.names import name_key, tidy
 from manyviews_train.data.labels import Labels
 
@@ -15,10 +15,8 @@ def _question(layout: str, name: str, columns: Sequence[str]) -> QuestionIdentit
     return QuestionIdentity(name=tidy(name), id=digest([layout, sorted(set(map(name_key, columns)))]))
 
 
-def question_of(config: Mapping[str, Any], export_question: str | None = None) -> QuestionIdentity:
-    """The one that a tool's export names, or else from a config. An older run's config lacks some keys."""
-    if export_question:
-        return _question("label_column", export_question, [export_question])
+def question_of(config: Mapping[str, Any]) -> QuestionIdentity:
+    """The sole question that a config reads. An older run's config lacks some keys."""
     if names := config.get("label_columns"):
         # These columns may be named after annotators, so only their digest is kept.
         return _question("label_columns", "a column per annotator", names)
@@ -27,6 +25,11 @@ def question_of(config: Mapping[str, Any], export_question: str | None = None) -
     name = ".".join(filter(None, [config.get("judgements"), config["label_column"]]))
     # An older run may name an export's question by its column in Mechanical Turk or Argilla.
     return _question("label_column", name, [name.removeprefix("Answer.").removesuffix(".responses")])
+
+
+def named_question(name: str, listed_in: str | None = None) -> QuestionIdentity:
+    """One that is known by its name alone, as each of several is."""
+    return _question("label_column", name, [name]).model_copy(update={"listed_in": listed_in})
 
 
 _DEFAULT = question_of({"label_column": "label"})
@@ -40,9 +43,9 @@ class Subject(NamedTuple):
     from_export: bool
 
     @classmethod
-    def of(cls, model: Description) -> Self:
-        from_export = getattr(model, "question_from_export", False)  # only a run records it
-        return cls(model.question, Labels(model.labels, model.merged_labels), from_export)
+    def of(cls, described: QuestionDescription) -> Self:
+        from_export = getattr(described, "question_from_export", False)  # only a run records it
+        return cls(described.question, Labels(described.labels, described.merged_labels), from_export)
 
     def _question_beside(self, other: Self) -> QuestionIdentity | None:
         """Beside an export's question, the default "label" is unknown.
@@ -69,3 +72,16 @@ class Subject(NamedTuple):
             before, after = (listing(each.labels.merged or each.labels.names) for each in (self, new))
             return f"its labels are {before}, and these are {after}; of two, the positive one is last"
         return None
+
+
+def difference(old: Sequence[Subject], new: Sequence[Subject]) -> str | None:
+    """Why the new questions cannot stand in for the old, if they cannot. Adding to several is harmless."""
+    if len(old) == len(new) == 1:
+        return old[0].difference(new[0])
+    was, now = ({each.question.name if each.question else "": each for each in side} for side in (old, new))
+    if len(old) == 1 or len(new) == 1:
+        return f"it has {len(old)} question(s), and this has {len(new)}, so its columns have other names"
+    if lost := [name for name in was if name not in now]:
+        return f"this one lacks {listing(lost)}"
+    changes = (f"for {name!r}, {change}" for name in was if (change := was[name].difference(now[name])))
+    return next(changes, None)

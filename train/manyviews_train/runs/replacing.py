@@ -1,13 +1,13 @@
 """What a new run or bundle may replace."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from manyviews_score.errors import ManyviewsError, listing
 from manyviews_score.folders import files_in
 from manyviews_score.format.manifest import Manifest
 from manyviews_train.runs.history import Kind, history_of
-from manyviews_train.runs.questions import Subject
+from manyviews_train.runs.questions import Subject, difference
 from manyviews_train.runs.run_record import RunRecord
 
 _ADVICE = "Pass --overwrite to replace it, or choose another --out."
@@ -47,11 +47,13 @@ def model_to_replace(kind: Kind, target: Path, out: Path) -> RunRecord | Manifes
     return model
 
 
-def check_successor(target: Path, old: RunRecord | Manifest, source_id: str, subject: Subject) -> None:
-    """Without --overwrite, a model gives way only to one of its question, trained on all of its sources."""
+def check_successor(
+    target: Path, old: RunRecord | Manifest, source_id: str, subjects: Sequence[Subject]
+) -> None:
+    """Without --overwrite, a model gives way only to one of its questions, trained on all of its sources."""
+    if old.provenance.example:  # nothing of the user's is lost
+        return
     if not set(old.provenance.source_id.split("+")) <= set(source_id.split("+")):
-        if old.provenance.example:
-            return
         raise ManyviewsError(f"{target} was trained on other data ({old.provenance.source}). {_ADVICE}")
-    if difference := Subject.of(old).difference(subject):
-        raise ManyviewsError(f"{target} answers another question: {difference}. {_ADVICE}")
+    if change := difference(list(map(Subject.of, old.questions)), subjects):
+        raise ManyviewsError(f"{target} answers another question: {change}. {_ADVICE}")

@@ -1,15 +1,16 @@
 """The run format's record and posts, readable without loading torch. A run is private."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import polars as pl
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from manyviews_score.errors import ManyviewsError
 from manyviews_score.folders import digest, verify_files
-from manyviews_score.format.manifest import Decision, Description, Quality
+from manyviews_score.format.manifest import Decision, Description, Quality, QuestionDescription
 from manyviews_score.format.records import Record, read_record
 from manyviews_train.data.votes import one_hot
 from manyviews_train.encoding.setting import Tap
@@ -41,20 +42,24 @@ class Teaching(Record):
     mean_gap: float | None
 
 
-class RunRecord(Description):
-    kind: Literal["manyviews-run"] = "manyviews-run"
-    id: str  # its `content_digest` when it was saved. Bundles refer to it, so a migration must not change it
-    encoders: list[str]
-    taps: list[Tap]
+class FittedQuestion(QuestionDescription):
     head: str
     choices: dict[str, Any]  # the head's hyperparameters
     decision: Decision
-    config: dict[str, Any]
-    pseudonyms: dict[str, str]
     question_from_export: bool = False  # an annotation tool's export named it
     table_quality: Quality | None = None  # what a token table reaches on the same held-out posts
     teaching: Teaching | None = None
     groups: dict[str, TraitStudy] = {}  # noqa: RUF012
+
+
+class RunRecord(Description):
+    kind: Literal["manyviews-run"] = "manyviews-run"
+    id: str  # its `content_digest` when it was saved. Bundles refer to it, so a migration must not change it
+    questions: Sequence[FittedQuestion] = Field(min_length=1)
+    encoders: list[str]
+    taps: list[Tap]
+    config: dict[str, Any]
+    pseudonyms: dict[str, str]
 
     @model_validator(mode="before")
     @classmethod
@@ -89,11 +94,11 @@ class RunFolder:
         return self.record.id
 
     def posts(self) -> pl.DataFrame:
-        """Columns id, text, context, fitted, and targets: what the head learnt, per output and label."""
+        """Columns id, text, context, fitted, and each question's `targets`, per output and label."""
         verify_files(self.folder, self.record.files, [POSTS_FILE])
         posts = pl.read_parquet((self.folder / POSTS_FILE).read_bytes())
         if self.record.format_version == 1:  # it kept each perspective's label
             return posts.with_columns(
-                targets=pl.Series(one_hot(posts["targets"].to_numpy(), len(self.record.labels)))
+                targets=pl.Series(one_hot(posts["targets"].to_numpy(), len(self.record.questions[0].labels)))
             )
         return posts

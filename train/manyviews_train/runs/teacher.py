@@ -1,5 +1,6 @@
 """The teacher that a config asks for: a stored run, or heads that are fitted on a stronger encoder."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,11 +8,14 @@ import numpy as np
 import polars as pl
 
 from manyviews_score.arrays import Array
-from manyviews_score.errors import ManyviewsError, log
+from manyviews_score.errors import ManyviewsError, log, naming_question
+from manyviews_score.format.naming import numbered
+from manyviews_score.names import name_key
 from manyviews_train.config import Config
 from manyviews_train.config.presets import TEACHER
 from manyviews_train.data.dataset import Dataset
 from manyviews_train.data.languages import usual_encoder
+from manyviews_train.data.question import Question
 from manyviews_train.data.splits import Fold, Split, has_duplicate_in
 from manyviews_train.encoding.encoders import Encoder
 from manyviews_train.encoding.features import Embedder
@@ -20,24 +24,41 @@ from manyviews_train.fit.estimators.distillation import FittedTeacher, Teacher
 from manyviews_train.fit.heads import LEARNERS
 from manyviews_train.fit.heads.base import Examples, Head
 from manyviews_train.runs.run import Run
+from manyviews_train.runs.run_record import RunRecord
 
 
-class RunTeacher:
-    """A stored run. Its head can be refitted without some posts, but an encoder that it trained cannot."""
-
-    def __init__(self, run: Run, dataset: Dataset, device: str, cache: str) -> None:
-        names = [[each.name for each in side.perspectives] for side in (run.record, dataset)]
-        if names[0] != names[1] or run.record.labels != dataset.question.labels:
+def _matching_question(record: RunRecord, question: Question, is_sole: bool) -> int:
+    """The number of the teacher's question of that name. Where each has just one, names may differ."""
+    number = 0
+    if record.has_several_questions or not is_sole:
+        keys = [name_key(each.name) for each in record.questions]
+        if name_key(question.name) not in keys:
+            raise ManyviewsError(f"The teacher was not trained on the question {question.name!r}.")
+        number = keys.index(name_key(question.name))
+    taught = record.questions[number]
+    names = [[each.name for each in side] for side in (taught.perspectives, question.perspectives)]
+    if names[0] != names[1] or taught.labels != question.labels:
+        with naming_question(question.name, not is_sole):
             raise ManyviewsError(
                 "The teacher has other labels or perspectives. Train both with the same --by."
             )
+    return number
+
+
+class RunTeacher:
+    """A stored run. Its heads can be refitted without some posts, but an encoder that it trained cannot."""
+
+    def __init__(self, run: Run, dataset: Dataset, device: str, cache: str) -> None:
+        is_sole = not dataset.has_several_questions
+        self._numbers = [_matching_question(run.record, each, is_sole) for each in dataset.questions]
         self.name = run.record.provenance.encoder
-        self._record, self._model, self._posts = run.record, run.model(), run.posts()
+        self._record, self._models, self._posts = run.record, run.models(), run.posts()
         self._config = Config.model_validate(run.record.config)
-        self._embedders = [Embedder(encoder, device, cache) for encoder in self._model.network.encoders]
+        self._setting = self._models[0].network.setting
+        self._embedders = [Embedder(encoder, device, cache) for encoder in self._models[0].network.encoders]
 
     def _features(self, posts: pl.DataFrame) -> Array:
-        return np.hstack([each.features(posts, *self._model.network.setting) for each in self._embedders])
+        return np.hstack([each.features(posts, *self._setting) for each in self._embedders])
 
     def fair_split(self, dataset: Dataset, split: Split) -> Split:
         if not estimator_class(self._config).trains_encoder:
@@ -45,23 +66,31 @@ class RunTeacher:
         seen = has_duplicate_in(dataset.posts["text"], self._posts.filter("fitted")["text"])
         return split.holdout_outside(seen) if seen.any() else split
 
-    def _refitted_head(self, posts: pl.DataFrame) -> Head:
-        features = self._features(posts)
-        emphasis = self._model.network.setting.emphasis(features.shape[1])
-        ratings = self._record.ratings if self._record.decision.ordinal else None
-        learner = LEARNERS[self._config.model](self._config, emphasis, ratings)
-        return learner.fit(Examples(features, posts["targets"].to_numpy()), self._record.choices)
+    def _refitted_heads(self, posts: pl.DataFrame) -> Iterator[Head]:
+        features, columns = self._features(posts), numbered("targets", len(self._models))
+        emphasis = self._setting.emphasis(features.shape[1])
+        for number in self._numbers:
+            question = self._record.questions[number]
+            ratings = question.ratings if question.decision.ordinal else None
+            learner = LEARNERS[self._config.model](self._config, emphasis, ratings)
+            yield learner.fit(Examples(features, posts[columns[number]].to_numpy()), question.choices)
 
-    def label(self, posts: pl.DataFrame, dataset: Dataset, split: Split, fold: Fold) -> Array:
+    def label(self, posts: pl.DataFrame, dataset: Dataset, split: Split, fold: Fold) -> list[Array]:
         log.info("Asking the teacher about %s unlabelled posts", f"{len(posts):,}")
-        network, fitted = self._model.network, self._posts["fitted"].to_numpy()
+        models, fitted = [self._models[number] for number in self._numbers], self._posts["fitted"].to_numpy()
         hidden = has_duplicate_in(self._posts["text"], dataset.posts["text"].filter(fold.hidden))
-        if hidden.any() and (effects := network.deviations):
-            # Slopes and directions could recall a hidden post. Leans and the common scale cannot.
-            network = replace(network, deviations=replace(effects, weights=np.zeros_like(effects.weights)))
+        heads: Iterable[Head] = [model.network.head for model in models]
         if (hidden & fitted).any():
-            network = replace(network, head=self._refitted_head(self._posts.filter(fitted & ~hidden)))
-        return self._model.calibrators.apply(network.scores(self._features(posts)))
+            heads = self._refitted_heads(self._posts.filter(fitted & ~hidden))
+        features, answers = self._features(posts), []
+        for model, head in zip(models, heads, strict=True):
+            effects = model.network.deviations
+            if effects and hidden.any():
+                # Slopes and directions could recall a hidden post. Leans and the common scale cannot.
+                effects = replace(effects, weights=np.zeros_like(effects.weights))
+            network = replace(model.network, head=head, deviations=effects)
+            answers.append(model.calibrators.apply(network.scores(features)))
+        return answers
 
 
 def make_teacher(config: Config, dataset: Dataset, languages: dict[str, float], work: Path) -> Teacher:

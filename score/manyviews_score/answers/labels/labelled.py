@@ -37,10 +37,13 @@ def _first_column(table: pl.DataFrame, names: Iterable[str]) -> str | None:
     return next(filter(None, (find_column(table.columns, name) for name in names)), None)
 
 
+def _label_column(table: pl.DataFrame, name: str) -> str | None:
+    return _first_column(table, [name, f"Answer.{name}"])
+
+
 def _label_keys(table: pl.DataFrame, label_column: str) -> pl.Series:
     """Null where a cell is empty."""
-    name = _first_column(table, [label_column, f"Answer.{label_column}"])
-    name = name or require_column(table.columns, label_column, _LAYOUT_ADVICE)
+    name = _label_column(table, label_column) or require_column(table.columns, label_column, _LAYOUT_ADVICE)
     if table[name].dtype.is_nested():
         raise ManyviewsError(f"The cells of {name!r} are lists or objects, not labels. {_LAYOUT_ADVICE}")
     labels = without_apostrophes(as_text(table[name]))
@@ -89,20 +92,31 @@ def _lacks_many_rows(rows: pl.DataFrame) -> bool:
     return len(rows) >= _FEWEST_TO_SUSPECT and (draws["present"] < _NEARLY_WHOLE).any()
 
 
-class Labelled:
-    """`rows` has one per judgement: its key's fields, `id`, `label`, `annotator` and `table_row`."""
+class LabelledTable:
+    """A labelled sample as it was saved, which may answer several questions."""
 
     def __init__(
-        self, given: Any, form: TableFormat, id_column: str, label_column: str, annotator_column: str | None
+        self, given: Any, form: TableFormat, id_column: str, key: str, annotator_column: str | None
     ) -> None:
-        table = small_table(given, form, Needs(label_column, [id_column]))
+        """`key` is a column by which the header is found."""
+        table = small_table(given, form, Needs(key, [id_column]))
         if (rejected := is_rejected(table)).any():
             log.warning("Left out %d rejected judgement(s)", rejected.sum())
-        self._table = table = table.filter(~rejected)
-        self._annotators = _annotators(table, annotator_column)
-        rows = _identified(table, id_column).with_columns(
-            label=_label_keys(table, label_column), annotator=self._annotators
-        )
+        self.table = table.filter(~rejected)
+        self.annotators = _annotators(self.table, annotator_column)
+        self.posts = _identified(self.table, id_column)
+
+    def has_labels(self, label_column: str) -> bool:
+        return bool(_label_column(self.table, label_column) and _label_keys(self.table, label_column).count())
+
+
+class Labelled:
+    """One question's judgements. `rows` has their keys' fields, `id`, `label`, `annotator`, `table_row`."""
+
+    def __init__(self, sample: LabelledTable, label_column: str) -> None:
+        self._table = table = sample.table
+        self._annotators = sample.annotators
+        rows = sample.posts.with_columns(label=_label_keys(table, label_column), annotator=self._annotators)
         rows = rows.with_row_index("table_row").drop_nulls("post")
         self.has_keys = rows["frame_rows"].count() > 0
         # Without keys, only the sum of all rows' weights shows how many posts the sample was drawn from.

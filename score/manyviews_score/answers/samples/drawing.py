@@ -9,7 +9,7 @@ and t,
     P(a post is drawn) = exp(-rate * s) - exp(-rate * t).
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -24,27 +24,41 @@ from manyviews_score.answers.scored import Scored, Window
 from manyviews_score.arrays import Array
 from manyviews_score.errors import ManyviewsError
 from manyviews_score.io.columns import as_text
-from manyviews_score.options import LABEL_COLUMN, SAMPLE_WEIGHT
+from manyviews_score.options import SAMPLE_WEIGHT
 
 _FLOOR = 0.08  # so that a post which the model is wrongly sure of still has a fair chance
 _ADVICE = "Check --text-column, --context-column and --keep."
 
 
-def draw_rates(probabilities: Array) -> Array:
+def _gini_impurity(probabilities: Array) -> Array:
+    """2p(1 - p) for two classes."""
+    both = np.hstack([probabilities, 1 - probabilities]) if probabilities.shape[1] == 1 else probabilities
+    return np.clip(1 - np.square(both).sum(axis=1), 0, 1)
+
+
+def draw_rates(*questions: Array) -> Array:
     """Neyman's (1934) allocation: each post's rate is the standard deviation of its label, plus a floor.
 
-    `probabilities` has a column per class, or the positive one alone.
+    A question's probabilities have a column per class, or the positive one alone. Of several questions, the
+    root of the mean variance gives the least sum of the shares' variances.
     """
-    both = np.hstack([probabilities, 1 - probabilities]) if probabilities.shape[1] == 1 else probabilities
-    gini_impurity = np.clip(1 - np.square(both).sum(axis=1), 0, 1)  # 2p(1 - p) for two classes
-    return _FLOOR + np.sqrt(gini_impurity / 2)
+    return _FLOOR + np.sqrt(np.mean(list(map(_gini_impurity, questions)), axis=0) / 2)
+
+
+Classes = Sequence[Sequence[str]]  # the columns whose sum is each class's probability
+
+
+def _probabilities(window: Window, classes: Classes) -> Array:
+    return np.column_stack(
+        [window.columns[list(names)].to_numpy().astype(float).sum(axis=1) for names in classes]
+    )
 
 
 class Request(NamedTuple):
     size: int
     seed: int
     columns: dict[str, str]  # the scored posts' column behind each of the sample's
-    classes: Sequence[Sequence[str]]  # the columns whose sum is each class's probability
+    questions: Mapping[str, Classes]  # by the name of the column for its labels
 
 
 def _frames_to_draw_from(lake: Lake, exposed: dict[Frame, float]) -> tuple[Strata, Array]:
@@ -84,7 +98,10 @@ def _first_to_come(
     random: np.random.Generator,
 ) -> tuple[pl.DataFrame, Array]:
     """One more post than the size, in order of time, and each stratum's count of readable posts."""
-    numbers = [scored.last_probability, *chain.from_iterable(request.classes)]
+    numbers = [
+        scored.last_probability,
+        *(name for classes in request.questions.values() for name in chain(*classes)),
+    ]
     earliest: pl.DataFrame | None = None
     cut = np.inf  # no post with a later time can be among the first
     read = np.zeros(len(strata))
@@ -92,8 +109,7 @@ def _first_to_come(
         rows, is_read = window.start + np.arange(len(window.columns)), window.is_read.to_numpy()
         stratum = strata.of_rows(rows)
         read += np.bincount(stratum, is_read, len(strata))
-        by_class = [window.columns[list(names)].to_numpy().astype(float) for names in request.classes]
-        rate = draw_rates(np.column_stack([columns.sum(axis=1) for columns in by_class]))
+        rate = draw_rates(*(_probabilities(window, classes) for classes in request.questions.values()))
         times = exposures[stratum] + random.exponential(size=len(rows)) / rate
         early = np.flatnonzero(is_read & (times < cut) & ~np.isin(rows, taken))
         early = early[np.argsort(times[early])[: request.size + 1]]
@@ -142,7 +158,7 @@ def draw(scored: Scored, lake: Lake, earlier: pl.DataFrame, request: Request) ->
         )
     ]
     return posts.with_columns(
-        pl.lit(None, pl.String).alias(LABEL_COLUMN),
+        *(pl.lit(None, pl.String).alias(name) for name in request.questions),
         pl.Series(SAMPLE_WEIGHT, weights.round(4)),
         pl.Series(SAMPLE_KEY, keys),
     )

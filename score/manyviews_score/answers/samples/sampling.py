@@ -58,6 +58,7 @@ def sample(
     earlier: TableSource | None = None,
     seed: int = 0,
     keep: Names = (),
+    questions: Names | None = None,
     positive: Positive = None,
     overwrite: bool = False,
     id_column: str = ID_COLUMN,
@@ -86,6 +87,7 @@ def sample(
         earlier: Samples to add to, as a location or a frame. By default, those in the output's folder.
         seed: The same one draws the same posts, given the same scores and earlier samples.
         keep: Other columns to copy.
+        questions: Of several, those to draw for and to label. By default, all.
         positive: Of more than two classes, those whose share is wanted.
         overwrite: Replace the output if it exists.
         id_column: The scored posts' column of ids, which must not repeat.
@@ -95,6 +97,7 @@ def sample(
 
     Returns:
         Each post's id, text and context as strings, an empty `label`, `sample_weight` and `sample_key`.
+        With several questions, each has an empty column of its name in place of `label`.
 
     Raises:
         ManyviewsError: A setting is unknown or wrong, the posts are unusable, or the output exists.
@@ -108,10 +111,18 @@ def sample(
     columns = {"id": id_column, "text": text_column}
     if context_column != PostColumns.context or root_column(source.columns, context_column):
         columns["context"] = context_column
-    reserved = {LABEL_COLUMN, SAMPLE_WEIGHT, SAMPLE_KEY, *columns}
+    to_label = {
+        each.question or LABEL_COLUMN: _class_columns(each, positive) for each in source.asking(questions)
+    }
+    if clashing := to_label.keys() & {SAMPLE_WEIGHT, SAMPLE_KEY, *columns}:
+        raise ManyviewsError(
+            f"The question {listing(clashing)} is named like a column of the sample. Pick the others with "
+            "--question."
+        )
+    reserved = {*to_label, SAMPLE_WEIGHT, SAMPLE_KEY, *columns}
     kept = [keep] if isinstance(keep, str) else keep
     columns |= {name: name for name in kept if name not in reserved}
-    request = Request(size, seed, columns, _class_columns(source, positive))
+    request = Request(size, seed, columns, to_label)
 
     if earlier is not None:
         samples = {"--earlier": named_sample(earlier, form)}

@@ -1,6 +1,6 @@
 """Layouts of annotations. Each gives a row per judgement, or None if the table is not of its kind.
 
-A layout that picks one of an export's questions returns `Answers`, so that the model can record its name.
+A layout whose export names its questions returns `Answers`, so that the model can record those names.
 """
 
 from collections.abc import Callable

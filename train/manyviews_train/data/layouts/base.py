@@ -1,7 +1,7 @@
 """What the layouts share."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
 from typing import Any, NamedTuple
@@ -10,16 +10,17 @@ import polars as pl
 
 from manyviews_score.errors import ManyviewsError, listing, log
 from manyviews_score.io.columns import find_column
+from manyviews_score.options import LABEL_COLUMN
 from manyviews_train.config import DataConfig
 
 Judgement = dict[str, Any]
 
 
 class Answers(NamedTuple):
-    """A row per judgement, and the question that they answer, if a tool's export names it."""
+    """A row per judgement. If a tool's export names its questions, `questions` gives each one's column."""
 
     table: pl.DataFrame
-    question: str | None = None
+    questions: Mapping[str, str] = {}
 
 
 def _decoded(cell: Any) -> Any:
@@ -43,11 +44,32 @@ def annotator_name(config: DataConfig) -> str:
     return config.annotator_column or "annotator"
 
 
+def post_names(config: DataConfig) -> list[str]:
+    """The expected names of the text, context, id and annotator columns."""
+    return [
+        config.text_column,
+        config.context_column or "context",
+        config.id_column or "id",
+        annotator_name(config),
+    ]
+
+
+def sole_label_name(config: DataConfig, layout: str) -> str:
+    if len(config.label_names) > 1:
+        raise ManyviewsError(f"{layout} holds one question, so --label-column cannot be repeated.")
+    return config.label_names[0]
+
+
 def _as_cell(value: Any) -> str | None:
-    """A list of one choice is that choice. A longer one stays a list, to be refused as multi-label."""
+    """A list of one value is that value, and any other object becomes JSON."""
     if isinstance(value, list) and len(value) < 2:
         return _as_cell(value[0]) if value else None
     return value if value is None or isinstance(value, str) else json.dumps(value, default=str)
+
+
+def as_answer(value: Any) -> Any:
+    """A list of choices stays a list, even an empty one, so that it can be told from no answer."""
+    return json.dumps(value, default=str) if isinstance(value, list) else value
 
 
 def with_fields(table: pl.DataFrame, objects: Sequence[dict[str, Any]]) -> pl.DataFrame:
@@ -80,14 +102,22 @@ def with_alias(table: pl.DataFrame, name: str, sources: Sequence[str]) -> pl.Dat
     return table.with_columns(table[sources[0]].alias(name))
 
 
-def choose_question(questions: Sequence[str], config: DataConfig) -> str:
-    """The question that --label-column names, or else the export's only one."""
-    found = find_column(questions, config.label_column)
-    if found is None and (len(questions) != 1 or config.label_column != "label"):
+def export_columns(questions: Sequence[str], config: DataConfig) -> dict[str, str]:
+    """The questions that --label-column names, or else all, and the column that is to hold each."""
+    if chosen := {found: name for name in config.label_names if (found := find_column(questions, name))}:
+        return chosen
+    if config.label_names != [LABEL_COLUMN] or not questions:
         raise ManyviewsError(
             f"Name one of the questions with --label-column: {listing(questions) or 'there are none'}."
         )
-    return found or questions[0]
+    if len(questions) == 1:
+        return {questions[0]: LABEL_COLUMN}
+    if clashing := [name for name in questions if find_column(post_names(config), name)]:
+        raise ManyviewsError(
+            f"The question {listing(clashing)} has the name of one of the posts' columns. Name the other "
+            "questions with --label-column."
+        )
+    return {name: name for name in questions}
 
 
 def announce(layout: str, left_out: int = 0, why: str = "") -> None:

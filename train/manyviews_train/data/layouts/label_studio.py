@@ -11,8 +11,9 @@ from manyviews_train.data.layouts.base import (
     Judgement,
     annotator_name,
     announce,
+    as_answer,
     cells,
-    choose_question,
+    export_columns,
     one_row_each,
     with_alias,
     with_fields,
@@ -29,7 +30,7 @@ def _answers(annotation: dict[str, Any]) -> dict[str, Any]:
         if value.get("start") is not None:
             continue
         for kind in _ANSWERS:
-            if value.get(kind) is not None:
+            if value.get(kind) not in (None, []):
                 answers[result.get("from_name")] = value[kind]
     return answers
 
@@ -53,13 +54,18 @@ def label_studio(table: pl.DataFrame, config: DataConfig) -> Answers | None:
 
     kept = [[each for each in task if not each.get("was_cancelled")] for task in tasks]
     announce("Label Studio's export", sum(map(len, tasks)) - sum(map(len, kept)), "cancelled")
-    questions = {name for annotation in chain.from_iterable(kept) for name in _answers(annotation)}
-    question = choose_question(sorted(questions), config)
+    answers = [answer for annotation in chain.from_iterable(kept) for answer in _answers(annotation).items()]
+    columns = export_columns(sorted({name for name, _ in answers}), config)
+    # An annotator who ticks none of several boxes leaves no result.
+    nothing_ticked: dict[str, Any] = {
+        name: [] for name, value in answers if isinstance(value, list) and len(value) > 1
+    }
 
     def judgement(annotation: dict[str, Any]) -> Judgement:
-        label = _answers(annotation).get(question)
-        return {annotator_name(config): _person(annotation), config.label_column: label}
+        given = nothing_ticked | _answers(annotation)
+        labels = {column: as_answer(given.get(question)) for question, column in columns.items()}
+        return {annotator_name(config): _person(annotation), **labels}
 
     posts = with_fields(table.drop("data", "annotations"), data)
     posts = with_alias(posts, config.text_column, list(data[0]))
-    return Answers(one_row_each(posts, [list(map(judgement, task)) for task in kept]), question)
+    return Answers(one_row_each(posts, [list(map(judgement, task)) for task in kept]), columns)

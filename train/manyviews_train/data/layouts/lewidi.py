@@ -7,7 +7,15 @@ import polars as pl
 from manyviews_score.errors import ManyviewsError
 from manyviews_score.io.columns import find_column
 from manyviews_train.config import DataConfig
-from manyviews_train.data.layouts.base import annotator_name, announce, cells, one_row_each, with_fields
+from manyviews_train.data.layouts.base import (
+    annotator_name,
+    announce,
+    as_answer,
+    cells,
+    one_row_each,
+    sole_label_name,
+    with_fields,
+)
 
 # The names of the (text, context) fields in LeWiDi's datasets.
 _PAIRS = [("reply", "post"), ("response", "context"), ("statement", "context"), ("user", "agent")]
@@ -45,14 +53,15 @@ def _with_plain_text(table: pl.DataFrame, config: DataConfig) -> pl.DataFrame:
 def lewidi(table: pl.DataFrame, config: DataConfig) -> pl.DataFrame | None:
     if config.judgements or not {"annotations", "annotators"} <= set(table.columns):
         return None
-    if config.label_column != "annotations" and find_column(table.columns, config.label_column):
+    if any(name != "annotations" and find_column(table.columns, name) for name in config.label_names):
         return None
+    label_name = sole_label_name(config, "LeWiDi's layout")
     announce("LeWiDi's")
     rows = zip(cells(table["annotations"]), cells(table["annotators"]), strict=True)
     judgements = []
     for number, (annotations, annotators) in enumerate(rows, 1):
         pairs = _by_annotator(annotations, annotators, number)
         judgements.append(
-            [{annotator_name(config): person, config.label_column: label} for person, label in pairs]
+            [{annotator_name(config): person, label_name: as_answer(label)} for person, label in pairs]
         )
     return one_row_each(_with_plain_text(table.drop("annotations", "annotators"), config), judgements)

@@ -12,9 +12,11 @@ from manyviews_train.data.layouts.base import (
     Judgement,
     annotator_name,
     announce,
+    as_answer,
     cells,
     first_cell,
     one_row_each,
+    sole_label_name,
 )
 from manyviews_train.data.traits import possible_columns
 
@@ -63,13 +65,14 @@ def _find_list(table: pl.DataFrame, config: DataConfig) -> str | None:
     """The column that lists each post's judgements, or None."""
     if config.judgements:
         return require_column(table.columns, config.judgements, "Check --judgements.")
-    if label := find_column(table.columns, config.label_column):
+    name = config.label_names[0]
+    if label := find_column(table.columns, name):
         if not isinstance(first_cell(table[label]), list):
             return None
         # A bare list of labels could also be a multi-label cell, so that needs --judgements.
         return label if _holds_objects(table[label], None) or _people_column(table, config) else None
-    root = root_column(table.columns, config.label_column)
-    field = config.label_column.rpartition(".")[2]
+    root = root_column(table.columns, name)
+    field = name.rpartition(".")[2]
     found = [column.name for column in table if root in (None, column.name) and _holds_objects(column, field)]
     if len(found) > 1:
         raise ManyviewsError(f"{listing(found)} each list judgements. Name one with --judgements.")
@@ -99,10 +102,9 @@ def _read_lists(table: pl.DataFrame, column: str, config: DataConfig) -> list[li
 
 def _fields_to_keep(fields: list[str], post_columns: list[str], config: DataConfig) -> dict[str, str]:
     """Maps each column to add to the field of a judgement that fills it."""
-    roles = {}
-    label = _find_field(fields, config.label_column)
-    if label or "value" in fields:
-        roles[config.label_column] = label or "value"
+    roles = {name: field for name in config.label_names if (field := _find_field(fields, name))}
+    if not roles and "value" in fields:
+        roles[sole_label_name(config, "A list of bare labels")] = "value"
 
     people_fields = [] if config.annotator_column else list(filter(names_a_person, fields))
     if person := _find_field(fields, annotator_name(config)):
@@ -131,7 +133,8 @@ def judgement_lists(table: pl.DataFrame, config: DataConfig) -> pl.DataFrame | N
     kept_fields = _fields_to_keep(fields, table.columns, config)
 
     def as_columns(judgement: Judgement) -> Judgement:
-        return {name: judgement.get(field) for name, field in kept_fields.items()}
+        row = {name: judgement.get(field) for name, field in kept_fields.items()}
+        return row | {name: as_answer(row[name]) for name in config.label_names if name in row}
 
     word_lists = [each for each in table if is_words(each)]
     if config.text_column == "text" and len(word_lists) == 1 and not find_column(table.columns, "text"):

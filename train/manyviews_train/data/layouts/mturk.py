@@ -26,8 +26,13 @@ def mturk(table: pl.DataFrame, config: DataConfig) -> Answers | None:
     rejected = is_rejected(table)
     announce("Mechanical Turk's batch results", int(rejected.sum()), "rejected")
     table = with_alias(table.filter(~rejected), annotator_name(config), ["WorkerId"])
-    text, label = _source(table, config.text_column, inputs), _source(table, config.label_column, answers)
-    for name, source in ((config.text_column, text), (config.label_column, label)):
+    sources = {name: _source(table, name, answers) for name in config.label_names}
+    for name, source in ({config.text_column: _source(table, config.text_column, inputs)} | sources).items():
         table = with_alias(table, name, [source] if source else [])
     table = with_alias(table, "context", [name for name in inputs if name == "Input.context"])
-    return Answers(table, label.removeprefix("Answer.") if label and label in answers else None)
+    named = {
+        source.removeprefix("Answer."): name
+        for name, source in sources.items()
+        if source and source in answers
+    }
+    return Answers(table, named)

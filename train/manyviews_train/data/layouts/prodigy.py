@@ -1,19 +1,23 @@
 """Prodigy's db-out: an `answer` to a suggested `label`, or the options that were chosen in `accept`."""
 
+from typing import Any
+
 import polars as pl
 
-from manyviews_score.errors import ManyviewsError, listing
 from manyviews_score.io.columns import as_text
 from manyviews_train.config import DataConfig
 from manyviews_train.data.layouts.base import (
     Answers,
     annotator_name,
     announce,
+    as_answer,
     cells,
+    export_columns,
     with_alias,
     with_fields,
 )
 
+_MOST_FORGOTTEN = 0.05  # of the answers
 _PRODIGY_COLUMNS = {
     "_input_hash",
     "_task_hash",
@@ -32,6 +36,15 @@ def _is_prodigy(table: pl.DataFrame) -> bool:
     return bool(answers) and answers <= {"accept", "reject", "ignore"}
 
 
+def _choices(table: pl.DataFrame) -> list[Any]:
+    """Nothing ticked is no to all, unless nobody ticks two and it is so rare that it must be a slip."""
+    choices = cells(table["accept"])
+    ticks = [len(each) for each in choices if isinstance(each, list)]
+    if max(ticks, default=0) < 2 and ticks.count(0) <= _MOST_FORGOTTEN * len(ticks):
+        return [None if each == [] else each for each in choices]
+    return choices
+
+
 def prodigy(table: pl.DataFrame, config: DataConfig) -> Answers | pl.DataFrame | None:
     if not _is_prodigy(table):
         return None
@@ -44,16 +57,19 @@ def prodigy(table: pl.DataFrame, config: DataConfig) -> Answers | pl.DataFrame |
         name for name in ("_annotator_id", "_session_id") if name in kept.columns and kept[name].count()
     ]
     kept = with_alias(kept, annotator_name(config), people[:1])
-    if is_multiple_choice and config.label_column in ("label", "accept"):
-        return with_fields(kept, [{config.label_column: choices} for choices in cells(kept["accept"])])
-    if config.label_column != "label":
+    if is_multiple_choice and config.label_names in (["label"], ["accept"]):
+        return with_fields(kept, [{config.label_names[0]: as_answer(each)} for each in _choices(kept)])
+    if config.label_names != ["label"]:
         return kept
     asked = as_text(kept["label"]).drop_nulls().unique().sort().to_list() if "label" in kept.columns else []
-    if len(asked) > 1:
-        raise ManyviewsError(
-            f"These answers accept or reject several labels ({listing(asked)}), which is multi-label. "
-            "Train a model per label, each on its own rows."
-        )
-    yes, no = (asked[0], f"not {asked[0]}") if asked else ("yes", "no")
-    labelled = kept.with_columns(label=pl.col("answer").replace({"accept": yes, "reject": no}))
-    return Answers(labelled, asked[0] if asked else None)
+    if not asked:
+        return kept.with_columns(label=pl.col("answer").replace({"accept": "yes", "reject": "no"}))
+    if len(asked) == 1:
+        names = {"accept": asked[0], "reject": f"not {asked[0]}"}
+        return Answers(kept.with_columns(label=pl.col("answer").replace(names)), {asked[0]: "label"})
+    # Each suggested label is a question, which only its own rows answer.
+    columns, is_accepted = export_columns(asked, config), (pl.col("answer") == "accept").cast(pl.Int8)
+    answers = {
+        column: pl.when(as_text(kept["label"]) == name).then(is_accepted) for name, column in columns.items()
+    }
+    return Answers(kept.with_columns(**answers), columns)

@@ -10,7 +10,7 @@ from manyviews_score.arrays import Array
 from manyviews_score.errors import ManyviewsError, listing, log
 from manyviews_score.io.columns import as_text, find_column, require_column
 from manyviews_train.config import DataConfig
-from manyviews_train.data.layouts.base import annotator_name, announce, report_dropped_rows
+from manyviews_train.data.layouts.base import annotator_name, announce, report_dropped_rows, sole_label_name
 
 MAX_VOTES = 20_000_000
 _CLASS_WORDS = re.compile(
@@ -56,8 +56,8 @@ def _check_columns_are_annotators(columns: pl.DataFrame) -> None:
     if len(words) > 1 or _exclude_each_other(columns):
         raise ManyviewsError(
             f"{listing(columns.columns, 5)} look like a column per class, and --label-columns takes a column "
-            "per annotator. For vote counts, use --count-columns. If they are multi-label, train on one at a "
-            "time with --label-column. If they are annotators, number them: rater_1, rater_2."
+            "per annotator. For vote counts, use --count-columns. If they are multi-label, name each with "
+            "--label-column. If they are annotators, number them: rater_1, rater_2."
         )
 
 
@@ -68,7 +68,7 @@ def column_per_annotator(table: pl.DataFrame, config: DataConfig) -> pl.DataFram
     _check_columns_are_annotators(wide)
     is_unjudged = wide.select(pl.all_horizontal(pl.all().is_null())).to_series()
     report_dropped_rows(int(is_unjudged.sum()), "judgement")
-    label, annotator = config.label_column, annotator_name(config)
+    label, annotator = sole_label_name(config, "A column per annotator"), annotator_name(config)
     index = [name for name in table.columns if name not in (*wide.columns, label, annotator)]
     long = table.unpivot(wide.columns, index=index, variable_name=annotator, value_name=label)
     return long.drop_nulls(label)
@@ -76,7 +76,7 @@ def column_per_annotator(table: pl.DataFrame, config: DataConfig) -> pl.DataFram
 
 def _detect_count_columns(table: pl.DataFrame, config: DataConfig) -> pl.DataFrame | None:
     """Without a label column: the columns that do not describe the post, if they look like counts."""
-    if config.label_column != "label" or find_column(table.columns, "label"):
+    if config.label_names != ["label"] or find_column(table.columns, "label"):
         return None
     post_names = config.text_column, config.context_column or "context", config.id_column or "id", *config.by
     post_columns = {find_column(table.columns, name) for name in post_names}
@@ -118,7 +118,7 @@ def vote_counts(table: pl.DataFrame, config: DataConfig) -> pl.DataFrame | None:
     if columns is None:
         return None
     counts = _checked_counts(columns)
-    classes = pl.Series(config.label_column, _class_names(columns.columns))
+    classes = pl.Series(sole_label_name(config, "A table of vote counts"), _class_names(columns.columns))
     announce(f"vote counts for the classes {listing(classes, 100)}")
     report_dropped_rows(int((counts.sum(axis=1) == 0).sum()), "judgement")
     cell_of_vote = np.repeat(np.arange(counts.size), counts.ravel())

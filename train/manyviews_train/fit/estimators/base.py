@@ -1,9 +1,10 @@
-"""The interface of an estimator: a dataset and a split in, a network and its held-out scores out."""
+"""The interface of an estimator: a dataset and a split in, and a fit for each question out."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -13,6 +14,7 @@ from manyviews_score.arrays import Array
 from manyviews_score.errors import ManyviewsError
 from manyviews_train.config import NetworkConfig
 from manyviews_train.data.dataset import Dataset
+from manyviews_train.data.question import Question
 from manyviews_train.data.splits import Split, make_split
 from manyviews_train.data.votes import NO_LABEL
 from manyviews_train.encoding.features import Embedder
@@ -26,7 +28,10 @@ from manyviews_train.fit.search import choose_setting
 
 @dataclass(frozen=True)
 class Fit:
-    """Only the rows that a fold tests may be read from `scores` and `features`."""
+    """One question's. The fits of a dataset's questions share their encoders, setting and split.
+
+    Only the rows that a fold tests may be read from `scores` and `features`.
+    """
 
     network: Network  # fitted on the served fold
     training_set: TrainingSet
@@ -58,8 +63,8 @@ class Estimator(ABC):
         self._searched: tuple[object, Setting] | None = None
 
     @abstractmethod
-    def fit(self, dataset: Dataset, split: Split, pseudo_labels: PseudoLabels | None = None) -> Fit:
-        """For each fold of `split.fits`, fit weights only on `training_set(...).train_targets(fold)`.
+    def fit(self, dataset: Dataset, split: Split, pseudo_labels: Sequence[PseudoLabels] = ()) -> list[Fit]:
+        """For each fold of `split.fits`, fit weights only on the `train_targets(fold)` of `training_sets`.
 
         Held-out labels may choose among a few settings, such as a depth, a penalty or an epoch.
         """
@@ -69,8 +74,13 @@ class Estimator(ABC):
         cross_validate = self.config.validation == "folds"
         return make_split(dataset, self.config.seed, cross_validate, self.separates_perspectives)
 
-    def training_set(self, dataset: Dataset, pseudo_labels: PseudoLabels | None) -> TrainingSet:
-        question = dataset.question
+    def training_sets(self, dataset: Dataset, pseudo_labels: Sequence[PseudoLabels]) -> list[TrainingSet]:
+        """One for each question. All have the same posts."""
+        return [self._training_set(dataset, *pair) for pair in zip_longest(dataset.questions, pseudo_labels)]
+
+    def _training_set(
+        self, dataset: Dataset, question: Question, pseudo_labels: PseudoLabels | None
+    ) -> TrainingSet:
         if (question.consensus == NO_LABEL).all():
             raise ManyviewsError(
                 f"Every post's votes on {question.name!r} are tied, so there is no majority to calibrate "
@@ -78,7 +88,7 @@ class Estimator(ABC):
             )
         is_pooled = not (question.by_majority or self.separates_perspectives)
         targets = question.pooled_targets() if is_pooled else question.perspective_targets()
-        return TrainingSet(dataset, targets, is_pooled, pseudo_labels)
+        return TrainingSet(dataset, question, targets, is_pooled, pseudo_labels)
 
     def searched_setting(self, dataset: Dataset, split: Split) -> Setting:
         """The frozen encoder's best depth, context and pooling. The same posts are searched only once."""
@@ -100,11 +110,20 @@ def scatter(values: Array, rows: Array, posts: int) -> Array:
     return whole
 
 
-def holdout_fit(network: Network, training_set: TrainingSet, split: Split, device: str) -> Fit:
-    """The result of an estimator that trained one network, on the split's served fold."""
-    posts, rows = training_set.dataset.posts, split.served.test_rows
-    features = network.features(posts[rows], device)
-    scores = network.head.scores(features)
-    return Fit(
-        network, training_set, split, scatter(scores, rows, len(posts)), scatter(features, rows, len(posts))
-    )
+def holdout_fits(
+    networks: Sequence[Network], training_sets: Sequence[TrainingSet], split: Split, device: str
+) -> list[Fit]:
+    """The result of an estimator that trained once, on the split's served fold."""
+    posts, rows = training_sets[0].dataset.posts, split.served.test_rows
+    features = networks[0].features(posts[rows], device)
+    of_all_posts = scatter(features, rows, len(posts))
+    return [
+        Fit(
+            network,
+            training_set,
+            split,
+            scatter(network.head.scores(features), rows, len(posts)),
+            of_all_posts,
+        )
+        for network, training_set in zip(networks, training_sets, strict=True)
+    ]

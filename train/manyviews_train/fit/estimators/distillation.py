@@ -1,7 +1,7 @@
 """Knowledge distillation: any estimator also learns from posts that a slower model labels."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Protocol
 
 import polars as pl
@@ -23,8 +23,8 @@ class Teacher(Protocol):
     def fair_split(self, dataset: Dataset, split: Split) -> Split:
         """This split, or else one whose held-out labels the teacher can do without."""
 
-    def label(self, posts: pl.DataFrame, dataset: Dataset, split: Split, fold: Fold) -> Array:
-        """(posts, outputs, labels): probabilities that owe nothing to the labels that the fold hides."""
+    def label(self, posts: pl.DataFrame, dataset: Dataset, split: Split, fold: Fold) -> list[Array]:
+        """Each question's (posts, outputs, labels) probabilities, blind to the labels that the fold hides."""
 
 
 class FittedTeacher:
@@ -36,13 +36,15 @@ class FittedTeacher:
     def fair_split(self, dataset: Dataset, split: Split) -> Split:
         return split
 
-    def label(self, posts: pl.DataFrame, dataset: Dataset, split: Split, fold: Fold) -> Array:
+    def label(self, posts: pl.DataFrame, dataset: Dataset, split: Split, fold: Fold) -> list[Array]:
         log.info("The teacher, %s, labels %s posts", self.name, f"{len(posts):,}")
-        fit = self._estimator.fit(dataset, split.nested(fold))
-        rows = fit.split.test_sample()
-        calibrators = fit_platt(fit.scores[rows], fit.training_set.targets[rows])
-        features = self._estimator.embedder.features(posts, *fit.network.setting)
-        return calibrators.apply(fit.network.scores(features))
+        fits = self._estimator.fit(dataset, split.nested(fold))
+        features, answers = self._estimator.embedder.features(posts, *fits[0].network.setting), []
+        for fit in fits:
+            rows = fit.split.test_sample()
+            calibrators = fit_platt(fit.scores[rows], fit.training_set.targets[rows])
+            answers.append(calibrators.apply(fit.network.scores(features)))
+        return answers
 
 
 @dataclass(frozen=True)
@@ -53,10 +55,17 @@ class Distilled:
     teacher: Teacher
     unlabelled: pl.DataFrame
 
-    def fit(self, dataset: Dataset, split: Split) -> Fit:
+    def fit(self, dataset: Dataset, split: Split) -> list[Fit]:
         split = self.teacher.fair_split(dataset, split)
         copies = min(self.student.relabelled_copies, len(self.unlabelled) // len(dataset.posts))
         posts = pl.concat([self.unlabelled, *[dataset.posts] * copies])
-        label = partial(self.teacher.label, posts, dataset, split)
-        pseudo_labels = PseudoLabels(self.teacher.name, posts, len(self.unlabelled), label)
+        label_all = cache(partial(self.teacher.label, posts, dataset, split))
+
+        def label(question: int, fold: Fold) -> Array:
+            return label_all(fold)[question]
+
+        pseudo_labels = [
+            PseudoLabels(self.teacher.name, posts, len(self.unlabelled), partial(label, number))
+            for number in range(len(dataset.questions))
+        ]
         return self.student.fit(dataset, split, pseudo_labels)

@@ -3,14 +3,17 @@
 Nothing is shared, so there are no group effects to fit, and a split may differ by perspective.
 """
 
+from collections import defaultdict
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 
-from manyviews_score.arrays import Array
 from manyviews_train.config import Config
 from manyviews_train.fit.estimators.base import Estimator
 from manyviews_train.fit.estimators.frozen import FrozenEncoder
-from manyviews_train.fit.estimators.shared import SharedEncoder
+from manyviews_train.fit.estimators.shared import Assignment, SharedEncoder
+from manyviews_train.fit.estimators.training_set import TrainingSet
 from manyviews_train.fit.trunks.early_stopping import Recipe
 
 
@@ -31,8 +34,13 @@ class SeparateEncoders(SharedEncoder):
     separates_perspectives = True
     recipe = Recipe(head_rate=1, transform_loss=_focal_loss)
 
-    def outputs_per_encoder(self, outputs: int) -> list[Array]:
-        return np.split(np.arange(outputs), outputs)
+    def assignments(self, training_sets: Sequence[TrainingSet]) -> list[Assignment]:
+        """A perspective's encoder learns all of its questions."""
+        by_perspective = defaultdict[str, Assignment](dict)
+        for number, training_set in enumerate(training_sets):
+            for output, perspective in enumerate(training_set.question.perspectives):
+                by_perspective[perspective.name][number] = np.array([output])
+        return list(by_perspective.values())
 
 
 def published_split_column(config: Config, estimator: type[Estimator]) -> str | None:

@@ -8,6 +8,7 @@ import polars as pl
 
 from manyviews_score.arrays import Array
 from manyviews_train.data.dataset import Dataset
+from manyviews_train.data.question import Question
 from manyviews_train.data.splits import Fold
 
 _CHECK_EVERY = 12  # one unlabelled post in so many is kept back, to compare the student with its teacher
@@ -15,7 +16,7 @@ _CHECK_EVERY = 12  # one unlabelled post in so many is kept back, to compare the
 
 @dataclass(frozen=True)
 class PseudoLabels:
-    """A teacher's probabilities, for unlabelled posts and then for copies of the labelled ones."""
+    """A teacher's answers to one question, for unlabelled posts and then for copies of the labelled ones."""
 
     teacher_name: str
     posts: pl.DataFrame
@@ -41,9 +42,10 @@ class PseudoLabels:
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """Targets are label weights shaped (posts, outputs, labels), and are all zero where there is none."""
+    """One question's. Targets are label weights (posts, outputs, labels), all zero where there is none."""
 
     dataset: Dataset
+    question: Question
     targets: Array  # of the dataset's posts alone
     is_pooled: bool  # one output for everyone's votes, rather than one per perspective
     pseudo_labels: PseudoLabels | None = None

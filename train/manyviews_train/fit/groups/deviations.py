@@ -43,7 +43,7 @@ from scipy.sparse import eye_array, hstack
 
 from manyviews_score.arrays import Array, softmax
 from manyviews_score.io.columns import distinct_rows
-from manyviews_train.data.dataset import Dataset
+from manyviews_train.data.question import Question
 from manyviews_train.data.votes import one_hot
 from manyviews_train.fit.groups.effects import Term, fit_effects, indicator
 from manyviews_train.fit.groups.variances import (
@@ -163,11 +163,10 @@ class JudgementModel:
     """
 
     def __init__(
-        self, dataset: Dataset, features: Array, shared: Array, emphasis: Array, scored: Array | None = None
+        self, question: Question, features: Array, shared: Array, emphasis: Array, scored: Array | None = None
     ) -> None:
-        question = dataset.question
         judgements, classes = question.judgements, len(question.labels)
-        self._annotators = _Annotators(judgements["annotator"], question.memberships, dataset.personal)
+        self._annotators = _Annotators(judgements["annotator"], question.memberships, question.personal)
         leans, habits = _contrasts(classes, question.ratings)
 
         self._post = judgements["post"].to_numpy()

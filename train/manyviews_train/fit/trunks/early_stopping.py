@@ -1,7 +1,7 @@
 """Fine-tuning whole encoders on class-balanced targets, with early stopping."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,16 +13,17 @@ from manyviews_score.arrays import Array
 from manyviews_score.errors import log
 from manyviews_score.format.passages import Sequences
 from manyviews_train.config import TuningConfig
-from manyviews_train.encoding.encoders import Encoder
+from manyviews_train.encoding.encoders import Encoder, SavedEncoder
 from manyviews_train.encoding.setting import Setting
 from manyviews_train.fit.calibration import balanced
-from manyviews_train.fit.network import Network
+from manyviews_train.fit.heads.linear import LinearHead
+from manyviews_train.fit.trunks.outputs import Outputs
 from manyviews_train.fit.trunks.trainee import (
     EVALUATION_BATCH,
     Trainee,
     batches_of,
     passage_targets,
-    saved_network,
+    saved_heads,
     trunk_name,
 )
 from manyviews_train.progress import track
@@ -37,21 +38,22 @@ def _tune(
     encoder: Encoder,
     setting: Setting,
     sequences: Sequences,
+    outputs: Outputs,
     train: Array,
     test: Array,
     recipe: Recipe,
     config: TuningConfig,
     folder: Path,
 ) -> None:
-    """Train one trunk on targets shaped (passages, perspectives, labels), and save its best epoch."""
+    """Train one trunk on targets shaped (passages, outputs, labels), and save its best epoch."""
     torch.manual_seed(config.seed)
     random, trunk = np.random.default_rng(config.seed), encoder.load(setting.layers)
     head = torch.nn.Linear(len(setting.taps) * encoder.config.hidden_size, train[0].size)
-    trainee = Trainee(trunk, head, setting, sequences, config.device)
+    trainee = Trainee(trunk, head, outputs, setting, sequences, config.device)
     head_rate = recipe.head_rate * config.learning_rate
     groups = [{"params": trunk.parameters()}, {"params": head.parameters(), "lr": head_rate}]
     optimiser = torch.optim.AdamW(groups, config.learning_rate, fused=True)
-    train, test = balanced(train), balanced(test)
+    train, test = (outputs.stack(list(map(balanced, outputs.split(each)))) for each in (train, test))
     train_rows, test_rows = (np.flatnonzero(targets.any(axis=(1, 2))) for targets in (train, test))
     best_loss, best_epoch, best = math.inf, 0, {}
     for epoch in range(1, config.epochs + 1):
@@ -74,23 +76,31 @@ def _tune(
     trainee.save(folder)
 
 
+class TrunkTargets(NamedTuple):
+    """What one trunk is to learn: for each of some questions, targets shaped (posts, outputs, labels)."""
+
+    train: list[Array]
+    test: list[Array]
+
+
 def fine_tune(
     encoder: Encoder,
     setting: Setting,
     posts: pl.DataFrame,
-    targets: Sequence[tuple[Array, Array]],
+    targets: Sequence[TrunkTargets],
     recipe: Recipe,
     config: TuningConfig,
     work: Path,
-) -> Network:
-    """A trunk for each pair of training and test targets. A rerun skips those that are finished in `work`."""
+) -> Iterator[tuple[SavedEncoder, list[LinearHead]]]:
+    """A trunk and its heads for each of the targets. A rerun skips those that are finished in `work`."""
     encoded = setting.tokenizer.encode(posts["text"], posts["context"])
-    sequences, folders = encoded.passages, []
-    for number, pair in enumerate(targets, 1):
-        train, test = (passage_targets(each, encoded) for each in pair)
-        folders.append(work / trunk_name(encoder, setting, sequences, config, train, test))
-        done = folders[-1].exists()
-        log.info("Encoder %d of %d%s", number, len(targets), " is already fine-tuned" if done else "")
-        if not done:
-            _tune(encoder, setting, sequences, train, test, recipe, config, folders[-1])
-    return saved_network(folders, setting, classes=train.shape[2])
+    for number, of_trunk in enumerate(targets, 1):
+        outputs = Outputs(of_trunk.train)
+        train, test = (passage_targets(outputs.stack(each), encoded) for each in of_trunk)
+        folder = work / trunk_name(encoder, setting, encoded.passages, config, train, test)
+        log.info(
+            "Encoder %d of %d%s", number, len(targets), " is already fine-tuned" if folder.exists() else ""
+        )
+        if not folder.exists():
+            _tune(encoder, setting, encoded.passages, outputs, train, test, recipe, config, folder)
+        yield SavedEncoder(folder), saved_heads(folder, outputs)

@@ -43,7 +43,8 @@ def _correlation(trainee: Trainee, checks: Array) -> float:
     with torch.no_grad():
         scores = torch.cat([trainee.to(trainee.device)(batch) for batch in batches])
     of_teacher = checks[np.concatenate(batches)]
-    return closeness(scores.view(of_teacher.shape).softmax(-1).cpu().numpy(), of_teacher)[0]
+    by_question = map(trainee.outputs.split, (scores.softmax(-1).cpu().numpy(), of_teacher))
+    return float(np.mean([correlation for correlation, _ in map(closeness, *by_question)]))
 
 
 def prune(trainee: Trainee, fitted_rows: Array, checks: Array) -> None:

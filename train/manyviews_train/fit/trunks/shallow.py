@@ -1,6 +1,7 @@
 """Fine-tuning a shallow trunk on soft labels. The schedule is fixed, so held-out posts play no part in it."""
 
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,30 +12,34 @@ from manyviews_score.arrays import Array
 from manyviews_score.errors import log
 from manyviews_score.folders import whole_file
 from manyviews_train.config import TuningConfig
-from manyviews_train.encoding.encoders import Encoder
+from manyviews_train.encoding.encoders import Encoder, SavedEncoder
 from manyviews_train.encoding.setting import Setting
 from manyviews_train.fit.network import Network
+from manyviews_train.fit.trunks.outputs import Outputs
 from manyviews_train.fit.trunks.pruning import prune
-from manyviews_train.fit.trunks.trainee import Trainee, batches_of, passage_targets, saved_network, trunk_name
+from manyviews_train.fit.trunks.trainee import Trainee, batches_of, passage_targets, saved_heads, trunk_name
 from manyviews_train.progress import track
 
 _WARM_UP = 0.06  # of the steps
 _HEAD_RATE, _DEVIATION_RATE = 10, 1  # times the trunk's
 _CHECKPOINT_SECONDS = 20
+_MOST_STRESS = 4
 
 
 class _SharedHead(torch.nn.Module):
-    """Shared weights plus a deviation per output, which learns slowly since groups may be small."""
+    """A question's weights plus a deviation per output, which learns slowly since groups may be small."""
 
-    def __init__(self, width: int, outputs: int, classes: int) -> None:
+    def __init__(self, width: int, outputs: Outputs, bias: Array) -> None:
         super().__init__()
-        self.shared = torch.nn.Parameter(torch.zeros(classes, width))
-        self.deviation = torch.nn.Parameter(torch.zeros(outputs, classes, width))
-        self.bias = torch.nn.Parameter(torch.zeros(outputs * classes))
+        self._question_of_output = outputs.question_of_output.tolist()
+        questions, labels = self._question_of_output[-1] + 1, outputs.shape[1]
+        self.shared = torch.nn.Parameter(torch.zeros(questions, labels, width))
+        self.deviation = torch.nn.Parameter(torch.zeros(*outputs.shape, width))
+        self.bias = torch.nn.Parameter(torch.tensor(bias, dtype=torch.float32).flatten())
 
     @property
     def weight(self) -> torch.Tensor:
-        return (self.shared + self.deviation).flatten(0, 1)
+        return (self.shared[self._question_of_output] + self.deviation).flatten(0, 1)
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
         return torch.nn.functional.linear(features, self.weight, self.bias)
@@ -73,25 +78,45 @@ def _train(trainee: Trainee, targets: Array, config: TuningConfig, checkpoint: P
             saved_at = time.monotonic()
 
 
+def _with_rare_labels_stressed(targets: Array) -> Array:
+    """Or the common questions would shape the trunk alone. Calibration undoes it."""
+    totals = targets.sum(axis=(0, 1))
+    rarity = totals.max() / np.maximum(totals, 1e-9)
+    return targets * np.minimum(np.sqrt(rarity), _MOST_STRESS)
+
+
+def _log_base_rates(targets: Array) -> Array:
+    """(outputs, labels), as centred logits."""
+    logs = np.log(targets.sum(axis=0) + 1)
+    return logs - logs.mean(axis=1, keepdims=True)
+
+
 def tune_shallow(
     encoder: Encoder,
     setting: Setting,
     posts: pl.DataFrame,
-    targets: Array,
-    checks: Array,
+    of_questions: Sequence[Array],
+    checks_of_questions: Sequence[Array],
     config: TuningConfig,
     work: Path,
-) -> Network:
-    """`checks` holds a teacher's labels of posts that are not learnt from, by which pruning is judged."""
-    encoded = setting.tokenizer.encode(posts["text"], posts["context"])
-    sequences, targets = encoded.passages, passage_targets(targets, encoded)
-    checks = checks[encoded.post_of_passage]
+) -> list[Network]:
+    """Takes each question's targets, and a teacher's labels of the posts by which pruning is judged."""
+    encoded, outputs = setting.tokenizer.encode(posts["text"], posts["context"]), Outputs(of_questions)
+    bias = np.zeros(outputs.shape)
+    if len(of_questions) > 1:
+        of_questions = list(map(_with_rare_labels_stressed, of_questions))
+        bias = outputs.stack([_log_base_rates(each)[None] for each in of_questions])[0]
+    sequences, targets = encoded.passages, passage_targets(outputs.stack(of_questions), encoded)
+    checks = outputs.stack(checks_of_questions)[encoded.post_of_passage]
     folder = work / trunk_name(encoder, setting, sequences, config, targets, checks)
     if not folder.exists():
-        head = _SharedHead(len(setting.taps) * encoder.config.hidden_size, *targets.shape[1:])
-        trainee = Trainee(encoder.load(setting.layers), head, setting, sequences, config.device).eval()
+        head = _SharedHead(len(setting.taps) * encoder.config.hidden_size, outputs, bias)
+        trainee = Trainee(
+            encoder.load(setting.layers), head, outputs, setting, sequences, config.device
+        ).eval()
         _train(trainee, targets, config, folder.with_suffix(".checkpoint"))
         if checks.any():
             prune(trainee, np.flatnonzero(targets.any(axis=(1, 2))), checks)
         trainee.save(folder)
-    return saved_network([folder], setting, targets.shape[2])
+    encoders = [SavedEncoder(folder)]
+    return [Network(encoders, setting, each) for each in saved_heads(folder, outputs)]

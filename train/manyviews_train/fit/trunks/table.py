@@ -1,5 +1,6 @@
 """Fitting a token table: logistic regression on counts of tokens and of their pairs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,13 +16,18 @@ from manyviews_score.format.tokens import PostTokenizer
 from manyviews_train.encoding.encoders import SavedEncoder
 from manyviews_train.encoding.setting import Setting, Tap
 from manyviews_train.encoding.token_table import TokenTable, TokenTableConfig, pair_offsets, table_rows
-from manyviews_train.fit.heads.base import Examples, Hyperparameters
+from manyviews_train.fit.heads.base import Examples, Hyperparameters, with_negative_class
 from manyviews_train.fit.heads.linear import LinearHead, Logistic
 from manyviews_train.fit.network import Network
 
 _FEWEST_POSTS = 3  # so that the table does not tell what any one post said
 _MOST_WEIGHTS = 1_000_000
 _PAIR_EMPHASIS, _PRIOR_POSTS = 0.6, 2
+
+
+def table_columns(by_label: Array) -> Array:
+    """Of two labels, the negative one's score is zero, and so needs no column."""
+    return by_label[:, 1:] if by_label.shape[1] == 2 else by_label
 
 
 class TokenCounts:
@@ -51,18 +57,26 @@ class TokenCounts:
         self._weights = (weights / typical_norm).astype(np.float32)
         self.features = csr_array(counts[:, self._used] * self._weights)
 
-    def network(self, fitted: LinearHead, outputs: int, work: Path) -> Network:
-        """The table takes the weights. The head passes its sums to every output, with the bias."""
-        classes = fitted.bias.shape[1]
-        table = TokenTable(TokenTableConfig(self.tokenizer.vocabulary_size, classes))
+    def networks(self, fitted: Sequence[LinearHead], outputs: Sequence[int], work: Path) -> list[Network]:
+        """One table takes all questions' weights. Each head passes its own sums to every output."""
+        weights = np.hstack([table_columns(each.weights[:, 0]) for each in fitted])
+        width = weights.shape[1]
+        table = TokenTable(TokenTableConfig(self.tokenizer.vocabulary_size, width))
         rows = np.zeros(tuple(table.rows.weight.shape), np.float32)
-        rows[self._used] = fitted.weights[:, 0] * self._weights[:, None]
+        rows[self._used] = weights * self._weights[:, None]
         table.rows.weight.data = torch.from_numpy(rows)
         with staged_folder(folder := work / array_digest(rows)) as staged:
             table.save_pretrained(staged)
-        passing = np.eye(classes, dtype=np.float32)[:, None].repeat(outputs, axis=1)
-        head = LinearHead(np.zeros(classes, np.float32), passing, fitted.bias.repeat(outputs, axis=0))
-        return Network([SavedEncoder(folder)], Setting(self.tokenizer, (Tap(1, "all"),)), head)
+
+        encoders, setting = [SavedEncoder(folder)], Setting(self.tokenizer, (Tap(1, "all"),))
+        ends = np.cumsum([table_columns(each.bias).shape[1] for each in fitted])
+        selections = np.split(np.eye(width, dtype=np.float32), ends[:-1], axis=1)
+        networks = []
+        for each, selection, count in zip(fitted, selections, outputs, strict=True):
+            passing = with_negative_class(selection)[:, None].repeat(count, axis=1)
+            head = LinearHead(np.zeros(width, np.float32), passing, each.bias.repeat(count, axis=0))
+            networks.append(Network(encoders, setting, head))
+        return networks
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """A trunk and a linear head, as every recipe of fine-tuning trains them."""
 
 import math
-from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -9,16 +8,15 @@ from typing import Any
 import numpy as np
 import torch
 from safetensors.numpy import load_file, save_file
-from scipy.linalg import block_diag
 
 from manyviews_score.arrays import Array, array_digest
 from manyviews_score.folders import digest, staged_folder
 from manyviews_score.format.passages import EncodedPosts, Sequences
 from manyviews_train.config import TuningConfig
-from manyviews_train.encoding.encoders import Encoder, SavedEncoder, pool, torch_device
+from manyviews_train.encoding.encoders import Encoder, pool, torch_device
 from manyviews_train.encoding.setting import Setting
 from manyviews_train.fit.heads.linear import LinearHead
-from manyviews_train.fit.network import Network
+from manyviews_train.fit.trunks.outputs import Outputs
 
 EVALUATION_BATCH = 64
 _HEAD_FILE = "head.safetensors"
@@ -47,14 +45,18 @@ def _mixed_precision(device: torch.device) -> bool:
 
 
 class Trainee(torch.nn.Module):
-    def __init__(self, trunk: Any, head: Any, setting: Setting, sequences: Sequences, device: str) -> None:
+    def __init__(
+        self, trunk: Any, head: Any, outputs: Outputs, setting: Setting, sequences: Sequences, device: str
+    ) -> None:
         super().__init__()
+        self.outputs = outputs
         self.trunk, self.head, self.setting, self.sequences = trunk, head, setting, sequences
         self.device = torch_device(device)
+        self._padding = torch.from_numpy(outputs.padding).to(self.device)
         self.to(self.device)
 
     def forward(self, rows: Array) -> torch.Tensor:
-        """Scores shaped (posts, outputs x labels)."""
+        """Scores shaped (posts, outputs, labels)."""
         spec, mixed = self.setting.tokenizer.preprocessing, _mixed_precision(self.device)
         step = 16 if mixed else 1  # bfloat16 kernels keep a plan for every shape
         longest = int(self.sequences.lengths[rows].max())
@@ -63,11 +65,11 @@ class Trainee(torch.nn.Module):
         ids, mask = (torch.from_numpy(part).to(self.device) for part in padded)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=mixed):
             features = pool(self.trunk, ids, mask, self.setting.taps, spec)
-        return self.head(features.flatten(1))
+        return self.head(features.flatten(1)).view(-1, *self.outputs.shape) + self._padding
 
     def summed_loss(self, rows: Array, targets: Array) -> torch.Tensor:
         wanted = torch.from_numpy(targets[rows]).to(self.device)
-        return -(wanted * self(rows).view(wanted.shape).log_softmax(-1)).sum()
+        return -(wanted * self(rows).log_softmax(-1)).sum()
 
     def step(self, optimiser: torch.optim.Optimizer, loss: torch.Tensor) -> None:
         optimiser.zero_grad()
@@ -92,10 +94,11 @@ def trunk_name(
     return digest([encoder.identity, setting.taps, recipe, content, metadata.version("manyviews")])
 
 
-def saved_network(folders: Sequence[Path], setting: Setting, classes: int) -> Network:
-    """Saved trainees, side by side."""
-    heads = [load_file(folder / _HEAD_FILE) for folder in folders]
-    bias = np.concatenate([head["bias"] for head in heads]).reshape(-1, classes)
-    weights = block_diag(*(head["weights"] for head in heads)).reshape(-1, *bias.shape)
-    head = LinearHead(np.zeros(len(weights), np.float32), weights, bias)
-    return Network([SavedEncoder(folder) for folder in folders], setting, head)
+def saved_heads(folder: Path, outputs: Outputs) -> list[LinearHead]:
+    """A saved trainee's head for each question."""
+    saved = load_file(folder / _HEAD_FILE)
+    weights, bias = saved["weights"].reshape(-1, *outputs.shape), saved["bias"].reshape(outputs.shape)
+    centre = np.zeros(len(weights), np.float32)
+    return [
+        LinearHead(centre, *pair) for pair in zip(outputs.split(weights), outputs.split(bias), strict=True)
+    ]

@@ -139,12 +139,14 @@ def _caveat_clauses(analysis: TraitAnalysis, found: _Conclusions) -> Iterator[st
         yield f"the groups form {len(sets)} sets that saw different posts, and are compared within each"
 
 
-def judge(analyses: dict[str, TraitAnalysis], scale: Scale) -> dict[str, TraitFindings]:
+def judge(analyses: dict[str, TraitAnalysis], scale: Scale, questions: int = 1) -> dict[str, TraitFindings]:
+    """Holm's method corrects for the traits, and Bonferroni's for testing so many questions."""
     p_values = [analysis.p_value for analysis in analyses.values()]
     findings = {}
-    for (name, analysis), p_value in zip(analyses.items(), holm(p_values), strict=True):
+    for (name, analysis), among_traits in zip(analyses.items(), holm(p_values), strict=True):
+        p_value = min(1.0, questions * among_traits)
         holm_multiplier = sum(other >= analysis.p_value for other in p_values)
-        found = _conclude(analysis, p_value, RISK / holm_multiplier, len(analyses))
+        found = _conclude(analysis, p_value, RISK / (questions * holm_multiplier), questions * len(analyses))
         column = analysis.rate.column if analysis.rate else 0
         rates, measure = analysis.group_rates(column), scale.measures[column]
         if analysis.rate:

@@ -1,7 +1,7 @@
 """`groups --tables`: what a paper needs, as CSV files. docs/groups.md explains each column."""
 
 import csv
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +29,7 @@ _COLUMNS = {table: header.split(",") for table, header in _HEADERS.items()}
 def _starts_with_columns(path: Path, columns: list[str]) -> bool:
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         first_row = next(csv.reader([file.readline(10_000)]), [])
-    return first_row[: len(columns)] == columns
+    return columns in (first_row[: len(columns)], first_row[1 : 1 + len(columns)])  # after `question`
 
 
 def check_folder(folder: Path) -> None:
@@ -83,12 +83,22 @@ def _annotators(study: Study) -> Iterator[Row]:
         yield name, workload, measure, lean, agreement[annotator], flags.get(name), *groups
 
 
-def write_tables(study: Study, folder: Path) -> None:
-    traits = [f"by_{name}" if name in _COLUMNS["annotators"] else name for name in study.analyses]
-    sources = {"groups": _groups, "contrasts": _contrasts, "posts": _posts, "annotators": _annotators}
-    for name, rows in sources.items():
-        columns = _COLUMNS[name] + (traits if name == "annotators" else [])
-        table = pl.DataFrame(list(rows(study)), columns, orient="row", infer_schema_length=None)
-        table = table.with_columns(pl.col(pl.Float64).fill_nan(None).round_sig_figs(4))
+def _table(study: Study, name: str) -> pl.DataFrame:
+    rows = {"groups": _groups, "contrasts": _contrasts, "posts": _posts, "annotators": _annotators}[name]
+    columns = list(_COLUMNS[name])
+    if name == "annotators":
+        columns += [f"by_{trait}" if trait in (*columns, "question") else trait for trait in study.analyses]
+    table = pl.DataFrame(list(rows(study)), columns, orient="row", infer_schema_length=None)
+    return table.with_columns(pl.col(pl.Float64).fill_nan(None).round_sig_figs(4))
+
+
+def write_tables(studies: Mapping[str, Study], folder: Path) -> None:
+    """With several questions, each table starts with a column that names them."""
+    for name in _COLUMNS:
+        tables = [
+            _table(study, name).insert_column(0, pl.lit(question).alias("question"))
+            for question, study in studies.items()
+        ]
+        table = pl.concat(tables, how="diagonal_relaxed") if len(tables) > 1 else tables[0].drop("question")
         with whole_file(folder / f"{name}.csv") as temporary:
             temporary.write_bytes(spreadsheet_bytes(table, "csv"))

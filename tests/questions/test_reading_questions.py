@@ -1,0 +1,236 @@
+"""Every way of writing several questions gives the same judgements."""
+
+import json
+
+import polars as pl
+import pytest
+
+from manyviews import ManyviewsError
+from manyviews_train.config import given_settings, make_config
+from manyviews_train.data.annotations import Terms, read_questions
+from manyviews_train.data.perspectives import make_dataset
+
+LABELS = ["ironic", "rude", "spam"]
+TEXTS = [f"Post number {number} of the day" for number in range(40)]
+PEOPLE = ["ana", "bo", "cy"]
+
+
+def ticked(post, person):
+    """Every subset of the labels occurs, the empty one too."""
+    return [label for bit, label in enumerate(LABELS) if (post + (person == 2)) >> bit & 1]
+
+
+ROWS = [
+    (text, who, ticked(post, person)) for post, text in enumerate(TEXTS) for person, who in enumerate(PEOPLE)
+]
+LISTS = pl.DataFrame(ROWS, ["text", "annotator", "label"], orient="row")
+COLUMNS = LISTS.select(
+    "text", "annotator", *(pl.col("label").list.contains(each).cast(int).alias(each) for each in LABELS)
+)
+EXPECTED = {label: sorted((text, who, int(label in given)) for text, who, given in ROWS) for label in LABELS}
+
+
+def config_of(data="a table", **settings):
+    return make_config(given_settings(None, {"data": data} | settings))
+
+
+def read(data, terms=None, **settings):
+    if isinstance(data, pl.DataFrame):
+        return read_questions(config_of(**settings), terms, table=data)
+    return read_questions(config_of(data, **settings), terms)
+
+
+def judgements(annotations):
+    def rows(each):
+        post, label, who = each.judgements["post", "label", "annotator"]
+        assert annotations.posts[each.post_rows].equals(each.posts)
+        return sorted(zip(each.posts["text"].gather(post), who, label, strict=True))
+
+    return {each.asked.name: rows(each) for each in annotations.questions}
+
+
+def by_post():
+    return [(text, [(who, given) for each, who, given in ROWS if each == text]) for text in TEXTS]
+
+
+def label_studio(results):
+    return [
+        {
+            "data": {"text": text},
+            "annotations": [{"completed_by": who, "result": results(given)} for who, given in people],
+        }
+        for text, people in by_post()
+    ]
+
+
+def argilla(values):
+    def columns(people, name):
+        people = people[:: -1 if name == "rude" else 1]  # each question has its own order
+        return {
+            f"{name}.responses": [values(given)[name] for _, given in people],
+            f"{name}.responses.users": [who for who, _ in people],
+        }
+
+    return [
+        {"text": text} | {key: value for name in values([]) for key, value in columns(people, name).items()}
+        for text, people in by_post()
+    ]
+
+
+def yes_or_no(given):
+    return {label: "yes" if label in given else "no" for label in LABELS}
+
+
+EXPORTS = {
+    "Label Studio's boxes": label_studio(
+        lambda given: [{"from_name": "kind", "value": {"choices": given}}] * bool(given)
+    ),
+    "Label Studio's questions": label_studio(
+        lambda given: [
+            {"from_name": name, "value": {"choices": [value]}} for name, value in yes_or_no(given).items()
+        ]
+    ),
+    "Argilla's boxes": argilla(lambda given: {"kind": given}),
+    "Argilla's questions": argilla(yes_or_no),
+    "Prodigy's boxes": [
+        {"text": text, "_annotator_id": who, "accept": given, "answer": "accept"} for text, who, given in ROWS
+    ],
+    "Prodigy's suggestions": [
+        {
+            "text": text,
+            "_annotator_id": who,
+            "label": label,
+            "answer": "accept" if label in given else "reject",
+        }
+        for text, who, given in ROWS
+        for label in LABELS
+    ],
+    "nested judgements": [
+        {"text": text, "votes": [{"annotator": who, "label": given} for who, given in people]}
+        for text, people in by_post()
+    ],
+}
+
+
+@pytest.mark.parametrize("tool", EXPORTS)
+def test_a_tools_export(tool, tmp_path):
+    (path := tmp_path / "export.json").write_text(json.dumps(EXPORTS[tool]))
+    annotations = read(path)
+    assert judgements(annotations) == EXPECTED
+    terms = Terms([each.asked for each in annotations.questions], [], False)
+    assert judgements(read(path, terms)) == EXPECTED
+    assert judgements(read(path, questions="Rude")) == {"rude": EXPECTED["rude"]}
+
+
+@pytest.mark.parametrize(
+    ("write", "settings"),
+    [
+        (json.dumps, {}),
+        (repr, {}),
+        (lambda given: json.dumps({"choices": given}) if len(given) != 1 else given[0], {}),
+        (", ".join, {"label_separator": ","}),
+        ("|".join, {"label_separator": "|"}),
+    ],
+)
+def test_lists_in_a_csv_file(write, settings, tmp_path):
+    LISTS.with_columns(label=pl.Series([write(given) for *_, given in ROWS])).write_csv(tmp_path / "a.csv")
+    assert judgements(read(tmp_path / "a.csv", **settings)) == EXPECTED
+
+
+def test_lists_columns_and_turkers_answers_agree():
+    turk = COLUMNS.rename(
+        {"annotator": "WorkerId", "text": "Input.text"} | {each: f"Answer.{each}" for each in LABELS}
+    )
+    assert judgements(read(LISTS)) == EXPECTED
+    assert judgements(read(COLUMNS, label_column=LABELS)) == EXPECTED
+    assert judgements(read(turk, label_column=LABELS)) == EXPECTED
+
+
+def test_a_null_is_skipped_and_an_empty_list_is_no():
+    skipping = LISTS.with_columns(label=pl.when(pl.col("annotator") != "bo").then("label"))
+    assert judgements(read(skipping)) == {
+        name: [row for row in rows if row[1] != "bo"] for name, rows in EXPECTED.items()
+    }
+
+
+def test_files_may_answer_different_questions(tmp_path):
+    COLUMNS.drop("rude", "spam").write_csv(tmp_path / "a.csv")
+    COLUMNS.drop("ironic")[30:].write_parquet(tmp_path / "b.parquet")
+    found = judgements(read([tmp_path / "a.csv", tmp_path / "b.parquet"], label_column=LABELS))
+    assert found["ironic"] == EXPECTED["ironic"]
+    assert found["rude"] == [row for row in EXPECTED["rude"] if row[0] in TEXTS[10:]]
+
+
+def test_lists_of_one_label_are_one_question():
+    (question,) = read(LISTS.filter(pl.col("label").list.len() == 1)).questions
+    assert (question.asked.name, question.labels.names) == ("label", LABELS)
+
+
+def test_a_test_set_need_not_list_two_labels_or_every_label():
+    terms = Terms([each.asked for each in read(LISTS).questions], [], False)
+    table = pl.DataFrame({"text": TEXTS[:2], "annotator": "ana", "label": ["rude", "new"]})
+    found = {name: [row[2] for row in rows] for name, rows in judgements(read(table, terms)).items()}
+    assert found == {"ironic": [0, 0], "rude": [1, 0], "spam": [0, 0]}
+
+
+def test_two_lists_of_the_same_labels_stay_apart():
+    table = LISTS.with_columns(meant="label", felt=pl.col("label").list.set_difference(["spam"]))
+    annotations = read(table, label_column=["meant", "felt"])
+    found = judgements(annotations)
+    assert list(found) == ["meant_ironic", "meant_rude", "spam", "felt_ironic", "felt_rude"]
+    terms = Terms([each.asked for each in annotations.questions], [], False)
+    assert judgements(read(table, terms, label_column=["meant", "felt"])) == found
+
+
+def test_each_question_has_its_own_settings():
+    table = COLUMNS.with_columns(
+        stars=1 + pl.sum_horizontal(LABELS), mood=pl.col("rude").replace_strict({0: "calm", 1: "cross"})
+    )
+    table = table.with_columns(high="stars", kind="stars")
+    per_question = {"mood": {"positive": "calm"}, "High": {"positive": [3, 4]}, "kind": {"scale": "nominal"}}
+    config = config_of(label_column=["mood", "stars", "high", "kind"], per_question=per_question)
+    questions = make_dataset(read_questions(config, table=table), config).questions
+    assert [(each.labels, each.ordinal) for each in questions] == [
+        (["cross", "calm"], False),
+        ([1, 2, 3, 4], True),
+        ([0, 1], False),
+        ([1, 2, 3, 4], False),
+    ]
+
+
+@pytest.mark.parametrize("posts_with_it", [0, 1, 9])
+def test_a_rare_question_is_left_out_by_name(posts_with_it):
+    table = COLUMNS.with_columns(threat=pl.col("text").is_in(TEXTS[:posts_with_it]).cast(int))
+    config = config_of(label_column=[*LABELS, "threat"])
+    dataset = make_dataset(read_questions(config, table=table), config)
+    assert [question.name for question in dataset.questions] == LABELS
+    assert "Left out: 'threat' (too rare to learn)." in dataset.warnings
+
+
+@pytest.mark.parametrize(
+    ("table", "settings", "message"),
+    [
+        (COLUMNS, {"label_column": ["rude", "rood"]}, "no column 'rood'"),
+        (COLUMNS, {"label_column": LABELS, "questions": "rood"}, "no question 'rood'"),
+        (COLUMNS, {"label_column": LABELS, "per_question": {"rood": {}}}, "no question 'rood'"),
+        (COLUMNS, {"label_column": LABELS, "per_question": {"rude": {"seed": 1}}}, "per_question.rude.seed"),
+        (COLUMNS, {"label_column": LABELS, "positive": "yes"}, "Question 'ironic': The positive class"),
+        (COLUMNS, {"label_column": LABELS, "label_separator": ";"}, "--label-separator ';'"),
+        (COLUMNS, {"label_column": ["a", "b"], "count_columns": LABELS}, "one question"),
+        (LISTS, {"positive": "rude"}, "--question picks"),
+        (LISTS.with_columns(label=pl.lit([0, 1, 0])), {}, "repeat a label"),
+        (LISTS.with_columns(pl.col("label").list.head(0)), {}, "is empty"),
+        (LISTS.with_columns(pl.col("label").list.join(";")), {}, "--label-separator"),
+        (LISTS.with_columns(label=pl.lit(list(range(300)))), {}, "limit of 200"),
+    ],
+)
+def test_a_mistake_is_named(table, settings, message):
+    with pytest.raises(ManyviewsError, match=message):
+        read(table, **settings)
+
+
+@pytest.mark.parametrize("tool", ["Label Studio's questions", "Argilla's questions"])
+def test_a_misspelt_question_of_an_export_is_named(tool, tmp_path):
+    (path := tmp_path / "export.json").write_text(json.dumps(EXPORTS[tool]))
+    with pytest.raises(ManyviewsError, match="rood"):
+        read(path, label_column=["rude", "rood"])

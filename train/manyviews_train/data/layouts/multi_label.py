@@ -1,0 +1,99 @@
+"""Cells that list labels: as lists, as JSON or Python text, or held apart by a separator."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import polars as pl
+import pyjson5
+
+from manyviews_score.errors import ManyviewsError, listing, log
+from manyviews_score.format.labels import label_key
+from manyviews_score.format.manifest import MAX_QUESTIONS
+from manyviews_score.io.columns import as_text
+from manyviews_train.data.labels import plain_labels, spellings
+
+_LISTS = pl.List(pl.String)
+
+
+def _written_list(text: str) -> list[str] | None:
+    """Such as ["a", "b"] or ['a', 'b']. Label Studio's CSV puts the list in an object."""
+    value: Any = None
+    with suppress(pyjson5.Json5Exception):
+        value = pyjson5.decode(text)
+    if isinstance(value, dict) and list(value) == ["choices"]:
+        value = value["choices"]
+    if not isinstance(value, list) or any(isinstance(each, list | dict) for each in value):
+        return None
+    return [str(each).lower() if isinstance(each, bool) else str(each) for each in value if each is not None]
+
+
+def _from_text(column: pl.Series, separator: str | None, missing: Sequence[str]) -> pl.Series | None:
+    candidates = column.filter(column.str.contains(r"^\s*[\[{]")).unique()
+    written = {text: labels for text in candidates if (labels := _written_list(text)) is not None}
+    if not written and not separator:
+        return None
+    lists: dict[str, list[str] | None] = {}
+    missing_keys = set(map(label_key, missing))
+    if separator:  # a blank cell is how such a column writes an empty list
+        column, missing_keys = column.fill_null(""), missing_keys - {""}
+        if blank := (column.str.strip_chars() == "").sum():
+            log.info("In %r, %s blank cell(s) count as no to every label", column.name, f"{blank:,}")
+    for text in column.drop_nulls().unique():
+        parts = text.split(separator) if separator else [text]
+        lists[text] = None if label_key(text) in missing_keys else written.get(text, parts)
+    table = pl.DataFrame(
+        {"text": list(lists), "labels": list(lists.values())}, {"text": pl.String, "labels": _LISTS}
+    )
+    return column.to_frame("text").join(table, on="text", how="left", maintain_order="left")["labels"]
+
+
+def label_lists(column: pl.Series, separator: str | None, missing: Sequence[str]) -> pl.Series | None:
+    """Each cell as a list of labels, and null for no answer. None if the column holds no lists."""
+    lists = None
+    if isinstance(column.dtype, pl.List | pl.Array) and not column.dtype.inner.is_nested():
+        lists = column.cast(_LISTS)
+    elif not column.dtype.is_nested():
+        lists = _from_text(as_text(column), separator, missing)
+    if lists is None:
+        return None
+    label = pl.element().str.strip_chars()
+    return lists.list.eval(label.filter(label != "")).alias(column.name)
+
+
+def as_lists(column: pl.Series, separator: str | None, missing: Sequence[str]) -> pl.Series:
+    """For a column that is known to list labels, even if each cell of it has just one."""
+    lists = label_lists(column, separator, missing)
+    if lists is not None:
+        return lists
+    texts = plain_labels(column)
+    answered = [
+        text for text in texts.drop_nulls().unique() if label_key(text) not in map(label_key, missing)
+    ]
+    return (
+        pl.select(pl.when(texts.is_in(answered)).then(pl.concat_list(texts))).to_series().alias(column.name)
+    )
+
+
+def is_multi_label(lists: pl.Series) -> bool:
+    """Lists that all have one label are the answers to one question."""
+    return bool((lists.list.len() != 1).any())
+
+
+def answers_by_label(lists: pl.Series) -> dict[str, pl.Series]:
+    """For each label, 1 where a cell lists it, 0 where it does not, and null where there is no answer."""
+    labels = lists.explode().drop_nulls()
+    spelled = spellings(labels, label_key) if labels.n_unique() <= 20 * MAX_QUESTIONS else None
+    if spelled is None or len(spelled) > MAX_QUESTIONS:
+        raise ManyviewsError(
+            f"Column {lists.name!r} lists more labels than the limit of {MAX_QUESTIONS} questions. "
+            "Check --label-column and --label-separator."
+        )
+    keys = lists.list.eval(pl.element().replace({label: label_key(label) for label in labels.unique()}))
+    if len(repeating := lists.filter(keys.list.n_unique() < keys.list.len())):
+        raise ManyviewsError(
+            f"Cells of {lists.name!r} repeat a label, as {listing(repeating.head(1).to_list())} does. If "
+            "they are several people's labels, name the column with --judgements. If they are a 0 or 1 for "
+            "each label, give each label a column, and name those with --label-column."
+        )
+    return {name: keys.list.contains(key).cast(pl.Int8).alias(name) for key, name in sorted(spelled.items())}
