@@ -117,6 +117,8 @@ def test_a_large_corpus_tries_both_networks(answers, encoder, tmp_path, monkeypa
     record = manyviews.train(answers, out=tmp_path / "run", device="cpu", **SETTINGS).record
     expected = ("tuned", "holdout") if tuned_wins else ("logistic", "folds")
     assert (record.provenance.model, record.config["validation"]) == expected
+    if tuned_wins:  # three layers of 32 features, with half of the 64 units
+        assert record.provenance.flops_per_token == 2 * 3 * 32 * (4 * 32 + 2 * 32)
 
 
 def test_folds_and_holdouts_have_their_share_of_a_rare_question():

@@ -8,6 +8,7 @@ import polars as pl
 
 from manyviews_score.errors import log, naming_question
 from manyviews_train.config import Config, NetworkConfig, make_config
+from manyviews_train.config.presets import TRUNK_OF_SEVERAL_QUESTIONS
 from manyviews_train.data.dataset import Dataset
 from manyviews_train.data.languages import usual_encoder
 from manyviews_train.data.splits import Split
@@ -47,7 +48,8 @@ def tuned_rival(given: Config, dataset: Dataset, languages: dict[str, float]) ->
     settings = given.model_dump(exclude_unset=True)
     if len(dataset.posts) < TUNING_POSTS or given.preset != "default" or settings.keys() & _NETWORK_KEYS:
         return None
-    return make_config(settings | {"model": "tuned", "encoder": usual_encoder("fast", languages)})
+    settings |= {"model": "tuned", "encoder": usual_encoder("fast", languages)}
+    return make_config(settings | TRUNK_OF_SEVERAL_QUESTIONS if dataset.has_several_questions else settings)
 
 
 def _candidate(

@@ -227,6 +227,7 @@ def compare(
     patience: int | None = None,
     batch_size: int | None = None,
     learning_rate: float | None = None,
+    feed_forward_share: float | None = None,
     # The decision
     calibration: Calibration | None = None,
     aggregation: Rule | None = None,

@@ -64,3 +64,10 @@ MODEL_DEFAULTS: dict[str, dict[str, Any]] = {
     "tuned": {"layers": [2], "validation": "holdout", "epochs": 2, "batch_size": 32, "learning_rate": 2e-4},
     "table": {"layers": [1], "context_tokens": [0]},
 }
+# Several questions need more depth. With half the units, three layers have the arithmetic of two.
+TRUNK_OF_SEVERAL_QUESTIONS: dict[str, Any] = {
+    "layers": [3],
+    "feed_forward_share": 0.5,
+    "batch_size": 48,
+    "learning_rate": 3e-4,
+}

@@ -61,6 +61,7 @@ class TuningConfig(ModelConfig):
     patience: PositiveInt = 2
     batch_size: PositiveInt = 16
     learning_rate: float = Field(3e-5, gt=0)
+    feed_forward_share: float = Field(1.0, gt=0, le=1)  # of the units, which a `tuned` trunk keeps
 
 
 class NetworkConfig(SearchConfig, HeadConfig, TuningConfig):

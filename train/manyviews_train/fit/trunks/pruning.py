@@ -1,5 +1,6 @@
-"""Narrowing a student's feed-forward layers, which are two thirds of its arithmetic."""
+"""Narrowing a trunk's feed-forward layers, which are two thirds of its arithmetic."""
 
+from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from typing import Any
 
@@ -47,22 +48,38 @@ def _correlation(trainee: Trainee, checks: Array) -> float:
     return float(np.mean([correlation for correlation, _ in map(closeness, *by_question)]))
 
 
-def prune(trainee: Trainee, fitted_rows: Array, checks: Array) -> None:
-    """Give the trainee the narrowest trunk that correlates with the teacher about as the whole one does."""
-    whole, wanted = trainee.trunk, _correlation(trainee, checks) - _MOST_LOST_CORRELATION
+def _narrowed(trainee: Trainee, fitted_rows: Array, shares: Iterable[float]) -> Iterator[Any]:
+    """Copies of its trunk with these shares of the units. There are none of a family that has gated units."""
+    whole = trainee.trunk
     if not (pairs := family_of(whole.config).feed_forwards()):
         return
     rows = np.random.default_rng(0).permutation(fitted_rows)
     sample = trainee.sequences.take(rows[np.cumsum(trainee.sequences.lengths[rows]) <= _SAMPLE_TOKENS])
-    activations, units = observe(whole, sample, trainee.setting).layers, whole.config.intermediate_size
-    for width in (max(1, round(share * units)) for share in _SHARES):
-        trainee.trunk = deepcopy(whole)
-        trainee.trunk.config.intermediate_size = width
+    activations = observe(whole, sample, trainee.setting).layers
+    for share in shares:
+        trunk = deepcopy(whole)
+        trunk.config.intermediate_size = width = max(1, round(share * whole.config.intermediate_size))
         for expansion, contraction in pairs:
-            layer = trainee.trunk.get_submodule
+            layer = trunk.get_submodule
             _narrow(layer(expansion), layer(contraction), activations[contraction], width)
+        yield trunk
+
+
+def narrow(trainee: Trainee, fitted_rows: Array, share: float) -> None:
+    """Keep that share of the trunk's units."""
+    trainee.trunk = next(_narrowed(trainee, fitted_rows, [share]), trainee.trunk)
+    trainee.to(trainee.device)
+
+
+def prune(trainee: Trainee, fitted_rows: Array, checks: Array) -> None:
+    """Give the trainee the narrowest trunk that correlates with the teacher about as the whole one does."""
+    whole, wanted = trainee.trunk, _correlation(trainee, checks) - _MOST_LOST_CORRELATION
+    for trunk in _narrowed(trainee, fitted_rows, _SHARES):
+        trainee.trunk = trunk
         if _correlation(trainee, checks) >= wanted:
-            log.info("Pruned the feed-forward layers from %d units to %d", units, width)
+            widths = whole.config.intermediate_size, trunk.config.intermediate_size
+            log.info("Pruned the feed-forward layers from %d units to %d", *widths)
             return
-    log.info("Not pruned, since a narrower student follows its teacher less well")
+    if trainee.trunk is not whole:
+        log.info("Not pruned, since a narrower student follows its teacher less well")
     trainee.trunk = whole

@@ -16,7 +16,7 @@ from manyviews_train.encoding.encoders import Encoder, SavedEncoder
 from manyviews_train.encoding.setting import Setting
 from manyviews_train.fit.network import Network
 from manyviews_train.fit.trunks.outputs import Outputs
-from manyviews_train.fit.trunks.pruning import prune
+from manyviews_train.fit.trunks.pruning import narrow, prune
 from manyviews_train.fit.trunks.trainee import Trainee, batches_of, passage_targets, saved_heads, trunk_name
 from manyviews_train.progress import track
 
@@ -114,9 +114,12 @@ def tune_shallow(
         trainee = Trainee(
             encoder.load(setting.layers), head, outputs, setting, sequences, config.device
         ).eval()
+        fitted_rows = np.flatnonzero(targets.any(axis=(1, 2)))
+        if config.feed_forward_share < 1:
+            narrow(trainee, fitted_rows, config.feed_forward_share)
         _train(trainee, targets, config, folder.with_suffix(".checkpoint"))
         if checks.any():
-            prune(trainee, np.flatnonzero(targets.any(axis=(1, 2))), checks)
+            prune(trainee, fitted_rows, checks)
         trainee.save(folder)
     encoders = [SavedEncoder(folder)]
     return [Network(encoders, setting, each) for each in saved_heads(folder, outputs)]
