@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from transformers import AutoTokenizer
 
 import manyviews
 from benchmarks.inputs import other_posts, real_posts, recombined
@@ -71,6 +72,14 @@ def run_json(*command):
     if done.returncode:
         raise RuntimeError(f"{command} failed:\n{done.stderr[-1500:]}")
     return json.loads(done.stdout.splitlines()[-1]) | {"wall": time.perf_counter() - started}
+
+
+def save_encoder(encoder, work):
+    """As a folder that the peers load."""
+    if not (folder := work / "peer-encoder").exists():
+        encoder.load(encoder.depth(1.0)).save_pretrained(folder)
+        AutoTokenizer.from_pretrained(encoder.source).save_pretrained(folder)
+    return folder
 
 
 @dataclass
@@ -152,13 +161,8 @@ class Contest:
     @cached_property
     def _peer_files(self):
         """The encoder as a folder, and the heads with their calibrators folded in."""
-        encoder, model = Encoder(self.args.encoder), self._model(SAME_ENCODER)
-        folder, heads = self.work / "peer-encoder", self.work / "heads.npz"
-        if not folder.exists():
-            from transformers import AutoTokenizer
-
-            encoder.load(encoder.depth(1.0)).save_pretrained(folder)
-            AutoTokenizer.from_pretrained(self.args.encoder).save_pretrained(folder)
+        folder, heads = save_encoder(Encoder(self.args.encoder), self.work), self.work / "heads.npz"
+        model = self._model(SAME_ENCODER)
         head, calibrators = model.network.head, model.calibrators
         weights = head.weights[..., 1] * calibrators.slope
         bias = head.bias[:, 1] * calibrators.slope - head.centre @ weights + np.diff(calibrators.bias)[:, 0]

@@ -41,7 +41,10 @@ class Batched:
         self.pad_id = json.loads((args.encoder / "config.json").read_text())["pad_token_id"]
 
     def batches(self, pairs, size):
-        rows = [row.ids for row in self.tokenizer.encode_batch_fast([JOINT.join(pair) for pair in pairs])]
+        rows = [
+            row.ids
+            for row in self.tokenizer.encode_batch_fast([JOINT.join(filter(None, pair)) for pair in pairs])
+        ]
         order = np.argsort([-len(row) for row in rows])
         batches = []
         for chosen in np.array_split(order, -(-len(order) // size)):
