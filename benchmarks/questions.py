@@ -100,7 +100,8 @@ def emotion_speed(args):
             rates[preset].append(contest.time_job(emotion_bundle(args, preset), posts)["rate"])
     fastest_peer = np.max([rates[peer] for peer in args.peers], axis=0)
     for name, each in rates.items():
-        yield f"{name}: {_spread(each, ',.0f')} posts/s, {_spread(each / fastest_peer, '.1f')} x the best peer"
+        ratio = _spread(each / fastest_peer, ".1f")
+        yield f"{name}: {_spread(each, ',.0f')} posts/s, {ratio} x the best peer"
 
 
 def toxic_split(args):
@@ -123,9 +124,10 @@ def toxicity(args):
     test, (joint, *apart) = toxic_split(args)[1], toxic_bundles(args)
     together = [each.auc for each in manyviews.evaluate(test, bundle=joint.folder).questions.values()]
     alone = [manyviews.evaluate(test, bundle=each.folder).auc for each in apart]
-    for name, bundle, *areas in zip(TOXIC, apart, together, alone, strict=True):
-        yield f"{name}: AUC {areas[0]:.3f} joint, {areas[1]:.3f} apart ({describe_network(bundle.manifest.provenance)})"
-    yield f"Mean: {fmean(together):.3f} joint ({describe_network(joint.manifest.provenance)}), {fmean(alone):.3f} apart"
+    networks = [describe_network(each.manifest.provenance) for each in (joint, *apart)]
+    for name, network, *areas in zip(TOXIC, networks[1:], together, alone, strict=True):
+        yield f"{name}: AUC {areas[0]:.3f} joint, {areas[1]:.3f} apart ({network})"
+    yield f"Mean: {fmean(together):.3f} joint ({networks[0]}), {fmean(alone):.3f} apart"
 
 
 def toxic_speed(args):
