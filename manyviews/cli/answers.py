@@ -8,8 +8,9 @@ from typer import Option
 
 from manyviews.cli import options as shared
 from manyviews_score.names import printable
-from manyviews_score.options import LABEL_COLUMN, TableFormat, field_names, options_from
+from manyviews_score.options import TableFormat, field_names, options_from
 
+_MOST_NAMED_COLUMNS = 6
 ScoredInput = Annotated[
     list[str], Option("--input", help="What `score` wrote: a file, folder, glob or s3://. Repeatable.")
 ]
@@ -72,10 +73,7 @@ def sample(
     from manyviews_score.answers.samples import sampling
 
     drawn = sampling.sample(scored, size, output=output, overwrite=overwrite, **settings)
-    empty = (
-        f"`{LABEL_COLUMN}`"
-        if LABEL_COLUMN in drawn and drawn[LABEL_COLUMN].count() == 0
-        else "the questions' columns"
-    )
+    blank = [f"`{column.name}`" for column in drawn.drop("context", strict=False) if not column.count()]
+    empty = ", ".join(blank) if len(blank) <= _MOST_NAMED_COLUMNS else "the empty columns"
     print(f"Drew {len(drawn):,} posts. Fill in {empty} from the top down, and keep the other columns.")
     print(f"Sample: {output}")

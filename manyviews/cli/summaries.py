@@ -77,7 +77,14 @@ def describe_job(summary: Summary) -> str:
     drift = [[name.replace("_", " "), *_percentages(each)] for name, each in summary.drift.items()]
     lines.append(text_table(["", "this job", "held out in training"], drift))
     if summary.questions:
-        header = ["question", "threshold", "flagged", "held out", "mean probability", "held out"]
+        header = [
+            "question",
+            "threshold",
+            "share given the label",
+            "in training",
+            "mean probability",
+            "in training",
+        ]
         lines.append(text_table(header, starmap(_question_row, summary.questions.items())))
     return "\n".join([*lines, f"Output: {summary.output}"])
 

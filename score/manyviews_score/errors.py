@@ -29,15 +29,18 @@ def needs_extra(extra: str) -> Iterator[None]:
         ) from error
 
 
+PICK_QUESTIONS = "--question picks those that it is meant for."
+
+
 @contextmanager
-def naming_question(name: str, among_several: bool = True) -> Iterator[None]:
+def naming_question(name: str, among_several: bool = True, advice: str = "") -> Iterator[None]:
     """Say which of several questions an error is about."""
     try:
         yield
     except ManyviewsError as error:
         if not among_several:
             raise
-        raise ManyviewsError(f"Question {name!r}: {error}") from error
+        raise ManyviewsError(f"Question {name!r}: {error} {advice}".rstrip()) from error
 
 
 def merged_notes(by_question: Mapping[str, Iterable[str]]) -> list[str]:

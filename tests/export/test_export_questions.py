@@ -80,7 +80,7 @@ def test_another_question_at_the_same_path_needs_overwrite(write, train, tool, f
 
 @pytest.mark.parametrize(("tool", "option"), SPELLINGS)
 def test_an_option_that_names_the_question_changes_nothing(write, tool, option):
-    assert read(write(tool, "irony"), label_column=option).asked.name == "irony"
+    assert read(write(tool, "irony"), label_column=option).spec.name == "irony"
     assert question_of({"label_column": option}).id == named_question("irony").id  # as an older run has it
 
 
@@ -90,7 +90,7 @@ def test_locations_of_different_questions_are_refused(write, tool):
     with pytest.raises(ManyviewsError, match=r"jan\.json .*'ironic'.* feb\.json .*'sincere'"):
         read([jan, feb])
     same = [write(plain, "label"), jan, write(tool, "Ironic", feb)]
-    assert read(same).asked.name == "ironic"
+    assert read(same).spec.name == "ironic"
 
 
 def test_an_export_may_join_a_plain_table(write, train):

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -46,7 +47,7 @@ def judgements(annotations):
         assert annotations.posts[each.post_rows].equals(each.posts)
         return sorted(zip(each.posts["text"].gather(post), who, label, strict=True))
 
-    return {each.asked.name: rows(each) for each in annotations.questions}
+    return {each.spec.name: rows(each) for each in annotations.questions}
 
 
 def by_post():
@@ -117,7 +118,7 @@ def test_a_tools_export(tool, tmp_path):
     (path := tmp_path / "export.json").write_text(json.dumps(EXPORTS[tool]))
     annotations = read(path)
     assert judgements(annotations) == EXPECTED
-    terms = Terms([each.asked for each in annotations.questions], [], False)
+    terms = Terms([each.spec for each in annotations.questions], [], False)
     assert judgements(read(path, terms)) == EXPECTED
     assert judgements(read(path, questions="Rude")) == {"rude": EXPECTED["rude"]}
 
@@ -127,6 +128,9 @@ def test_a_tools_export(tool, tmp_path):
     [
         (json.dumps, {}),
         (repr, {}),
+        (lambda given: str(np.array(given)), {}),
+        (lambda given: repr(tuple(given)), {"label_separator": ","}),
+        (lambda given: repr(set(given)), {}),
         (lambda given: json.dumps({"choices": given}) if len(given) != 1 else given[0], {}),
         (", ".join, {"label_separator": ","}),
         ("|".join, {"label_separator": "|"}),
@@ -163,11 +167,11 @@ def test_files_may_answer_different_questions(tmp_path):
 
 def test_lists_of_one_label_are_one_question():
     (question,) = read(LISTS.filter(pl.col("label").list.len() == 1)).questions
-    assert (question.asked.name, question.labels.names) == ("label", LABELS)
+    assert (question.spec.name, question.labels.names) == ("label", LABELS)
 
 
 def test_a_test_set_need_not_list_two_labels_or_every_label():
-    terms = Terms([each.asked for each in read(LISTS).questions], [], False)
+    terms = Terms([each.spec for each in read(LISTS).questions], [], False)
     table = pl.DataFrame({"text": TEXTS[:2], "annotator": "ana", "label": ["rude", "new"]})
     found = {name: [row[2] for row in rows] for name, rows in judgements(read(table, terms)).items()}
     assert found == {"ironic": [0, 0], "rude": [1, 0], "spam": [0, 0]}
@@ -178,7 +182,7 @@ def test_two_lists_of_the_same_labels_stay_apart():
     annotations = read(table, label_column=["meant", "felt"])
     found = judgements(annotations)
     assert list(found) == ["meant_ironic", "meant_rude", "spam", "felt_ironic", "felt_rude"]
-    terms = Terms([each.asked for each in annotations.questions], [], False)
+    terms = Terms([each.spec for each in annotations.questions], [], False)
     assert judgements(read(table, terms, label_column=["meant", "felt"])) == found
 
 
@@ -207,6 +211,68 @@ def test_a_rare_question_is_left_out_by_name(posts_with_it):
     assert "Left out: 'threat' (too rare to learn)." in dataset.warnings
 
 
+def test_a_question_that_the_split_cannot_test_is_left_out():
+    is_held = pl.col("text").is_in(TEXTS[:15])
+    table = COLUMNS.with_columns(
+        spam=pl.when(~is_held).then("spam"),
+        side=pl.when(is_held).then(pl.lit("validation")).otherwise(pl.lit("train")),
+    )
+    config = config_of(label_column=LABELS, split_column="side")
+    assert list(make_dataset(read_questions(config, table=table), config).left_out) == ["spam"]
+
+
+def test_an_annotators_own_words_are_not_recorded():
+    written_in = pl.DataFrame([(TEXTS[0], "di", ["about my boss"])], LISTS.schema, orient="row")
+    annotations = read(pl.concat([LISTS, written_in]))
+    assert ([each.spec.name for each in annotations.questions], annotations.left_out) == (LABELS, {})
+
+
+@pytest.mark.parametrize("as_text", [pl.col("label").list.join(";"), pl.col("label")])
+def test_a_file_without_a_list_column_does_not_answer_its_labels(tmp_path, as_text):
+    LISTS[:60].with_columns(as_text).write_parquet(tmp_path / "a.parquet")
+    LISTS[60:90].with_columns(pl.col("label").list.join(";")).write_csv(tmp_path / "b.csv")
+    COLUMNS[90:].select("text", "annotator", other="rude").write_csv(tmp_path / "c.csv")
+    found = judgements(read(sorted(tmp_path.iterdir()), label_column=["label", "other"], label_separator=";"))
+    assert found["rude"] == [row for row in EXPECTED["rude"] if row[0] in TEXTS[:30]]
+
+
+def test_a_column_can_have_its_own_separator():
+    table = COLUMNS.with_columns(
+        a=pl.when(pl.col("rude") == 1).then(pl.lit("rude")), b=pl.format("spam, {}", "spam")
+    )
+    per_question = {"a": {"label_separator": ","}, "b": {"positive": "spam, 1"}}
+    assert judgements(read(table, label_column=["a", "b"], per_question=per_question)) == {
+        "rude": EXPECTED["rude"],
+        "b": EXPECTED["spam"],
+    }
+
+
+def test_a_questions_answers_are_never_the_context():
+    assert (
+        not read(COLUMNS.with_columns(context="spam"), label_column=["rude", "context"])
+        .posts["context"]
+        .count()
+    )
+
+
+def test_a_test_set_is_not_read_in_another_way_than_it_is_meant(tmp_path):
+    terms = Terms([each.spec for each in read(LISTS).questions], [], False)
+    assert judgements(read(LISTS.with_columns(rude=1), terms, label_column=["label", "rude"])) == EXPECTED
+    assert judgements(read(COLUMNS.drop("spam"), terms, label_column=LABELS)).keys() == {"ironic", "rude"}
+    only_rude = terms._replace(questions=terms.questions[1:2])
+    assert judgements(read(COLUMNS.rename({"rude": "label"}), only_rude)) == {"rude": EXPECTED["rude"]}
+    with pytest.raises(ManyviewsError, match="No cell of 'label' lists"):
+        read(COLUMNS.rename({"rude": "label"}), terms)
+    with pytest.raises(ManyviewsError, match="--label-separator"):
+        read(LISTS[:12].with_columns(pl.col("label").list.join(";")).filter(pl.col("label") != "rude"), terms)
+
+    one_box_at_most = label_studio(
+        lambda given: [{"from_name": "label", "value": {"choices": ["rude"]}}] * ("rude" in given)
+    )
+    (path := tmp_path / "export.json").write_text(json.dumps(one_box_at_most))
+    assert judgements(read(path, terms))["rude"] == EXPECTED["rude"]
+
+
 @pytest.mark.parametrize(
     ("table", "settings", "message"),
     [
@@ -217,6 +283,24 @@ def test_a_rare_question_is_left_out_by_name(posts_with_it):
         (COLUMNS, {"label_column": LABELS, "positive": "yes"}, "Question 'ironic': The positive class"),
         (COLUMNS, {"label_column": LABELS, "label_separator": ";"}, "--label-separator ';'"),
         (COLUMNS, {"label_column": ["a", "b"], "count_columns": LABELS}, "one question"),
+        (
+            COLUMNS.with_columns(
+                label=pl.when(pl.row_index() > 0).then(pl.col("rude").cast(str)).otherwise(pl.lit("[]"))
+            ),
+            {},
+            "too few",
+        ),
+        (
+            COLUMNS.with_columns(label=pl.format("[a, b{}]", "rude")),
+            {"label_separator": ","},
+            "not a list of labels",
+        ),
+        (COLUMNS.with_columns(label=pl.struct(LABELS)), {}, "'label.ironic', 'label.rude'"),
+        (
+            COLUMNS.with_columns(pl.col(LABELS).replace(0, None)),
+            {"label_column": LABELS},
+            "should be filled in",
+        ),
         (LISTS, {"positive": "rude"}, "--question picks"),
         (LISTS.with_columns(label=pl.lit([0, 1, 0])), {}, "repeat a label"),
         (LISTS.with_columns(pl.col("label").list.head(0)), {}, "is empty"),

@@ -129,6 +129,12 @@ def test_the_gate_fails_on_one_question(cli, trainer, answers, joint, lake):
     result = cli("evaluate", "--data", "test.parquet", "--bundle", worse, "--against", joint, "--json")
     assert (result.status, json.loads(result.out)["against"]["failing"]) == (3, ["topic"])
     assert not cli("evaluate", "--data", "test.parquet", "--bundle", joint, "--against", worse).status
+    with pytest.raises(ManyviewsError, match="cannot check 'topic'"):
+        manyviews.evaluate(lake.drop("topic"), bundle=worse, against=joint)
+
+    older = manyviews.export(run, out="older", questions="rude").folder
+    results = manyviews.evaluate(lake, bundle=joint, against=older, questions=["rude", "stars"])
+    assert [each.against is not None for each in results.questions.values()] == [True, False]
 
 
 def test_overviews_have_a_line_for_each_question(cli, joint, lake):
@@ -184,6 +190,16 @@ def test_one_sample_gives_each_questions_share(cli, scored, lake):
     assert "'topic', 'stars'" in result.err
     assert "Question: rude" in result.out
     assert "scored again" not in result.out
+
+
+def test_a_question_never_takes_the_labels_of_another(scored, lake):
+    scored = scored.rename(lambda name: name.replace("topic_", "label_")).with_columns(
+        rude_status=0, prediction=0
+    )
+    with pytest.raises(ManyviewsError, match="'rude' filled in"):
+        manyviews.prevalence(
+            scored, labelled=manyviews.sample(scored, 50).with_columns(label=pl.lit("yes")), questions="rude"
+        )
 
 
 def test_readings_without_labels_know_each_base_rate(cli, joint, lake):

@@ -86,13 +86,16 @@ def test_another_question_does_not_leak_held_out_answers(trainer, answers, setti
 @pytest.mark.slow
 @pytest.mark.parametrize("student", [TABLE, MODELS["tuned"]])
 @pytest.mark.parametrize("stored", [False, True])
-def test_a_teacher_teaches_each_question(trainer, answers, posts, encoder, tmp_path, student, stored):
+def test_a_teacher_teaches_each_question(trainer, answers, posts, encoder, tmp_path, logs, student, stored):
+    logs.set_level("INFO", "manyviews")
     survey(posts, seed=2).select("text").write_csv(tmp_path / "posts.csv")
     teaching = {"unlabelled": tmp_path / "posts.csv", "teacher_encoder": encoder}
     if stored:  # in another order, so that questions have to be matched by name
         teaching["teacher"] = trainer(answers, **SETTINGS | {"label_column": QUESTIONS[::-1]}).folder
     run = trainer(answers, **SETTINGS | student | teaching)
     assert min(each.teaching.correlation for each in run.record.questions) > 0.4
+    times_asked = logs.text.count("Asking the teacher") + logs.text.count("The teacher,")
+    assert times_asked == (6 if student is TABLE else 1)  # once for each fit
 
 
 def test_a_teacher_must_know_every_question(trainer, answers, joint_run, tmp_path):

@@ -29,7 +29,7 @@ TUNING_POSTS = 10_000
 _NETWORK_KEYS = {"encoder", *NetworkConfig.model_fields} - {"seed", "device", "epochs"}
 
 
-class Answerer(NamedTuple):
+class ValidatedFit(NamedTuple):
     """A candidate's part for one question."""
 
     fit: Fit
@@ -40,7 +40,7 @@ class Answerer(NamedTuple):
 class Candidate(NamedTuple):
     config: Config
     encoder_name: str
-    questions: list[Answerer]
+    questions: list[ValidatedFit]
 
 
 def tuned_rival(given: Config, dataset: Dataset, languages: dict[str, float]) -> Config | None:
@@ -65,18 +65,18 @@ def _candidate(
     if any(fit.training_set.is_pooled for fit in fits):
         log.info("Learning how far groups and annotators deviate")
 
-    def answerer(fit: Fit) -> Answerer:
+    def validated(fit: Fit) -> ValidatedFit:
         name = fit.training_set.question.name
         with naming_question(name, dataset.has_several_questions):
             network, held_out, rows = validate(fit)
-            return Answerer(fit, network, CrossFitted(fit, held_out, rows, config.for_question(name)))
+            return ValidatedFit(fit, network, CrossFitted(fit, held_out, rows, config.for_question(name)))
 
     return Candidate(
-        config, estimator.embedder.encoder.name, for_each_question(answerer, fits, "Calibrating")
+        config, estimator.embedder.encoder.name, for_each_question(validated, fits, "Calibrating")
     )
 
 
-def _is_better(tuned: Sequence[Answerer], frozen: Sequence[Answerer]) -> bool:
+def _is_better(tuned: Sequence[ValidatedFit], frozen: Sequence[ValidatedFit]) -> bool:
     """By the mean of the questions' log losses, on the posts that both held out."""
     losses, posts = [], 0
     for pair in zip(frozen, tuned, strict=True):

@@ -15,7 +15,7 @@ LearnFrom = Literal["judgements", "majority"]
 Kernel = Literal["auto", "linear", "rbf"]
 Validation = Literal["folds", "holdout"]
 Bins = Mapping[str, Mapping[str, float]]  # column -> the name of each bin -> where it starts
-PerQuestion = Mapping[str, Mapping[str, Any]]  # question -> config key -> its value
+SettingsByQuestion = Mapping[str, Mapping[str, Any]]  # question -> config key -> its value
 
 DEFAULT_RUN = Path("artifacts/run")
 DEFAULT_COMPARISON = Path("artifacts/compare")

@@ -7,15 +7,16 @@ from typing import Any
 
 import polars as pl
 
-from manyviews_score.errors import ManyviewsError, log, naming_question
+from manyviews_score.errors import ManyviewsError, listing, log, naming_question
 from manyviews_score.folders import staged_folder
 from manyviews_score.format.naming import numbered
-from manyviews_score.format.text_tables import chance_warning, perspective_table, text_table
+from manyviews_score.format.text_tables import chance_warning, perspective_table
 from manyviews_train.candidates import Candidate, best_candidate, tuned_rival
 from manyviews_train.config import Config
 from manyviews_train.data.annotations import Annotations, AnnotationSet, read_questions
 from manyviews_train.data.dataset import Dataset
 from manyviews_train.data.languages import find_languages, with_encoder
+from manyviews_train.data.layouts.questions import OWN_SETTINGS
 from manyviews_train.data.perspectives import make_dataset
 from manyviews_train.encoding.encoders import Encoder
 from manyviews_train.encoding.familiarity import Familiarity, fit_familiarity
@@ -83,7 +84,7 @@ def _checked_dataset(
             log.warning("%s", warning)
     for question in dataset.questions:
         settings = config.for_question(question.name)
-        with naming_question(question.name, dataset.has_several_questions):
+        with naming_question(question.name, dataset.has_several_questions, OWN_SETTINGS):
             if settings.has_target and len(question.labels) > 2:
                 raise ManyviewsError("A target precision or recall needs two classes.")
             question.usual_label(settings.usual_label)  # so that a wrong name is refused before the training
@@ -93,22 +94,19 @@ def _checked_dataset(
 def _describe(dataset: Dataset) -> str:
     if not dataset.has_several_questions:
         return perspective_table(dataset.question.perspectives, dataset.question.labels)
-    rows = [
-        [each.name, f"{each.is_judged.sum():,}", f"{each.is_minority.sum():,}", f"{each.perspective_count:,}"]
-        for each in dataset.questions
-    ]
-    return text_table(["question", "posts", "outside the commonest label", "perspectives"], rows)
+    names = [question.name for question in dataset.questions]
+    return f"{len(names)} questions: {listing(names, len(names))}"
 
 
 def _learnt(annotations: AnnotationSet, dataset: Dataset) -> list[Annotations]:
     """Those of the dataset's questions, in its order."""
-    return [each for each in annotations.questions if each.asked.name not in dataset.left_out]
+    return [each for each in annotations.questions if each.spec.name not in dataset.left_out]
 
 
 def _subjects(annotations: AnnotationSet, dataset: Dataset, config: Config) -> list[Subject]:
     subjects = []
     for each in _learnt(annotations, dataset):
-        name, labels, listed_in = each.asked
+        name, labels, listed_in = each.spec
         identity = named_question(name, listed_in)
         if not (dataset.has_several_questions or each.from_export or listed_in):
             identity = question_of(config.model_dump() | {"label_column": name})

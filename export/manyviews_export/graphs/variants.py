@@ -12,7 +12,7 @@ from manyviews_export.graphs.graph import WEIGHTS_FILE, Graph, Weights, compose
 from manyviews_export.graphs.heads import write_calibrators, write_deviations, write_head
 from manyviews_export.graphs.passages import write_combination
 from manyviews_export.graphs.rules import write_rule
-from manyviews_score.format.manifest import Decided, Variant
+from manyviews_score.format.manifest import QuestionVariant, Variant
 from manyviews_score.format.naming import numbered
 from manyviews_score.options import Rule
 from manyviews_train.runs.model import Model
@@ -81,6 +81,6 @@ def write_variant(
         calibrators=save_composed("calibrators", *calibrators),
         passages=save_composed("passages", *combination, *aggregation) if models[0].combination else None,
         weights=[f"{folder.name}/{WEIGHTS_FILE}"],
-        questions=[Decided(decision=model.decision) for model in models],
+        questions=[QuestionVariant(decision=model.decision) for model in models],
         errors=None,
     )

@@ -94,21 +94,21 @@ def _positive(source: Scored, named: Positive, questions: int) -> Positive:
     return named if source.classes or questions == 1 else None
 
 
+def _without(sources: list[Scored], left_out: list[Scored], reason: str) -> list[Scored]:
+    names = listing(each.question for each in left_out)
+    if len(left_out) == len(sources):
+        raise ManyviewsError(f"Each of {names} has {reason}. Pick one with --question.")
+    if left_out:
+        log.warning("Left out, for having %s: %s", reason, names)
+    return [each for each in sources if each not in left_out]
+
+
 def _answerable(sources: list[Scored], positive: Positive, table: LabelledTable | None) -> list[Scored]:
     """Those of several questions that have a positive class and, if there is a sample, labels in it."""
-    lacks = {
-        "more than two classes, of which --positive names none": lambda each: (
-            each.classes and positive is None
-        ),
-        "no labels in the sample": lambda each: table and not table.has_labels(each.question),
-    }
-    for reason, applies in lacks.items():
-        if left_out := [each.question for each in sources if applies(each)]:
-            sources = [each for each in sources if each.question not in left_out]
-            if not sources:
-                raise ManyviewsError(f"Each of {listing(left_out)} has {reason}. Pick one with --question.")
-            log.warning("Left out, for having %s: %s", reason, listing(left_out))
-    return sources
+    undecided = [each for each in sources if each.classes and not each.has_any(positive)]
+    sources = _without(sources, undecided, "more than two classes, of which --positive names none")
+    unlabelled = [each for each in sources if table and not table.has_labels(each.question or "")]
+    return _without(sources, unlabelled, "no labels in the sample")
 
 
 def _from_labels(
@@ -153,9 +153,8 @@ def estimate(
         raise ManyviewsError("--plot and --label-column are for one question: name it with --question.")
     table = None
     if labelled is not None:
-        table = LabelledTable(
-            labelled, form, id_column, (sources[0].question and id_column) or label_column, annotator_column
-        )
+        header_key = id_column if sources[0].question else label_column
+        table = LabelledTable(labelled, form, id_column, header_key, annotator_column)
     if asked > 1:
         sources = _answerable(sources, positive, table)
     notes = [] if table else notes_without_labels(_has_ids(sources[0], id_column))
@@ -169,10 +168,9 @@ def estimate(
                 totals.add_up(None, np.zeros(0, np.int64))
                 cells = Cells(totals, by, {}, mixes, _base_rate(source, bundle, counted))
             else:
-                is_by_name = (
-                    source.question and label_column == LABEL_COLUMN and table.has_labels(source.question)
-                )
-                answers = Labelled(table, source.question if source.question and is_by_name else label_column)
+                # One of several questions has its own column, unless the user names another.
+                column = source.question if source.question and label_column == LABEL_COLUMN else label_column
+                answers = Labelled(table, column)
                 cells, notes = _from_labels(source, totals, answers, id_column, counted, by, mixes)
         results.append(
             Prevalence(cells.overall, cells.cells or [cells.overall], cells.by, notes, source.question)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from copy import copy
+from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import polars as pl
@@ -46,18 +47,23 @@ def _classes(columns: Sequence[str], prefix: str) -> list[str]:
     return [] if has_one_column else [name.removeprefix(start) for name in columns if name.startswith(start)]
 
 
+def _has_scores(columns: Sequence[str], prefix: str) -> bool:
+    return f"{prefix}prediction" in columns and any(
+        name.startswith(f"{prefix}probability") for name in columns
+    )
+
+
 def _question_names(columns: Sequence[str], prefix: str) -> list[str]:
     """From the columns of a model that has several."""
-    if f"{prefix}prediction" in columns:
+    if _has_scores(columns, prefix) or f"{prefix}status" not in columns:
         return []
-    matches = (re.fullmatch(f"{re.escape(prefix)}(.+)_prediction", name) for name in columns)
+    matches = filter(None, (re.fullmatch(f"({re.escape(prefix)}(.+)_)prediction", name) for name in columns))
+    neighbours = set(pairwise(columns))
     return [
-        found[1]
-        for found in filter(None, matches)
-        # With a `status` of its own, it is a model of one question that was scored with a --prefix.
-        if f"{prefix}{found[1]}_status" not in columns
-        and any(name.startswith(f"{prefix}{found[1]}_probability") for name in columns)
-        and f"{prefix}status" in columns
+        question
+        for start, question in (match.groups() for match in matches)
+        # Columns that end in a status of their own are another model's, which was scored with a --prefix.
+        if _has_scores(columns, start) and (f"{start}disagreement", f"{start}status") not in neighbours
     ]
 
 
@@ -109,6 +115,13 @@ class Scored:
             if (window := next(table.windows(1))).num_columns:
                 return table.known_columns(window)
         return []
+
+    def has_any(self, positive: Positive) -> bool:
+        """Whether --positive names any of its classes."""
+        named = positive if isinstance(positive, list) else [positive, *str(positive).split(",")]
+        return positive is not None and not set(map(label_key, named)).isdisjoint(
+            map(label_key, self.classes)
+        )
 
     def suffixes(self, positive: Positive) -> list[str]:
         """The endings of the columns whose sum is the probability of the positive class."""

@@ -162,7 +162,7 @@ class Errors(Record):
     batch_error: float
 
 
-class Decided(Record):
+class QuestionVariant(Record):
     """What one precision has for each question."""
 
     decision: Decision
@@ -177,7 +177,7 @@ class Variant(PerQuestion):
     calibrators: str
     passages: str | None = Field(None, description="One post's passages to its probabilities and label")
     weights: list[str]
-    questions: Sequence[Decided]
+    questions: Sequence[QuestionVariant]
     errors: Errors | None = Field(description="Null when the exporting machine could not run the graph")
 
 

@@ -61,7 +61,7 @@ def _choose_perspectives(question: QuestionDescription, wanted: Names | None, wh
     return sorted(chosen)
 
 
-class Selected(NamedTuple):
+class QuestionSelection(NamedTuple):
     """One of a model's questions, with those of its perspectives that are to be used."""
 
     number: int  # its place in the model
@@ -82,12 +82,14 @@ class Selected(NamedTuple):
         return len(self.chosen) == len(self.description.perspectives)
 
 
-def select(model: Description, questions: Names | None, perspectives: Names | None = None) -> list[Selected]:
+def select(
+    model: Description, questions: Names | None, perspectives: Names | None = None
+) -> list[QuestionSelection]:
     """What `--question` and `--perspective` name. By default, everything."""
     names, selected = [question.name for question in model.questions], []
     for number in choose_questions(names, questions, model.left_out_questions):
         question = model.questions[number]
         whose = f"The question {question.name!r}" if model.has_several_questions else "The bundle"
         chosen = _choose_perspectives(question, perspectives, whose)
-        selected.append(Selected(number, question, chosen, column_prefix(question.name, len(names))))
+        selected.append(QuestionSelection(number, question, chosen, column_prefix(question.name, len(names))))
     return selected

@@ -106,7 +106,18 @@ def _labels_in_brief(question: QuestionDescription) -> str:
 
 def question_rows(questions: Sequence[QuestionDescription], decisions: Sequence[Decision]) -> list[list[str]]:
     """A header, and then a row for each question. The figures are of held-out posts."""
-    rows = [["question", "labels", "perspectives", "threshold", "long posts", "posts", "macro-F1", "AUC"]]
+    rows = [
+        [
+            "question",
+            "labels, positive last",
+            "perspectives",
+            "threshold",
+            "long posts",
+            "posts",
+            "macro-F1",
+            "AUC",
+        ]
+    ]
     for question, decision in zip(questions, decisions, strict=True):
         quality = question.quality
         rows.append(

@@ -1,6 +1,6 @@
 """A job's progress reports and final summary."""
 
-from manyviews_score.format.naming import Selected, label_suffixes
+from manyviews_score.format.naming import QuestionSelection, label_suffixes
 from manyviews_score.format.records import Record, omitted_if_empty
 from manyviews_score.ledger.counts import Counts, Keys, Setup
 from manyviews_score.options import Rule
@@ -25,7 +25,7 @@ def _share(part: float, whole: int) -> float | None:
     return part / whole if whole else None
 
 
-def unfamiliar_drift(counts: Counts, question: Selected) -> dict[str, Drift]:
+def unfamiliar_drift(counts: Counts, question: QuestionSelection) -> dict[str, Drift]:
     """Any question will do, since all record the same share."""
     if (baseline := question.description.baseline) is None:
         return {}
@@ -34,7 +34,7 @@ def unfamiliar_drift(counts: Counts, question: Selected) -> dict[str, Drift]:
 
 
 def label_drift(
-    counts: Counts, question: Selected, keys: Keys, rule: Rule, has_own_threshold: bool
+    counts: Counts, question: QuestionSelection, keys: Keys, rule: Rule, has_own_threshold: bool
 ) -> dict[str, Drift]:
     # The baseline was measured with all perspectives, so it does not apply to a subset.
     baseline = question.description.baseline if question.has_all_perspectives else None
@@ -51,7 +51,7 @@ def label_drift(
     return drift
 
 
-def decision_share(counts: Counts, question: Selected, keys: Keys) -> dict[str, float]:
+def decision_share(counts: Counts, question: QuestionSelection, keys: Keys) -> dict[str, float]:
     decided = [counts.decisions.get(key, 0) for key in keys.perspectives]
     total = max(1, sum(decided))
     return {name: count / total for name, count in zip(question.perspectives, decided, strict=True)}

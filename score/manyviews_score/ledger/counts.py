@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from manyviews_score.format.naming import Selected, label_suffixes
+from manyviews_score.format.naming import QuestionSelection, label_suffixes
 from manyviews_score.format.records import Record
 from manyviews_score.options import Precision
 from manyviews_score.runtime.questions import DECIDER
@@ -27,7 +27,7 @@ class Keys(NamedTuple):
     perspectives: range
 
     @classmethod
-    def of(cls, questions: Sequence[Selected]) -> Iterator[Self]:
+    def of(cls, questions: Sequence[QuestionSelection]) -> Iterator[Self]:
         labels = perspectives = range(0)
         for question in questions:
             labels = range(labels.stop, labels.stop + len(question.description.labels))
@@ -46,7 +46,7 @@ class Counts(Record):
     probability_sums: dict[int, float] = {}  # noqa: RUF012
 
     @classmethod
-    def of(cls, scores: pl.DataFrame, questions: Sequence[Selected]) -> Self:
+    def of(cls, scores: pl.DataFrame, questions: Sequence[QuestionSelection]) -> Self:
         """From what `Scorer.score_window` gives."""
         has_prediction = scores[f"{questions[0].prefix}prediction"].is_not_null().to_numpy()
         decisions: dict[int, int] = {}

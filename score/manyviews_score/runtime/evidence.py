@@ -51,7 +51,7 @@ class Flag(NamedTuple):
     label: int
 
 
-class Explained(Protocol):
+class QuestionLike(Protocol):
     """What the explainer needs to know of a question."""
 
     decision: Decision
@@ -88,7 +88,7 @@ def _joined(before: str, after: str) -> str:
     return before.removesuffix(" ") + " " * bool(_STARTS_WORD.match(after)) + after
 
 
-def _doubt(probability: Array, label: int, question: Explained) -> Array:
+def _doubt(probability: Array, label: int, question: QuestionLike) -> Array:
     """One less the label's probability. It is summed from the other labels, so it does not round to zero.
 
     On a scale, the ratings beyond the label agree with it, and are left out.
@@ -106,7 +106,7 @@ class Explainer:
         self,
         tokenizer: PostTokenizer,
         probability: Callable[[Sequences], list[Array]],
-        questions: Sequence[Explained],
+        questions: Sequence[QuestionLike],
     ) -> None:
         self._spec, self._probability = tokenizer.preprocessing, probability
         self._questions = questions

@@ -11,7 +11,7 @@ from manyviews_score.arrays import Array
 from manyviews_score.errors import ManyviewsError
 from manyviews_score.format.aggregation import Verdicts, narrow, with_threshold
 from manyviews_score.format.manifest import Decision
-from manyviews_score.format.naming import Selected, question_columns
+from manyviews_score.format.naming import QuestionSelection, question_columns
 from manyviews_score.options import Rule
 
 DECIDER = "decider"  # for summaries; users never see this column
@@ -54,7 +54,7 @@ def _float_columns(matrix: Array, names: Sequence[str]) -> list[pl.Series]:
     return [values.slice(column * rows, rows).alias(name) for column, name in enumerate(names)]
 
 
-def check_options(question: Selected, rule: Rule, threshold: float | None) -> None:
+def check_options(question: QuestionSelection, rule: Rule, threshold: float | None) -> None:
     if rule == "stacking" and not question.has_all_perspectives:
         raise ManyviewsError("Stacking weighs all perspectives together, so it cannot use a subset.")
     has_threshold = len(question.description.labels) == 2 and rule == "sum-confidence"
@@ -65,7 +65,9 @@ def check_options(question: Selected, rule: Rule, threshold: float | None) -> No
 class QuestionScorer:
     """A question under a scorer's options."""
 
-    def __init__(self, selected: Selected, decision: Decision, rule: Rule, threshold: float | None) -> None:
+    def __init__(
+        self, selected: QuestionSelection, decision: Decision, rule: Rule, threshold: float | None
+    ) -> None:
         self.selected, self.rule = selected, rule
         self.number, self.description, self.chosen, self.prefix = selected
         self.name, self.perspectives = self.description.name, selected.perspectives

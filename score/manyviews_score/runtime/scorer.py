@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from manyviews_score.arrays import Array
-from manyviews_score.errors import ManyviewsError, log, naming_question
+from manyviews_score.errors import PICK_QUESTIONS, ManyviewsError, log, naming_question
 from manyviews_score.format.aggregation import Verdicts
 from manyviews_score.format.bundle import Bundle
 from manyviews_score.format.naming import numbered, select
@@ -107,7 +107,7 @@ class Scorer:
         self.rule = options.aggregation or manifest.default_rule
         selected = select(manifest, options.questions, options.perspectives)
         for each in selected:
-            with naming_question(each.description.name, manifest.has_several_questions):
+            with naming_question(each.description.name, manifest.has_several_questions, PICK_QUESTIONS):
                 check_options(each, self.rule, options.threshold)
 
         self.devices = resolve_devices(options.device)

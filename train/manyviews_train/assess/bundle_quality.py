@@ -19,7 +19,7 @@ from manyviews_score.format.labels import Label
 from manyviews_score.format.manifest import Perspective
 from manyviews_score.runtime.questions import QuestionScorer
 from manyviews_score.runtime.scorer import Scorer
-from manyviews_train.assess.predictions import Judged, Predictions, predict
+from manyviews_train.assess.predictions import Predictions, QuestionRows, predict
 from manyviews_train.assess.results import Evaluation, LabelResult, PerspectiveResult, Slice
 from manyviews_train.data.annotations import Annotations
 from manyviews_train.data.annotators import match_ids
@@ -234,7 +234,7 @@ class _Training(NamedTuple):
 
 def _evaluate_question(
     scorer: Scorer,
-    judged: Judged,
+    judged: QuestionRows,
     annotations: Annotations,
     memberships: Array,
     predictions: Predictions,
@@ -308,7 +308,7 @@ def evaluate_bundle(
     for question, annotations in answers.items():
         memberships.append(_memberships(question.selected.chosen_perspectives, annotations, pseudonyms))
         cells = count_cells(annotations.judgements, memberships[-1], len(question.labels))
-        judged.append(Judged(question, annotations.post_rows, cells))
+        judged.append(QuestionRows(question, annotations.post_rows, cells))
     return [
         _evaluate_question(
             scorer,

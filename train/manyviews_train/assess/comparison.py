@@ -46,9 +46,9 @@ from manyviews_train.options import (
     Kernel,
     LearnFrom,
     LongPosts,
-    PerQuestion,
     Preset,
     Scale,
+    SettingsByQuestion,
     Span,
     TrainingDevice,
     Validation,
@@ -115,7 +115,7 @@ def _read_inputs(config: Config, test: str | Path, control_data: str | Path | No
     """The test and control sets are read with the training set's labels and cleaning."""
     annotations = read_annotations(config)
     has_context = annotations.posts["context"].count() > 0 and any(config.context_tokens)
-    terms = Terms([annotations.asked], annotations.cleaning, has_context)
+    terms = Terms([annotations.spec], annotations.cleaning, has_context)
     ungrouped = config.model_copy(update=_WITHOUT_GROUPS)
     tested = read_annotations(ungrouped.model_copy(update={"data": str(test), "split_column": None}), terms)
     control = replace(annotations, traits=pl.DataFrame())
@@ -182,7 +182,7 @@ def compare(
     label_column: Names | None = None,
     label_separator: str | None = None,
     questions: Names | None = None,
-    per_question: PerQuestion | None = None,
+    per_question: SettingsByQuestion | None = None,
     annotator_column: str | None = None,
     label_columns: Names | None = None,
     count_columns: Names | None = None,
@@ -276,7 +276,7 @@ def compare(
     for each in configs.values():
         estimator_class(each)  # refuses a model that cannot be validated as asked, before any is fitted
     inputs = _read_inputs(base, test, control_data)
-    name = inputs.train.asked.name
+    name = inputs.train.spec.name
     configs = {
         model: each.for_question(name).model_copy(update={"per_question": {}})
         for model, each in configs.items()

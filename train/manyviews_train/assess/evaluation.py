@@ -8,7 +8,8 @@ from typing import Any
 
 import polars as pl
 
-from manyviews_score.errors import ManyviewsError, log
+from manyviews_score.errors import ManyviewsError, listing, log
+from manyviews_score.format.bundle import Bundle
 from manyviews_score.format.manifest import QuestionDescription
 from manyviews_score.io.columns import find_column, root_column
 from manyviews_score.names import name_key
@@ -37,9 +38,9 @@ from manyviews_train.config import Config, DataConfig, given_settings, make_conf
 from manyviews_train.data.annotations import Annotations, AnnotationSet, Terms, read_questions, read_tables
 from manyviews_train.data.files import Tables
 from manyviews_train.data.labels import Labels
-from manyviews_train.data.layouts.questions import Asked
+from manyviews_train.data.layouts.questions import QuestionSpec
 from manyviews_train.data.votes import NO_LABEL, consensus
-from manyviews_train.options import Bins, PerQuestion
+from manyviews_train.options import Bins, SettingsByQuestion
 from manyviews_train.runs.history import find_run, search_history
 from manyviews_train.runs.run_record import RunFolder
 
@@ -75,22 +76,22 @@ def _column_settings(trained: dict[str, Any], keys: Sequence[str], columns: list
     return settings
 
 
-def _named_questions(scorer: Scorer, terms: Terms, run: RunFolder | None) -> Sequence[Asked]:
+def _named_questions(scorer: Scorer, terms: Terms, run: RunFolder | None) -> Sequence[QuestionSpec]:
     """Those that are found by their own names. Any other is in the column that training read."""
     trained_on = as_names(run.record.config.get("label_column")) if run else []
     is_one_of_several = scorer.manifest.has_several_questions or len(trained_on) > 1
     return terms.questions if is_one_of_several or terms.questions[0].listed_in else []
 
 
-def _label_columns(questions: Sequence[Asked], columns: list[str]) -> list[str]:
+def _label_columns(questions: Sequence[QuestionSpec], columns: list[str]) -> list[str]:
     """Those that the table has. If it has none, they may be questions inside a tool's export."""
-    names = [name if root_column(columns, name) else listed_in or name for name, _, listed_in in questions]
-    names = list(dict.fromkeys(names))
-    return [name for name in names if root_column(columns, name)] or names
+    options = [[each.listed_in, each.name] if each.listed_in else [each.name] for each in questions]
+    present = (next((name for name in names if root_column(columns, name)), None) for names in options)
+    return list(dict.fromkeys(filter(None, present)) or dict.fromkeys(names[0] for names in options))
 
 
 def _inherited_settings(
-    trained: dict[str, Any], given: dict[str, Any], columns: list[str], questions: Sequence[Asked]
+    trained: dict[str, Any], given: dict[str, Any], columns: list[str], questions: Sequence[QuestionSpec]
 ) -> dict[str, Any]:
     """The settings of training that apply to a table with these columns."""
     inherited = {key: trained[key] for key in _ALWAYS_INHERITED_KEYS if key in trained}
@@ -107,7 +108,10 @@ def _inherited_settings(
 
 
 def _read_tables(
-    given: dict[str, Any], run: RunFolder | None, frame: pl.DataFrame | None, questions: Sequence[Asked]
+    given: dict[str, Any],
+    run: RunFolder | None,
+    frame: pl.DataFrame | None,
+    questions: Sequence[QuestionSpec],
 ) -> tuple[Config, Tables]:
     """The labelled tables, and the settings to read them by: those given, over those of training."""
     trained = run.record.config if run else {}
@@ -122,15 +126,26 @@ def _read_tables(
     return make_config(inherited | given), tables
 
 
-def _asked(question: QuestionDescription) -> Asked:
+def _old_scorer(folder: Path, new: Scorer, options: dict[str, Any]) -> Scorer:
+    """It may lack some of the questions that were asked for."""
+    old = Bundle(folder)
+    known = {name_key(question.name) for question in old.manifest.questions}
+    wanted = (
+        as_names(options.get("questions")) if new.manifest.has_several_questions or len(known) > 1 else []
+    )
+    options = options | {"questions": [name for name in wanted if name_key(name) in known] or wanted}
+    return Scorer(old, **options)
+
+
+def _spec(question: QuestionDescription) -> QuestionSpec:
     listed_in = question.question.listed_in if question.question else None
-    return Asked(question.name, Labels(question.labels, question.merged_labels), listed_in)
+    return QuestionSpec(question.name, Labels(question.labels, question.merged_labels), listed_in)
 
 
 def _terms(scorers: Sequence[Scorer]) -> Terms:
     """The first bundle's questions and cleaning, for posts that every bundle can read."""
     return Terms(
-        questions=[_asked(question.description) for question in scorers[0].questions],
+        questions=[_spec(question.description) for question in scorers[0].questions],
         cleaning=scorers[0].manifest.preprocessing.cleaning,
         needs_context=any(scorer.manifest.preprocessing.reads_context for scorer in scorers),
         tokenizers=[scorer.tokenizer for scorer in scorers],
@@ -141,7 +156,7 @@ def _answers(scorer: Scorer, annotations: AnnotationSet, source: str) -> dict[Qu
     """Of the questions for which some post has a majority label."""
     by_name, answers = {question.name: question for question in scorer.questions}, {}
     for each in annotations.questions:
-        question = by_name[each.asked.name]
+        question = by_name[each.spec.name]
         if (consensus(each.label_counts(), question.decision.ordinal) != NO_LABEL).any():
             answers[question] = each
         elif len(annotations.questions) > 1:
@@ -177,7 +192,7 @@ def evaluate(
     id_column: str | None = None,
     label_column: Names | None = None,
     label_separator: str | None = None,
-    per_question: PerQuestion | None = None,
+    per_question: SettingsByQuestion | None = None,
     annotator_column: str | None = None,
     label_columns: Names | None = None,
     count_columns: Names | None = None,
@@ -229,9 +244,9 @@ def evaluate(
         check_report_path(Path(report), overwrite)
     if min_gain is not None and against is None:
         raise ManyviewsError("--min-gain needs a bundle to gain on: name it with --against.")
-    scorers = [Scorer(folder, **scorer_options) for folder in (bundle, against) if folder is not None]
-    scorer, old_scorer = scorers[0], scorers[-1]
-    new_run, terms = _find_run(scorer, run), _terms(scorers)
+    scorer = Scorer(bundle, **scorer_options)
+    old_scorer = scorer if against is None else _old_scorer(Path(against), scorer, scorer_options)
+    new_run, terms = _find_run(scorer, run), _terms(list(dict.fromkeys([scorer, old_scorer])))
     predecessors = {} if against is None else counterparts(scorer, old_scorer)
 
     location, frame = split_data(data)
@@ -248,8 +263,12 @@ def evaluate(
         warn_if_merely_previous(Path(bundle), Path(against))
         named_runs = [] if run is None else [Path(run)]
         old_run = find_run(Path(against), old_scorer.manifest.run_id, *named_runs)
-        if not (compared := [question for question in answers if question in predecessors]):
-            raise ManyviewsError(f"The data answers none of the questions of {against}.")
+        if unchecked := [question.name for question in predecessors if question not in answers]:
+            raise ManyviewsError(
+                f"The gate cannot check {listing(unchecked)} on this data. To compare the other questions, "
+                "name them with --question."
+            )
+        compared = [question for question in answers if question in predecessors]
         old_answers = {predecessors[question]: answers[question] for question in compared}
         old = dict(
             zip(

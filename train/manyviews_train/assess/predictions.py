@@ -47,7 +47,7 @@ class _Kept(NamedTuple):
     uncalibrated: Array
 
 
-class Judged(NamedTuple):
+class QuestionRows(NamedTuple):
     """The posts that answer one of a scorer's questions."""
 
     question: QuestionScorer
@@ -59,7 +59,7 @@ class Judged(NamedTuple):
         return [rule for rule in RULES if self.question.selected.has_all_perspectives or rule != "stacking"]
 
 
-def _keep(of_window: Inference, window: range, judged: Judged, is_sampled: Array) -> _Kept:
+def _keep(of_window: Inference, window: range, judged: QuestionRows, is_sampled: Array) -> _Kept:
     rows, cells = slice(*np.searchsorted(judged.post_rows, [window.start, window.stop])), judged.cells
     inference = of_window.take(judged.post_rows[rows] - window.start)
     assert inference.raw_scores is not None
@@ -79,7 +79,7 @@ def _keep(of_window: Inference, window: range, judged: Judged, is_sampled: Array
     )
 
 
-def _joined(windows: Sequence[_Kept], judged: Judged, is_sampled: Array) -> Predictions:
+def _joined(windows: Sequence[_Kept], judged: QuestionRows, is_sampled: Array) -> Predictions:
     kept = _Kept(*(np.concatenate(parts) for parts in zip(*windows, strict=True)))
     _, perspectives, labels = kept.uncalibrated.shape
     return Predictions(
@@ -95,7 +95,7 @@ def _joined(windows: Sequence[_Kept], judged: Judged, is_sampled: Array) -> Pred
     )
 
 
-def predict(scorer: Scorer, posts: pl.DataFrame, questions: Sequence[Judged]) -> list[Predictions]:
+def predict(scorer: Scorer, posts: pl.DataFrame, questions: Sequence[QuestionRows]) -> list[Predictions]:
     """From one pass of `Scorer.infer`, which also gives `score` its columns."""
     window_size = max(1, _CELLS_AT_ONCE // scorer.manifest.scores_per_post)
     sample_size = _MOST_SAMPLED_CELLS // scorer.manifest.scores_per_post

@@ -32,7 +32,7 @@ def verdict(result: Evaluation) -> str:
     baseline = result.baseline_macro_f1
     if baseline == 1:
         return "These posts all have one label, so they cannot show whether the model tells labels apart."
-    if low > baseline:
+    if _beats_guessing(result):
         finding = "beats guessing"
     elif high < baseline:
         finding = "is worse than guessing"
@@ -177,9 +177,13 @@ def perspective_table(result: Evaluation) -> Grid:
     return Grid(header, rows)
 
 
+def _beats_guessing(result: Evaluation) -> bool:
+    return result.macro_f1_interval[0] > result.baseline_macro_f1
+
+
 def overall_verdict(results: Evaluations) -> str:
     questions = results.questions.values()
-    beating = sum(each.macro_f1_interval[0] > each.baseline_macro_f1 for each in questions)
+    beating = sum(map(_beats_guessing, questions))
     means = {
         "macro-F1": results.macro_f1,
         "AUC": results.auc,
@@ -195,11 +199,16 @@ def gate_verdict(gate: Gate) -> str:
 
 
 def overall_cautions(results: Evaluations) -> Iterator[str]:
-    """Those of the question with the most posts that training saw."""
+    """Of the cautions about training posts, those of the question that has the most."""
     questions = results.questions.values()
     yield from cautions(
         max(questions, key=lambda each: (each.against is not None, each.seen_in_training or 0))
     )
+    by_name = results.questions.items()
+    if uniform := [name for name, each in by_name if each.baseline_macro_f1 == 1]:
+        yield f"The posts all have one label for {listing(uniform, MOST_ROWS)}. A blank counts as skipped."
+    if weak := [name for name, each in by_name if not (_beats_guessing(each) or name in uniform)]:
+        yield f"It is not clearly better than guessing for {listing(weak, MOST_ROWS)}."
     if any(each.weighted for each in questions):
         yield "Figures use the sample's weights; counts of posts do not."
 

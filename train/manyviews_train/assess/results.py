@@ -101,9 +101,9 @@ class Evaluation(Quality):
 
     @property
     def positive_f1(self) -> float | None:
-        """Of two labels, the positive one's F1. None if no post has it."""
+        """Of two labels, the positive one's F1. None unless the posts have both."""
         *others, positive = self.labels.values()
-        if len(others) > 1 or positive.recall is None:
+        if len(others) > 1 or positive.recall is None or not others[0].posts:
             return None
         return harmonic_mean([positive.precision or 0.0, positive.recall])
 

@@ -26,6 +26,7 @@ class QuestionSettings(Record):
 
     positive: Label | list[Label] | None = None
     missing_labels: list[str] | None = None
+    label_separator: str | None = Field(default=None, min_length=1)
     scale: Scale | None = None
     learn_from: LearnFrom | None = None
     usual_label: Label | None = None
@@ -73,6 +74,12 @@ class DataConfig(Record, TableFormat):  # type: ignore[misc]  # mypy cannot see 
         targets = dict.fromkeys(["target_precision", "target_recall"])
         # A question's target replaces the general one, also if that is of the other kind.
         return self.model_copy(update=targets | keys if keys.keys() & targets else keys)
+
+    def has_own_separator(self, column: str) -> bool:
+        return any(
+            name_key(key) == name_key(column) and each.label_separator
+            for key, each in self.per_question.items()
+        )
 
     @property
     def label_names(self) -> list[str]:

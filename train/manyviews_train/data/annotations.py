@@ -28,8 +28,8 @@ from manyviews_train.data.annotators import infer_annotators, names_a_person, re
 from manyviews_train.data.files import Tables, read_each, stack, warn_of_absent
 from manyviews_train.data.labels import Labels
 from manyviews_train.data.layouts import to_long_format
-from manyviews_train.data.layouts.base import Answers, post_names, report_dropped_rows
-from manyviews_train.data.layouts.questions import Answered, Asked, find_questions, match_questions
+from manyviews_train.data.layouts.base import Answers, as_answer, post_names, report_dropped_rows
+from manyviews_train.data.layouts.questions import LabelColumn, QuestionSpec, find_questions, match_questions
 from manyviews_train.data.traits import (
     find_traits,
     identifies_people,
@@ -42,15 +42,15 @@ from manyviews_train.data.votes import tally
 # With at least this many rows per distinct post, a table is taken to have a row per judgement.
 _MIN_ROWS_PER_POST = 1.5
 _LABEL_ADVICE = (
-    "Name it with --label-column, or use --label-columns for a column per annotator, --count-columns for "
-    "vote counts per class, or --judgements for a list per post."
+    "Name it with --label-column, once for each question, or use --label-columns for a column per annotator, "
+    "--count-columns for vote counts per class, or --judgements for a list per post."
 )
 
 
 class Terms(NamedTuple):
     """The questions and text preprocessing of a trained model, for reading a test set as it would."""
 
-    questions: Sequence[Asked]
+    questions: Sequence[QuestionSpec]
     cleaning: Sequence[CleaningStep]
     needs_context: bool
     tokenizers: Sequence[PostTokenizer] = ()  # a post that any of these finds empty is left out
@@ -60,7 +60,7 @@ class Terms(NamedTuple):
 class Annotations:
     """The judgements of one question."""
 
-    asked: Asked
+    spec: QuestionSpec
     posts: pl.DataFrame  # id, text, context. Each has a judgement
     post_rows: Array  # the place of each, rising, among the posts of all questions
     judgements: pl.DataFrame  # post, label, annotator, validation, weight (see `_weight_repeats`)
@@ -75,7 +75,7 @@ class Annotations:
 
     @property
     def labels(self) -> Labels:
-        return self.asked.labels
+        return self.spec.labels
 
     def post_weights(self) -> Array:
         """The sampling weight of each post: 1 unless the posts are a weighted sample."""
@@ -153,12 +153,10 @@ def _find_annotators(
     return infer_annotators(others, pl.Series(post), labels.to_struct(), config.by)
 
 
-def _usable_rows(texts: pl.Series, answered: Sequence[Answered], source: str) -> pl.Series:
+def _usable_rows(texts: pl.Series, answered: Sequence[LabelColumn], source: str) -> pl.Series:
     """A mask of the rows that have both a text and a label. The others are counted in the log."""
-    has_text, labels = (
-        texts.is_not_null(),
-        pl.select(pl.coalesce(each.label for each in answered)).to_series(),
-    )
+    has_text = texts.is_not_null()
+    labels = pl.select(pl.coalesce(each.label for each in answered)).to_series()
     report_dropped_rows(texts.null_count(), "text")
     report_dropped_rows(labels.filter(has_text).null_count(), "label")
     usable = has_text & labels.is_not_null()
@@ -230,16 +228,34 @@ def read_tables(config: DataConfig) -> Tables:
     return read_each(config.locations, config.form, Needs(text, others, config.label_names))
 
 
-def _as_judgements(name: str, table: pl.DataFrame, config: DataConfig, slices: Sequence[str]) -> Answers:
+def _with_empty_lists(answers: Answers, config: DataConfig, terms: Terms | None) -> pl.DataFrame:
+    """Fills the blanks that mean an empty list, before stacking adds blanks that mean no answer."""
+    table = answers.table
+    known_lists = {name_key(each.listed_in or "") for each in terms.questions} if terms else set()
+    fillers = {name: "" for name in config.label_names if config.for_question(name).label_separator}
+    if answers.blank_is_unticked:
+        fillers |= {
+            column: "[]" for name, column in answers.questions.items() if name_key(name) in known_lists
+        }
+    for name, filler in fillers.items():
+        if (column := find_column(table.columns, name)) and table[column].dtype == pl.String:
+            table = table.with_columns(table[column].fill_null(filler))
+    return table
+
+
+def _as_judgements(
+    name: str, table: pl.DataFrame, config: DataConfig, slices: Sequence[str], terms: Terms | None
+) -> Answers:
     """One table in long format, with a row per judgement."""
     if table.is_empty():
         raise ManyviewsError(f"{name} has no rows.")
     paths = [*post_names(config), *config.label_names, config.judgements or "", *config.by, *slices]
     with wrap_file_errors(name):
-        table, questions = to_long_format(frame_with_nested(table, paths), config)
+        answers = to_long_format(frame_with_nested(table, paths), config)
+        table = _with_empty_lists(answers, config, terms)
     if is_sample(table):  # undo the formula escaping that `sample` applied for spreadsheets
         table = table.with_columns(without_apostrophes(each) for each in table if each.dtype == pl.String)
-    return Answers(table, questions)
+    return answers._replace(table=table)
 
 
 def _label_sources(answers: Mapping[str, Answers], config: DataConfig) -> tuple[dict[str, str], set[str]]:
@@ -265,6 +281,14 @@ def _label_sources(answers: Mapping[str, Answers], config: DataConfig) -> tuple[
     return sources, {question for question, _ in question_in.values()}
 
 
+def _with_lists_as_text(table: pl.DataFrame, label_columns: Sequence[str]) -> pl.DataFrame:
+    """So that they can be stacked with those of a CSV file."""
+    lists = (each for each in table if each.dtype == pl.List and find_column(label_columns, each.name))
+    return table.with_columns(
+        pl.Series(each.name, map(as_answer, each.to_list()), pl.String) for each in lists
+    )
+
+
 def _stacked(
     answers: Mapping[str, Answers],
     label_columns: Sequence[str],
@@ -278,6 +302,7 @@ def _stacked(
 
     # Stacking fills an absent column with nulls, so check each table for the required ones first.
     for name, table in long_tables.items():
+        long_tables[name] = _with_lists_as_text(table, label_columns)
         with wrap_file_errors(name):
             _find_columns(table.columns, config, needs_context)
             if not any(find_column(table.columns, column) for column in label_columns):
@@ -326,25 +351,30 @@ def _slice_values(
     return pl.DataFrame([trait_values(table, name, annotators, keeping_placeholders) for name in names])
 
 
-def _of_one_question(whole: Annotations, asked: Asked, label: pl.Series, from_export: bool) -> Annotations:
-    """Those of the rows that answer it, with their posts. `whole` has every row, without a label."""
-    is_answered = label.is_not_null()
-    judgements = whole.judgements.with_columns(label=label).filter(is_answered)
-    rows, post = np.unique(judgements["post"].to_numpy(), return_inverse=True)
-    traits, slices = (
-        each.filter(is_answered) if each.width else each for each in (whole.traits, whole.slices)
-    )
-    return replace(
-        whole,
-        asked=asked,
-        posts=whole.posts[rows],
-        post_rows=rows,
-        judgements=_weight_repeats(judgements.with_columns(post=pl.Series(post, dtype=pl.UInt32))),
-        traits=traits,
-        slices=slices,
-        sample_weights=None if whole.sample_weights is None else whole.sample_weights[rows],
-        from_export=from_export,
-    )
+class _Rows(NamedTuple):
+    """What the usable rows hold besides their answers."""
+
+    posts: pl.DataFrame
+    judgements: pl.DataFrame  # post, annotator, validation
+    traits: pl.DataFrame
+    slices: pl.DataFrame
+    sample_weights: Array | None
+
+    def answering(self, label: pl.Series) -> dict[str, Any]:
+        """The fields of `Annotations` for the rows that have a label, and for their posts."""
+        has_label = label.is_not_null()
+        judgements = self.judgements.select("post", label.alias("label"), "annotator", "validation").filter(
+            has_label
+        )
+        post_rows, post = np.unique(judgements["post"].to_numpy(), return_inverse=True)
+        return {
+            "posts": self.posts[post_rows],
+            "post_rows": post_rows,
+            "judgements": _weight_repeats(judgements.with_columns(post=pl.Series(post, dtype=pl.UInt32))),
+            "traits": self.traits.filter(has_label) if self.traits.width else self.traits,
+            "slices": self.slices.filter(has_label) if self.slices.width else self.slices,
+            "sample_weights": None if self.sample_weights is None else self.sample_weights[post_rows],
+        }
 
 
 def read_questions(
@@ -367,13 +397,19 @@ def read_questions(
     """
     tables = {config.data_name: table} if isinstance(table, pl.DataFrame) else table or read_tables(config)
     needs_context = bool(terms and terms.needs_context)
-    answers = {name: _as_judgements(name, each, config, slices) for name, each in tables.items()}
+    answers = {name: _as_judgements(name, each, config, slices, terms) for name, each in tables.items()}
     sources, from_exports = _label_sources(answers, config)
     table = _stacked(answers, list(sources.values()), config, slices, needs_context)
     table_numbers = pl.Series(
         np.repeat(np.arange(len(answers)), [len(each.table) for each in answers.values()])
     )
-    columns = _find_columns(table.columns, config, needs_context)
+    # A question may be named like a role, and its answers must not be read as the context.
+    unlabelled = [name for name in table.columns if not find_column(list(sources.values()), name)]
+    columns = _find_columns(unlabelled, config, needs_context)
+    if terms is not None:  # a test set may answer only some of the questions
+        sources = {
+            name: each for name, each in sources.items() if find_column(table.columns, each)
+        } or sources
     label_columns = {
         name: table[require_column(table.columns, source, _LABEL_ADVICE)] for name, source in sources.items()
     }
@@ -399,7 +435,7 @@ def read_questions(
 
     if terms is None:
         answered, left_out = find_questions(label_columns, config)
-        terms = Terms([each.asked for each in answered], config.cleaning, needs_context)
+        terms = Terms([each.spec for each in answered], config.cleaning, needs_context)
     else:
         answered, left_out = match_questions(label_columns, terms.questions, config), {}
     texts = _readable(_stripped(table, columns.text), terms.cleaning, terms.tokenizers)
@@ -413,7 +449,7 @@ def read_questions(
     if not config.id_column:
         # Row numbers restart in each table, so test the tables one at a time.
         each_table = (table.filter(table_numbers == number) for number in range(len(tables)))
-        if any(_id_numbers_the_rows(rows, columns, bool(trait_columns)) for rows in each_table):
+        if any(_id_numbers_the_rows(each, columns, bool(trait_columns)) for each in each_table):
             columns = columns._replace(id=None)
     posts, post = _find_posts(table, columns, texts, terms.cleaning)
 
@@ -423,27 +459,24 @@ def read_questions(
         annotators = traits[personal[0]]
 
     split_column = config.split_column or (find_column(table.columns, usual_split) if usual_split else None)
-    judgements = pl.DataFrame({"post": post, "label": None, "annotator": annotators})
+    judgements = pl.DataFrame({"post": post, "annotator": annotators})
     judgements = judgements.with_columns(validation=pl.lit(_validation_rows(table, split_column)))
-    whole = Annotations(
-        asked=answered[0].asked,
-        posts=posts,
-        post_rows=np.arange(len(posts)),
-        judgements=judgements,
-        traits=traits,
-        personal=frozenset(personal),
-        cleaning=terms.cleaning,
-        likely_annotator=next(filter(names_a_person, table.columns), None),
-        slices=_slice_values(with_traits, slices, annotators, config),
-        empty_rows=empty_rows,
-        sample_weights=_sample_weights(table, post) if weighted else None,
-    )
+    slice_values = _slice_values(with_traits, slices, annotators, config)
+    rows = _Rows(posts, judgements, traits, slice_values, _sample_weights(table, post) if weighted else None)
     questions = [
-        _of_one_question(whole, asked, label.filter(usable), asked.name in from_exports)
-        for asked, label in answered
+        Annotations(
+            spec=spec,
+            personal=frozenset(personal),
+            cleaning=terms.cleaning,
+            likely_annotator=next(filter(names_a_person, table.columns), None),
+            empty_rows=empty_rows,
+            from_export=spec.name in from_exports,
+            **rows.answering(label.filter(usable)),
+        )
+        for spec, label in answered
     ]
     left_out |= {
-        each.asked.name: "no post that answers it has a text" for each in questions if each.posts.is_empty()
+        each.spec.name: "no post that answers it has a text" for each in questions if each.posts.is_empty()
     }
     return AnnotationSet(posts, [each for each in questions if len(each.posts)], left_out)
 
@@ -452,6 +485,6 @@ def read_annotations(config: DataConfig, terms: Terms | None = None, **options: 
     """`read_questions`, for work that takes one question."""
     questions = read_questions(config, terms, **options).questions
     if len(questions) > 1:
-        names = listing(each.asked.name for each in questions)
+        names = listing(each.spec.name for each in questions)
         raise ManyviewsError(f"This takes one question at a time. Name one with --question: {names}.")
     return replace(questions[0], post_rows=np.arange(len(questions[0].posts)))

@@ -16,7 +16,7 @@ from manyviews_score.names import tidy
 
 MIN_JUDGEMENTS_PER_LABEL = 3
 _MAX_DISTINCT_CHECKED = 20 * MAX_CLASSES  # a column with more distinct values is certain to be refused
-_JOINERS = re.compile(r"[,;|+]| and ")
+JOINERS = re.compile(r"[,;|+]| and ")
 _BRACKETED_LIST = re.compile(r"[\[{(].*,.*[\]})]", re.DOTALL)
 
 
@@ -50,7 +50,7 @@ def _multi_label_cells(column: pl.Series) -> list[Any]:
     if column.dtype.is_nested() and (nested := column.drop_nulls().head(1).to_list()):
         return nested
     distinct = as_text(column).drop_nulls().unique(maintain_order=True).head(_MAX_DISTINCT_CHECKED)
-    parts_of = {text: frozenset(map(label_key, _JOINERS.split(text))) for text in distinct}
+    parts_of = {text: frozenset(map(label_key, JOINERS.split(text))) for text in distinct}
     combinations_with = Counter(chain(*set(parts_of.values())))
 
     def is_combination(parts: frozenset[str]) -> bool:
@@ -67,6 +67,11 @@ def _multi_label_cells(column: pl.Series) -> list[Any]:
 
 def plain_labels(column: pl.Series) -> pl.Series:
     """The column as text. Cells that seem to hold several labels are refused."""
+    if isinstance(column.dtype, pl.Struct):
+        paths = listing(f"{column.name}.{field.name}" for field in column.dtype.fields)
+        raise ManyviewsError(
+            f"Column {column.name!r} holds objects. Name each field with --label-column: {paths}."
+        )
     if examples := _multi_label_cells(column):
         raise ManyviewsError(
             f"Column {column.name!r} has multi-label cells, such as {listing(examples[:1])}. To make each "
@@ -84,10 +89,10 @@ def _counts_by_key(texts: pl.Series) -> Counter[str]:
 
 
 def has_one_label_in_use(column: pl.Series, missing: Sequence[str]) -> bool:
-    """Whether it has one label at most, beside perhaps a second that is too rare to be a class."""
+    """Whether every label but the commonest is too rare to be a class."""
     counts = _counts_by_key(plain_labels(column))
     in_use = sorted(count for key, count in counts.items() if key not in map(label_key, missing))
-    return len(in_use) < 2 or (len(in_use) == 2 and in_use[0] < MIN_JUDGEMENTS_PER_LABEL)
+    return all(count < MIN_JUDGEMENTS_PER_LABEL for count in in_use[:-1])
 
 
 def _check_not_typos(texts: pl.Series, spelled: dict[str, str]) -> None:

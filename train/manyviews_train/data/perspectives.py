@@ -192,7 +192,7 @@ def _ungrouped(annotations: Annotations, post_count: int, config: Config, is_nom
     infers_majority = "learn_from" not in config.model_fields_set and _are_group_labels(annotations)
     post = annotations.post_rows[annotations.judgements["post"].to_numpy()]
     return Question(
-        name=annotations.asked.name,
+        name=annotations.spec.name,
         labels=annotations.labels.names,
         ordinal=config.scale != "nominal" and not is_nominal and annotations.labels.may_be_ratings,
         judgements=annotations.judgements.with_columns(post=pl.Series(post, dtype=pl.UInt32)),
@@ -202,6 +202,17 @@ def _ungrouped(annotations: Annotations, post_count: int, config: Config, is_nom
         personal=np.zeros(0, bool),
         perspectives=[],
     )
+
+
+def _why_unlearnable(question: Question) -> str | None:
+    if question.is_minority.sum() < MIN_MINORITY_POSTS:
+        return TOO_RARE
+    posts_per_side = (
+        question.judgements.drop_nulls("validation").group_by("validation").agg(pl.col("post").n_unique())
+    )
+    if len(posts_per_side) and (len(posts_per_side) < 2 or (posts_per_side["post"] < MIN_POSTS).any()):
+        return f"fewer than {MIN_POSTS} posts on one side of the split"
+    return None
 
 
 def _grouped(
@@ -236,11 +247,11 @@ def make_dataset(
     is_one_of_several = len(annotations.questions) + len(left_out) > 1
     questions, warnings, last_error = [], {}, None
     for each in annotations.questions:
-        name, settings = each.asked.name, config.for_question(each.asked.name)
+        name, settings = each.spec.name, config.for_question(each.spec.name)
         with naming_question(name, is_one_of_several):
             question = _ungrouped(each, len(annotations.posts), settings, name in nominal)
-            if is_one_of_several and question.is_minority.sum() < MIN_MINORITY_POSTS:
-                left_out[name] = TOO_RARE
+            if is_one_of_several and (reason := _why_unlearnable(question)):
+                left_out[name] = reason
                 continue
             try:
                 question, warnings[name] = _grouped(question, each, aliases, settings)

@@ -9,7 +9,7 @@ from manyviews_score.format.labels import Label
 from manyviews_score.options import FileFormat, Names, TableSource, checks_keywords, select_arguments
 from manyviews_train.config import Config, given_settings, make_config, split_data
 from manyviews_train.data.annotations import Annotations, read_questions
-from manyviews_train.options import Bins, PerQuestion, Preset, Scale
+from manyviews_train.options import Bins, Preset, Scale, SettingsByQuestion
 from manyviews_train.people.output.plot import plot_rates
 from manyviews_train.people.output.tables import check_folder, write_tables
 from manyviews_train.people.results import GroupStudies, GroupStudy
@@ -19,8 +19,8 @@ _MOST_PANELS = 12
 
 
 def _study(annotations: Annotations, settings: Config, questions: int) -> Study:
-    scale = settings.for_question(annotations.asked.name).scale
-    with naming_question(annotations.asked.name, questions > 1):
+    scale = settings.for_question(annotations.spec.name).scale
+    with naming_question(annotations.spec.name, questions > 1):
         if not annotations.judgements["annotator"].count():
             raise ManyviewsError(
                 "Groups are compared over their annotators: name that column with --annotator-column."
@@ -64,7 +64,7 @@ def groups(
     label_column: Names | None = None,
     label_separator: str | None = None,
     questions: Names | None = None,
-    per_question: PerQuestion | None = None,
+    per_question: SettingsByQuestion | None = None,
     annotator_column: str | None = None,
     label_columns: Names | None = None,
     count_columns: Names | None = None,
@@ -119,7 +119,7 @@ def groups(
     settings = make_config(given_settings(config, passed | {"data": location}))
     annotations = read_questions(settings, table=table)
     studies = {
-        each.asked.name: _study(each, settings, len(annotations.questions)) for each in annotations.questions
+        each.spec.name: _study(each, settings, len(annotations.questions)) for each in annotations.questions
     }
     for name in sorted(annotations.questions[0].personal):
         log.warning("%s is not tested, since it names individuals", name)

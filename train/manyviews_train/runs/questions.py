@@ -74,7 +74,7 @@ class Subject(NamedTuple):
         return None
 
 
-def difference(old: Sequence[Subject], new: Sequence[Subject]) -> str | None:
+def first_difference(old: Sequence[Subject], new: Sequence[Subject]) -> str | None:
     """Why the new questions cannot stand in for the old, if they cannot. Adding to several is harmless."""
     if len(old) == len(new) == 1:
         return old[0].difference(new[0])

@@ -7,7 +7,7 @@ from manyviews_score.errors import ManyviewsError, listing
 from manyviews_score.folders import files_in
 from manyviews_score.format.manifest import Manifest
 from manyviews_train.runs.history import Kind, history_of
-from manyviews_train.runs.questions import Subject, difference
+from manyviews_train.runs.questions import Subject, first_difference
 from manyviews_train.runs.run_record import RunRecord
 
 _ADVICE = "Pass --overwrite to replace it, or choose another --out."
@@ -55,5 +55,5 @@ def check_successor(
         return
     if not set(old.provenance.source_id.split("+")) <= set(source_id.split("+")):
         raise ManyviewsError(f"{target} was trained on other data ({old.provenance.source}). {_ADVICE}")
-    if change := difference(list(map(Subject.of, old.questions)), subjects):
+    if change := first_difference(list(map(Subject.of, old.questions)), subjects):
         raise ManyviewsError(f"{target} answers another question: {change}. {_ADVICE}")

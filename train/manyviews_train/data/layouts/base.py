@@ -21,6 +21,7 @@ class Answers(NamedTuple):
 
     table: pl.DataFrame
     questions: Mapping[str, str] = {}
+    blank_is_unticked: bool = False  # whether no answer to check boxes says that none applies
 
 
 def _decoded(cell: Any) -> Any:

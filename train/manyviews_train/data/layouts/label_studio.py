@@ -68,4 +68,6 @@ def label_studio(table: pl.DataFrame, config: DataConfig) -> Answers | None:
 
     posts = with_fields(table.drop("data", "annotations"), data)
     posts = with_alias(posts, config.text_column, list(data[0]))
-    return Answers(one_row_each(posts, [list(map(judgement, task)) for task in kept]), columns)
+    return Answers(
+        one_row_each(posts, [list(map(judgement, task)) for task in kept]), columns, blank_is_unticked=True
+    )

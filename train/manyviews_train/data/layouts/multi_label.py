@@ -1,11 +1,12 @@
 """Cells that list labels: as lists, as JSON or Python text, or held apart by a separator."""
 
+import json
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 import polars as pl
-import pyjson5
 
 from manyviews_score.errors import ManyviewsError, listing, log
 from manyviews_score.format.labels import label_key
@@ -14,34 +15,49 @@ from manyviews_score.io.columns import as_text
 from manyviews_train.data.labels import plain_labels, spellings
 
 _LISTS = pl.List(pl.String)
+_FEWEST_MULTI_LABEL_CELLS = 3
+_QUOTED = r"""'[^'\\]*'|"[^"\\]*\""""
+_ITEM = rf"{_QUOTED}|-?\d++(?:\.\d++)?"
+_PRINTED = re.compile(
+    rf"\s*(?:\[\s*(?:(?:{_ITEM})[\s,]*+)*\]|[({{]\s*(?:(?:{_QUOTED})[\s,]*+)*[)}}]|set\(\))\s*"
+)
+_BRACKETED = r"(?s)^\s*(?:[\[({].*[\])}]|set\(\))\s*$"
 
 
 def _written_list(text: str) -> list[str] | None:
-    """Such as ["a", "b"] or ['a', 'b']. Label Studio's CSV puts the list in an object."""
+    """JSON's, or a list, tuple, set or array as Python prints it, or Label Studio's object of choices."""
+    if _PRINTED.fullmatch(text):
+        return [item.strip(item[0]) if item[0] in "'\"" else item for item in re.findall(_ITEM, text)]
     value: Any = None
-    with suppress(pyjson5.Json5Exception):
-        value = pyjson5.decode(text)
+    with suppress(ValueError):
+        value = json.loads(text)
     if isinstance(value, dict) and list(value) == ["choices"]:
         value = value["choices"]
     if not isinstance(value, list) or any(isinstance(each, list | dict) for each in value):
         return None
-    return [str(each).lower() if isinstance(each, bool) else str(each) for each in value if each is not None]
+    return [each if isinstance(each, str) else json.dumps(each) for each in value if each is not None]
 
 
 def _from_text(column: pl.Series, separator: str | None, missing: Sequence[str]) -> pl.Series | None:
-    candidates = column.filter(column.str.contains(r"^\s*[\[{]")).unique()
+    candidates = column.filter(column.str.contains(_BRACKETED)).unique(maintain_order=True)
     written = {text: labels for text in candidates if (labels := _written_list(text)) is not None}
     if not written and not separator:
         return None
+    if unreadable := [text for text in candidates if text not in written]:
+        raise ManyviewsError(
+            f"The cell {listing(unreadable[:1])} of {column.name!r} is not a list of labels, such as "
+            '["rude", "spam"]. For a field of an object, name its path with --label-column.'
+        )
     lists: dict[str, list[str] | None] = {}
     missing_keys = set(map(label_key, missing))
     if separator:  # a blank cell is how such a column writes an empty list
-        column, missing_keys = column.fill_null(""), missing_keys - {""}
+        missing_keys -= {""}
         if blank := (column.str.strip_chars() == "").sum():
             log.info("In %r, %s blank cell(s) count as no to every label", column.name, f"{blank:,}")
     for text in column.drop_nulls().unique():
         parts = text.split(separator) if separator else [text]
-        lists[text] = None if label_key(text) in missing_keys else written.get(text, parts)
+        labels = written.get(text, parts)
+        lists[text] = None if labels and set(map(label_key, labels)) <= missing_keys else labels
     table = pl.DataFrame(
         {"text": list(lists), "labels": list(lists.values())}, {"text": pl.String, "labels": _LISTS}
     )
@@ -77,7 +93,13 @@ def as_lists(column: pl.Series, separator: str | None, missing: Sequence[str]) -
 
 def is_multi_label(lists: pl.Series) -> bool:
     """Lists that all have one label are the answers to one question."""
-    return bool((lists.list.len() != 1).any())
+    others = lists.filter(lists.list.len() != 1)
+    if 0 < len(others) < _FEWEST_MULTI_LABEL_CELLS:
+        raise ManyviewsError(
+            f"Every cell of {lists.name!r} has one label, apart from {listing(others.to_list())}. That is "
+            "too few to make the column multi-label: correct or remove them."
+        )
+    return len(others) > 0
 
 
 def answers_by_label(lists: pl.Series) -> dict[str, pl.Series]:

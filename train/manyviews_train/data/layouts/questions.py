@@ -1,7 +1,7 @@
 """From the label columns of a table to its questions, and each row's answer to them."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import polars as pl
@@ -10,18 +10,21 @@ from manyviews_score.errors import ManyviewsError, listing, log, naming_question
 from manyviews_score.format.labels import label_key
 from manyviews_score.format.manifest import MAX_QUESTIONS
 from manyviews_score.format.naming import choose_questions
+from manyviews_score.format.text_tables import describe_left_out
 from manyviews_score.io.columns import as_text, find_column
 from manyviews_score.names import name_key, tidy
 from manyviews_train.config import DataConfig
-from manyviews_train.data.labels import Labels, find_labels, has_one_label_in_use, label_indices
+from manyviews_train.data.labels import JOINERS, Labels, find_labels, has_one_label_in_use, label_indices
 from manyviews_train.data.layouts.multi_label import answers_by_label, as_lists, is_multi_label, label_lists
 
 TOO_RARE = "too rare to learn"
+_ONLY_TICKS = "too rare to learn, or its blanks, which count as skipped, should be filled in"
+OWN_SETTINGS = "A config can set a key for this question alone, under [per_question]."
 
-LabelColumns = Mapping[str, pl.Series]  # by the name that --label-column or a tool's export gives each
+Columns = Mapping[str, pl.Series]  # by the name that --label-column or a tool's export gives each
 
 
-class Asked(NamedTuple):
+class QuestionSpec(NamedTuple):
     """What is known of a question before its answers are read."""
 
     name: str
@@ -29,8 +32,8 @@ class Asked(NamedTuple):
     listed_in: str | None = None  # the column of which it is one label
 
 
-class Answered(NamedTuple):
-    asked: Asked
+class LabelColumn(NamedTuple):
+    spec: QuestionSpec
     label: pl.Series  # each row's class, or null where it has none
 
 
@@ -44,14 +47,23 @@ def _has_separator(column: pl.Series, separator: str) -> bool:
     return not column.dtype.is_nested() and bool(as_text(column).str.contains(separator, literal=True).any())
 
 
+def _without_blanks(column: pl.Series) -> pl.Series:
+    return column.replace("", None) if column.dtype == pl.String else column
+
+
 def _questions_in(name: str, column: pl.Series, config: DataConfig) -> Iterator[_Found]:
-    separator = config.label_separator
-    separator = separator if separator and _has_separator(column, separator) else None
-    lists = label_lists(column, separator, config.for_question(name).missing_labels)
+    settings = config.for_question(name)
+    separator = settings.label_separator
+    if separator and not (_has_separator(column, separator) or config.has_own_separator(name)):
+        separator = None
+        log.info("No cell of %r holds the separator, so a blank there counts as skipped", name)
+    lists = label_lists(column, separator, settings.missing_labels)
     if lists is None:
-        yield _Found(name, column)
+        yield _Found(name, _without_blanks(column))
     elif is_multi_label(lists):
-        yield from (_Found(label, answers, name) for label, answers in answers_by_label(lists).items())
+        by_label = answers_by_label(lists)
+        log.info("%r lists %d labels. Each is a yes-or-no question", name, len(by_label))
+        yield from (_Found(label, answers, name) for label, answers in by_label.items())
     else:
         yield _Found(name, lists.list.first())
 
@@ -70,7 +82,7 @@ def _with_distinct_names(found: Sequence[_Found]) -> list[_Found]:
     return renamed
 
 
-def _check_settings(columns: LabelColumns, found: Sequence[_Found], config: DataConfig) -> None:
+def _check_settings(columns: Columns, found: Sequence[_Found], config: DataConfig) -> None:
     """An option that applies to nothing is taken for a mistake."""
     separator = config.label_separator
     if separator and not any(_has_separator(column, separator) for column in columns.values()):
@@ -79,72 +91,112 @@ def _check_settings(columns: LabelColumns, found: Sequence[_Found], config: Data
         raise ManyviewsError(f"Every list of labels in {listing(columns)} is empty.")
     if len(found) > MAX_QUESTIONS:
         raise ManyviewsError(f"There are {len(found):,} questions, and the limit is {MAX_QUESTIONS}.")
-    choose_questions([each.name for each in found], list(config.per_question))
+    list_columns = [each.listed_in for each in found if each.listed_in]
+    for name, settings in config.per_question.items():
+        is_about_reading = settings.model_dump(exclude_none=True).keys() <= {
+            "label_separator",
+            "missing_labels",
+        }
+        if not (is_about_reading and find_column(list(dict.fromkeys(list_columns)), name)):
+            choose_questions([each.name for each in found], name)
     if config.positive is not None and all(each.listed_in for each in found):
         raise ManyviewsError(
             "--positive does not apply, since each listed label is a question. --question picks among them."
         )
 
 
-def find_questions(columns: LabelColumns, config: DataConfig) -> tuple[list[Answered], dict[str, str]]:
+def find_questions(columns: Columns, config: DataConfig) -> tuple[list[LabelColumn], dict[str, str]]:
     """The questions that the config picks, and why any of them is left out."""
     found = [each for name, column in columns.items() for each in _questions_in(name, column, config)]
     found = _with_distinct_names(found)
     _check_settings(columns, found, config)
     found = [found[place] for place in choose_questions([each.name for each in found], config.questions)]
-    answered, left_out = [], {}
+    answered = []
+    left_out: dict[str, str] = {}
+    stray_labels: dict[str, str] = {}  # never stored, since one may be an annotator's own words
     for name, answers, listed_in in found:
         settings = config.for_question(name)
-        with naming_question(name, len(found) > 1):
+        with naming_question(name, len(found) > 1, OWN_SETTINGS):
             if len(found) > 1 and has_one_label_in_use(answers, settings.missing_labels):
-                left_out[tidy(name)] = TOO_RARE
+                (stray_labels if listed_in else left_out)[tidy(name)] = (
+                    _ONLY_TICKS if answers.has_nulls() and not listed_in else TOO_RARE
+                )
                 continue
             labels = find_labels(answers, None if listed_in else settings.positive, settings.missing_labels)
             label = label_indices(answers, labels, settings.missing_labels)
-        answered.append(Answered(Asked(tidy(name), labels, listed_in), label))
+        answered.append(LabelColumn(QuestionSpec(tidy(name), labels, listed_in), label))
     if not answered:
-        raise ManyviewsError(f"Each of the questions {listing(left_out)} has only one label in use.")
+        raise ManyviewsError(
+            " ".join(["No question has two labels in use.", *describe_left_out(left_out | stray_labels)])
+        )
+    for sentence in describe_left_out(stray_labels):
+        log.warning("%s", sentence)
     return answered, left_out
 
 
-def _listed_answers(column: pl.Series, config: DataConfig) -> tuple[dict[str, pl.Series], pl.Series]:
-    """The answers by the label's key, and those for a label that no cell lists."""
+def _key_in_list(spec: QuestionSpec, listed: Collection[str]) -> str:
+    """The name may start with its column's, to tell it from a label of another column."""
+    key = label_key(spec.name)
+    return key if key in listed else label_key(spec.name.removeprefix(f"{spec.listed_in}_"))
+
+
+def _listed_answers(
+    column: pl.Series, wanted: Sequence[QuestionSpec], config: DataConfig
+) -> dict[str, pl.Series]:
+    """By name, for questions that are labels of this column. A label that no cell lists is always no."""
     lists = as_lists(column, config.label_separator, config.missing_labels)
     by_key = {label_key(label): answers for label, answers in answers_by_label(lists).items()}
-    return by_key, (0 * lists.list.len()).cast(pl.Int8)
+    keys = {spec.name: _key_in_list(spec, by_key) for spec in wanted}
+    known = set(keys.values())
+    if joined := [key for key in by_key.keys() - known if known & set(map(label_key, JOINERS.split(key)))]:
+        raise ManyviewsError(
+            f"Column {column.name!r} has multi-label cells, such as {min(joined)!r}. Name what holds their "
+            "labels apart with --label-separator."
+        )
+    if known.isdisjoint(by_key):
+        if len(wanted) == 1 and by_key.keys() <= {"0", "1"}:  # it is that question's own column
+            return {wanted[0].name: _plain_answers(column, config)}
+        raise ManyviewsError(f"No cell of {column.name!r} lists {listing(keys)}. Check --label-column.")
+    never = (0 * lists.list.len()).cast(pl.Int8)
+    return {name: by_key.get(key, never) for name, key in keys.items()}
 
 
 def _plain_answers(column: pl.Series, config: DataConfig) -> pl.Series:
     lists = label_lists(column, None, config.missing_labels)
-    return column if lists is None or (lists.list.len() > 1).any() else lists.list.first()
+    return _without_blanks(column) if lists is None or (lists.list.len() > 1).any() else lists.list.first()
 
 
-def match_questions(columns: LabelColumns, wanted: Sequence[Asked], config: DataConfig) -> list[Answered]:
+def match_questions(
+    columns: Columns, wanted: Sequence[QuestionSpec], config: DataConfig
+) -> list[LabelColumn]:
     """The answers to a trained model's questions. A question that the table lacks is passed over.
 
-    A listed label may have a column of its own, as in the sheet that `sample` writes.
+    Where its list is absent, a listed label may have a column of its own, as in `sample`'s sheet.
     """
-    names, listed, answered = list(columns), {}, []
+    names, answered = list(columns), []
+    listed: dict[str, pl.Series] = {}
     # A sole column can have any name, if it can only be meant for one question or one list.
-    is_plain = len(columns) == len({asked.listed_in or asked.name for asked in wanted}) == 1
-    for asked in wanted:
-        settings, own = config.for_question(asked.name), find_column(names, asked.name)
-        source = own or find_column(names, asked.listed_in or asked.name) or (names[0] if is_plain else None)
+    is_plain = len(columns) == len({spec.listed_in or spec.name for spec in wanted}) == 1
+    for spec in wanted:
+        settings, own = config.for_question(spec.name), find_column(names, spec.name)
+        its_list = find_column(names, spec.listed_in) if spec.listed_in else None
+        source = its_list or own or (names[0] if is_plain else None)
         if source is None:
             continue
-        if asked.listed_in and not own:
-            if source not in listed:
-                listed[source] = _listed_answers(columns[source], config)
-            by_key, never = listed[source]
-            as_listed = asked.name.removeprefix(f"{asked.listed_in}_")
-            answers = by_key.get(label_key(asked.name), by_key.get(label_key(as_listed), never))
+        if its_list or (spec.listed_in and not own):
+            if spec.name not in listed:
+                siblings = [each for each in wanted if each.listed_in == spec.listed_in]
+                listed |= _listed_answers(
+                    columns[source], siblings, config.for_question(spec.listed_in or source)
+                )
+            answers = listed[spec.name]
         else:
             answers = _plain_answers(columns[source], settings)
-        with naming_question(asked.name, len(wanted) > 1):
-            label = label_indices(answers, asked.labels, settings.missing_labels)
+        with naming_question(spec.name, len(wanted) > 1):
+            label = label_indices(answers, spec.labels, settings.missing_labels)
         if label.count() or len(wanted) == 1:
-            answered.append(Answered(asked, label))
-    if absent := [asked.name for asked in wanted if asked not in [each.asked for each in answered]]:
+            answered.append(LabelColumn(spec, label))
+    if absent := [spec.name for spec in wanted if spec not in [each.spec for each in answered]]:
         if not answered:
             raise ManyviewsError(
                 f"{listing(names)} hold no answer to {listing(absent)}. Check --label-column and --question."

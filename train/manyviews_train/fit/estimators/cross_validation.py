@@ -1,6 +1,6 @@
 """Choosing and fitting a head on fixed features, once for each fold."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from manyviews_train.data.splits import Split
 from manyviews_train.fit.estimators.base import scatter
 from manyviews_train.fit.estimators.training_set import TrainingSet
 from manyviews_train.fit.heads.base import Examples, Hyperparameters, Learner, TrainTest
+from manyviews_train.parallel import for_each_question
 
 
 class CrossValidated(NamedTuple):
@@ -40,3 +41,13 @@ def cross_validate(
     return CrossValidated(
         heads[-1], hyperparameters, scatter(scores, rows, len(training_set.targets)), heads[0]
     )
+
+
+def fit_each_question[T](
+    fit: Callable[[TrainingSet], T], training_sets: Sequence[TrainingSet], split: Split, description: str
+) -> list[T]:
+    """A teacher labels for all questions at once, so it is asked before they are fitted side by side."""
+    if pseudo_labels := training_sets[0].pseudo_labels:
+        for fold in split.fits:
+            pseudo_labels.probabilities(fold)
+    return for_each_question(fit, training_sets, description)

@@ -6,11 +6,10 @@ from manyviews_score.errors import log
 from manyviews_train.data.dataset import Dataset
 from manyviews_train.data.splits import Split
 from manyviews_train.fit.estimators.base import Estimator, Fit
-from manyviews_train.fit.estimators.cross_validation import cross_validate
+from manyviews_train.fit.estimators.cross_validation import cross_validate, fit_each_question
 from manyviews_train.fit.estimators.training_set import PseudoLabels, TrainingSet
 from manyviews_train.fit.heads import LEARNERS
 from manyviews_train.fit.network import Network
-from manyviews_train.parallel import for_each_question
 
 
 class FrozenEncoder(Estimator):
@@ -33,4 +32,4 @@ class FrozenEncoder(Estimator):
             )
             return Fit(network, training_set, split, scores, of_labelled, hyperparameters, blind)
 
-        return for_each_question(fit_question, training_sets, "Fitting heads")
+        return fit_each_question(fit_question, training_sets, split, "Fitting heads")

@@ -11,11 +11,10 @@ from manyviews_train.config import HeadConfig
 from manyviews_train.data.dataset import Dataset
 from manyviews_train.data.splits import Split
 from manyviews_train.fit.estimators.base import Estimator, Fit, Probe
-from manyviews_train.fit.estimators.cross_validation import CrossValidated, cross_validate
+from manyviews_train.fit.estimators.cross_validation import CrossValidated, cross_validate, fit_each_question
 from manyviews_train.fit.estimators.training_set import PseudoLabels, TrainingSet
 from manyviews_train.fit.search import largest_setting
 from manyviews_train.fit.trunks.table import SparseLogistic, TokenCounts, table_columns
-from manyviews_train.parallel import for_each_question
 
 
 def _as_one_output(targets: Array) -> Array:
@@ -37,7 +36,7 @@ def cross_validate_tables(
         learner = SparseLogistic(HeadConfig(), ratings=training_set.question.ratings)
         return cross_validate(learner, counts.features, training_set, split, _as_one_output)
 
-    return for_each_question(fit_question, training_sets, "Fitting a token table")
+    return fit_each_question(fit_question, training_sets, split, "Fitting a token table")
 
 
 class TokenTableEstimator(Estimator):
