@@ -64,7 +64,7 @@ ANNOTATIONS: Group = {
     "bins": option(list[str], "Named bins by their start, like age=young:0,old:40. Repeatable."),
     "id_column": option(str, "The column of post ids. [default: id]"),
     "label_column": option(
-        list[str], "The column of labels. Repeat it for several questions. [default: label]"
+        list[str], "The column of labels. Repeatable, for several questions. [default: label]"
     ),
     "label_separator": option(
         str, "What holds several labels apart in a cell. Each is a yes-or-no question."

@@ -138,6 +138,7 @@ def compare(
 def demo(
     out: Annotated[Path, Option(help="The demo's folder.")] = Path("artifacts/demo"),
     encoder: shared.EncoderOption = None,
+    overwrite: shared.Overwrite = False,
 ) -> None:
     """Train, export and score the bundled synthetic example."""
     import polars as pl
@@ -147,8 +148,8 @@ def demo(
 
     scored = out / "posts.scored.parquet"
     questions, traits = ["label", "complaint"], ["generation", "region"]
-    train(out / "run", data=str(EXAMPLE_DATA), label_column=questions, by=traits, encoder=encoder)
-    export(out / "run", out / "bundle")
+    train(out / "run", overwrite, data=str(EXAMPLE_DATA), label_column=questions, by=traits, encoder=encoder)
+    export(out / "run", out / "bundle", overwrite=overwrite)
     score([str(EXAMPLE_DATA.with_name("posts.csv"))], out / "bundle", str(scored), overwrite=True)
     short = pl.read_parquet(scored).filter(pl.col("text").str.len_chars() <= 48)
     columns = {

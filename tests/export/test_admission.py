@@ -134,4 +134,4 @@ def test_each_int8_limit_binds(breach):
 def test_fp16s_range_is_checked_whatever_was_written_before(run, tmp_path, monkeypatch):
     monkeypatch.setattr(exporting, "_FP16_SAFE_PEAK", 0.01)
     with pytest.raises(exporting.LeftOutError, match="activations reach"):
-        exporting.Exporter(run, tmp_path).fp16()
+        exporting.Exporter(run, [0], tmp_path).fp16()

@@ -89,7 +89,7 @@ def test_a_kill_at_any_step_loses_no_recent_run(train, tmp_path, monkeypatch):
     run = train()
 
     def plant(folder, name):
-        record = run.record.model_copy(update={"id": name, "choices": {"name": name}})
+        record = run.record.model_copy(update={"id": name, "pseudonyms": {"name": name}})
         write_record(record, shutil.copytree(run.folder, folder) / "run.json")
 
     names = ["current", *map(str, range(KEPT))]

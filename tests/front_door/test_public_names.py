@@ -142,6 +142,8 @@ def test_only_the_settings_that_are_passed_reach_the_config(name, module, bundle
 
     monkeypatch.setattr(module, "given_settings", given_settings)
     everything = {key: f"the {key}" for key in CONFIG_KEYS[name]}
+    if name == "evaluate":  # it picks among the bundle's questions first
+        everything["questions"] = "label"
     assert reaching(**everything) == everything
     assert reaching(data="a.csv") == {"data": "a.csv"}
 

@@ -41,7 +41,7 @@ def test_by_majority_a_group_says_what_its_majority_says_and_ties_are_dropped(da
         consensus(found.question.perspective_targets()[:, 0], False),
         np.where(share == 0.5, NO_LABEL, share > 0.5),
     )
-    assert found.perspectives[0].annotators == 9
+    assert found.question.perspectives[0].annotators == 9
 
 
 @pytest.mark.parametrize(
@@ -134,10 +134,10 @@ def test_the_wide_layout_equals_the_long_one(dataset, annotations):
         dataset(wide, by=["annotator"], label_columns=["sim*"]),
         dataset(annotations, by=["annotator"]),
     )
-    assert sorted(p.label_counts for p in found.perspectives) == sorted(
-        p.label_counts for p in long.perspectives
+    assert sorted(p.label_counts for p in found.question.perspectives) == sorted(
+        p.label_counts for p in long.question.perspectives
     )
-    assert len(found.perspectives) == 18
+    assert len(found.question.perspectives) == 18
 
 
 @pytest.mark.parametrize(

@@ -317,7 +317,10 @@ def test_a_pilot_of_two_pairs_gets_two_perspectives_and_one_person_gets_none(rea
     found = make_dataset(
         read("a.csv", table.with_columns(sex=sex).write_csv(), by=["sex"]), make_config({"data": "a"})
     )
-    assert ([each.name for each in found.perspectives], "describe individuals" in str(found.warnings)) == (
+    assert (
+        [each.name for each in found.question.perspectives],
+        "describe individuals" in str(found.warnings),
+    ) == (
         ["sex_F", "sex_M"],
         True,
     )

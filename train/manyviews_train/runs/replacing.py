@@ -51,9 +51,9 @@ def check_successor(
     target: Path, old: RunRecord | Manifest, source_id: str, subjects: Sequence[Subject]
 ) -> None:
     """Without --overwrite, a model gives way only to one of its questions, trained on all of its sources."""
-    if old.provenance.example:  # nothing of the user's is lost
-        return
     if not set(old.provenance.source_id.split("+")) <= set(source_id.split("+")):
+        if old.provenance.example:
+            return
         raise ManyviewsError(f"{target} was trained on other data ({old.provenance.source}). {_ADVICE}")
-    if change := first_difference(list(map(Subject.of, old.questions)), subjects):
-        raise ManyviewsError(f"{target} answers another question: {change}. {_ADVICE}")
+    if difference := first_difference(list(map(Subject.of, old.questions)), subjects):
+        raise ManyviewsError(f"{target} answers another question: {difference}. {_ADVICE}")
