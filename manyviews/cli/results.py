@@ -48,10 +48,8 @@ def _teaching(questions: Sequence[FittedQuestion]) -> Iterator[str]:
         return
     sentence = f"Taught by {taught[0].teacher} on {taught[0].posts:,} unlabelled posts"
     if taught[0].checked_posts:
-        correlation, gap = (
-            fmean(each.correlation or 0 for each in taught),
-            fmean(each.mean_gap or 0 for each in taught),
-        )
+        correlation = fmean(each.correlation or 0 for each in taught)
+        gap = fmean(each.mean_gap or 0 for each in taught)
         sentence += (
             f". On {taught[0].checked_posts:,} others, its probabilities have a correlation of "
             f"{correlation:.2f} with the teacher's, and differ by {gap:.3f} on average"
@@ -118,10 +116,10 @@ def _describe_studies(studies: GroupStudies) -> str:
         "",
         *describe_left_out(studies.left_out_questions),
         "Agreement is Krippendorff's alpha: 0 is chance, 1 is perfect.",
-        *[f"p is corrected for testing {len(traits)} trait(s) and {len(rows)} questions."] * bool(traits),
-        "--question shows one in full, and --json and --tables have them all.",
     ]
-    return "\n".join(lines)
+    if traits:
+        lines.append(f"p is corrected for testing {len(traits)} trait(s) and {len(rows)} questions.")
+    return "\n".join([*lines, "--question shows one in full, and --json and --tables have them all."])
 
 
 def describe_groups(study: GroupStudy | GroupStudies) -> str:

@@ -97,15 +97,16 @@ def _question_table(results: Sequence[Prevalence]) -> str:
     has_labels = any(cell["labelled"] for result in results for cell in result.cells)
     figures = dict(zip(_INTERVAL, _INTERVAL, strict=True)) if has_labels else _READINGS
     figures = figures | {"flagged_share": "flagged"}
+    counts = ["labelled"] if has_labels else []
     rows = [
         [
-            result.question,
-            *_percentages(result.overall, list(figures)),
-            *[f"{result.overall['labelled']:,}"] * has_labels,
+            each.question,
+            *_percentages(each.overall, list(figures)),
+            *(f"{each.overall[name]:,}" for name in counts),
         ]
-        for result in results
+        for each in results
     ]
-    return text_table(["question", *figures.values(), *["labelled"] * has_labels], rows)
+    return text_table(["question", *figures.values(), *counts], rows)
 
 
 def _describe_questions(results: Sequence[Prevalence]) -> str:

@@ -114,7 +114,8 @@ def describe_model(
     context = f"{model.preprocessing.context_tokens} context tokens"
     lines = [f"Model: {describe_network(model.provenance)}, {context}, {size}"]
     if len(questions) == 1:
-        lines += [f"Question: {questions[0].name}"] * model.has_several_questions
+        if model.has_several_questions:
+            lines.append(f"Question: {questions[0].name}")
         lines.append(f"Labels: {_describe_labels(questions[0], decisions[0].threshold)}")
     lines.append(f"Languages: {describe_languages(model.languages) or 'not known'}")
     if len(questions) > 1:

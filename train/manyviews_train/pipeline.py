@@ -14,9 +14,9 @@ from manyviews_score.format.text_tables import chance_warning, perspective_table
 from manyviews_train.candidates import Candidate, best_candidate, tuned_rival
 from manyviews_train.config import Config
 from manyviews_train.data.annotations import Annotations, AnnotationSet, read_questions
+from manyviews_train.data.answers.questions import OWN_SETTINGS
 from manyviews_train.data.dataset import Dataset
 from manyviews_train.data.languages import find_languages, with_encoder
-from manyviews_train.data.layouts.questions import OWN_SETTINGS
 from manyviews_train.data.perspectives import make_dataset
 from manyviews_train.encoding.encoders import Encoder
 from manyviews_train.encoding.familiarity import Familiarity, fit_familiarity

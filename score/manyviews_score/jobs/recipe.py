@@ -88,11 +88,8 @@ class Recipe:
         """
         fresh = fresh if fresh.rows else whole
         seconds = time.perf_counter() - self._started
-        questions, drift, shares = (
-            self._by_question(fresh, setup),
-            unfamiliar_drift(fresh, self.questions[0]),
-            {},
-        )
+        questions = self._by_question(fresh, setup)
+        drift, shares = unfamiliar_drift(fresh, self.questions[0]), {}
         if not self.manifest.has_several_questions:
             _, sole = questions.popitem()
             drift, shares = drift | sole.drift, sole.decision_share

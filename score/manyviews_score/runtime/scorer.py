@@ -145,7 +145,9 @@ class Scorer:
         """One record per post, which is the form that Repeats stores. Fields are named as in the graph."""
         shapes = [(len(each.chosen), len(each.labels)) for each in self.questions]
         fields: list[Any] = [("status", np.int32), ("passages", np.int32, (len(shapes),))]
-        for names in (self._probability_names, *[self._score_names] * raw_scores):
+        for names in (
+            [self._probability_names, self._score_names] if raw_scores else [self._probability_names]
+        ):
             fields += [(name, np.float32, shape) for name, shape in zip(names, shapes, strict=True)]
         return np.dtype(fields)
 
@@ -290,9 +292,9 @@ class Scorer:
 
     def _records(self, columns: Sequence[pl.Series], raw_scores: bool) -> Array:
         posts, limit = self.tokenizer.encode(*columns), self.manifest.strangeness_limit
-        names = (
-            self._probability_names + self._score_names * raw_scores + ["strangeness"] * (limit is not None)
-        )
+        names = [*self._probability_names, *(self._score_names if raw_scores else ())]
+        if limit is not None:
+            names.append("strangeness")
         outputs = dict(zip(names, self.engine.run(posts.passages, names), strict=True))
         has_tokens = posts.passages.lengths > 0
 

@@ -36,9 +36,9 @@ from manyviews_train.assess.rollout import against as compare_with
 from manyviews_train.assess.rollout import counterparts, warn_if_merely_previous
 from manyviews_train.config import Config, DataConfig, given_settings, make_config, split_data
 from manyviews_train.data.annotations import Annotations, AnnotationSet, Terms, read_questions, read_tables
+from manyviews_train.data.answers.questions import QuestionSpec
 from manyviews_train.data.files import Tables
 from manyviews_train.data.labels import Labels
-from manyviews_train.data.layouts.questions import QuestionSpec
 from manyviews_train.data.votes import NO_LABEL, consensus
 from manyviews_train.options import Bins, SettingsByQuestion
 from manyviews_train.runs.history import find_run, search_history

@@ -104,10 +104,8 @@ def predict(scorer: Scorer, posts: pl.DataFrame, questions: Sequence[QuestionRow
     windows = []
     for start in range(0, len(posts), window_size):
         inferences = scorer.infer(texts.slice(start, window_size), repeats, raw_scores=True)
-        by_question, window = (
-            dict(zip(scorer.questions, inferences, strict=True)),
-            range(start, start + window_size),
-        )
+        by_question = dict(zip(scorer.questions, inferences, strict=True))
+        window = range(start, start + window_size)
         windows.append(
             [
                 _keep(by_question[each.question], window, each, is_sampled)

@@ -144,10 +144,8 @@ class Evaluations(Record):
     def of(cls, questions: dict[str, Evaluation]) -> Self:
         first, gate = next(iter(questions.values())), None
         if compared := {name: each.against for name, each in questions.items() if each.against}:
-            old, failing = (
-                next(iter(compared.values())),
-                [name for name in compared if not compared[name].passes],
-            )
+            old = next(iter(compared.values()))
+            failing = [name for name, change in compared.items() if not change.passes]
             gate = Gate(bundle=old.bundle, bundle_id=old.bundle_id, passes=not failing, failing=failing)
         means: dict[str, Any] = {
             figure: _mean(getattr(each, figure) for each in questions.values())

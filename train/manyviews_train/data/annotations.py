@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 import polars.selectors as cs
 
-from manyviews_score.answers.samples.weights import is_sample, row_weights
+from manyviews_score.answers.samples.weights import row_weights
 from manyviews_score.arrays import Array
 from manyviews_score.errors import ManyviewsError, listing, log
 from manyviews_score.format.cleaning import clean
@@ -16,20 +17,17 @@ from manyviews_score.format.manifest import CleaningStep
 from manyviews_score.format.tokens import PostTokenizer
 from manyviews_score.io.annotators import person_ids
 from manyviews_score.io.columns import as_text, distinct_rows, find_column, post_columns, require_column
-from manyviews_score.io.nested import frame_with_nested
 from manyviews_score.io.readers.base import Needs
-from manyviews_score.io.sources import wrap_file_errors
 from manyviews_score.io.tables import without_zero_decimals
-from manyviews_score.io.writers import without_apostrophes
-from manyviews_score.names import name_key, tidy
+from manyviews_score.names import tidy
 from manyviews_score.options import PostColumns
 from manyviews_train.config import DataConfig
 from manyviews_train.data.annotators import infer_annotators, names_a_person, report_similar_ids
-from manyviews_train.data.files import Tables, read_each, stack, warn_of_absent
+from manyviews_train.data.answers.questions import LabelColumn, QuestionSpec, find_questions, match_questions
+from manyviews_train.data.answers.tables import combine_tables
+from manyviews_train.data.files import Tables, read_each
 from manyviews_train.data.labels import Labels
-from manyviews_train.data.layouts import to_long_format
-from manyviews_train.data.layouts.base import Answers, as_answer, post_names, report_dropped_rows
-from manyviews_train.data.layouts.questions import LabelColumn, QuestionSpec, find_questions, match_questions
+from manyviews_train.data.layouts.base import post_names, report_dropped_rows
 from manyviews_train.data.traits import (
     find_traits,
     identifies_people,
@@ -41,10 +39,6 @@ from manyviews_train.data.votes import tally
 
 # With at least this many rows per distinct post, a table is taken to have a row per judgement.
 _MIN_ROWS_PER_POST = 1.5
-_LABEL_ADVICE = (
-    "Name it with --label-column, once for each question, or use --label-columns for a column per annotator, "
-    "--count-columns for vote counts per class, or --judgements for a list per post."
-)
 
 
 class Terms(NamedTuple):
@@ -228,93 +222,6 @@ def read_tables(config: DataConfig) -> Tables:
     return read_each(config.locations, config.form, Needs(text, others, config.label_names))
 
 
-def _with_empty_lists(answers: Answers, config: DataConfig, terms: Terms | None) -> pl.DataFrame:
-    """Fills the blanks that mean an empty list, before stacking adds blanks that mean no answer."""
-    table = answers.table
-    known_lists = {name_key(each.listed_in or "") for each in terms.questions} if terms else set()
-    fillers = {name: "" for name in config.label_names if config.for_question(name).label_separator}
-    if answers.blank_is_unticked:
-        fillers |= {
-            column: "[]" for name, column in answers.questions.items() if name_key(name) in known_lists
-        }
-    for name, filler in fillers.items():
-        if (column := find_column(table.columns, name)) and table[column].dtype == pl.String:
-            table = table.with_columns(table[column].fill_null(filler))
-    return table
-
-
-def _as_judgements(
-    name: str, table: pl.DataFrame, config: DataConfig, slices: Sequence[str], terms: Terms | None
-) -> Answers:
-    """One table in long format, with a row per judgement."""
-    if table.is_empty():
-        raise ManyviewsError(f"{name} has no rows.")
-    paths = [*post_names(config), *config.label_names, config.judgements or "", *config.by, *slices]
-    with wrap_file_errors(name):
-        answers = to_long_format(frame_with_nested(table, paths), config)
-        table = _with_empty_lists(answers, config, terms)
-    if is_sample(table):  # undo the formula escaping that `sample` applied for spreadsheets
-        table = table.with_columns(without_apostrophes(each) for each in table if each.dtype == pl.String)
-    return answers._replace(table=table)
-
-
-def _label_sources(answers: Mapping[str, Answers], config: DataConfig) -> tuple[dict[str, str], set[str]]:
-    """The column for each name of a question or of a list of labels, and those names that exports give."""
-    exports = {name: each.questions for name, each in answers.items() if each.questions}
-    question_in: dict[str, tuple[str, str]] = {}  # by the column's key: the question, and the table
-    for name, questions in exports.items():
-        for question, column in questions.items():
-            earlier, first = question_in.setdefault(name_key(column), (question, name))
-            if name_key(earlier) != name_key(question):
-                raise ManyviewsError(
-                    f"{first} answers the question {earlier!r}, and {name} answers {question!r}. "
-                    "Name both with --label-column, or if these are the same, give them one name."
-                )
-    columns = {name_key(column): column for each in exports.values() for column in each.values()}
-    if columns.keys() <= set(map(name_key, config.label_names)):
-        columns = {name_key(name): name for name in config.label_names}
-    sources = {
-        question_in[key][0] if key in question_in else column: column for key, column in columns.items()
-    }
-    if len(sources) < len(columns):  # one export's sole question is in the column "label"
-        raise ManyviewsError("The exports differ in their questions. Name each with --label-column.")
-    return sources, {question for question, _ in question_in.values()}
-
-
-def _with_lists_as_text(table: pl.DataFrame, label_columns: Sequence[str]) -> pl.DataFrame:
-    """So that they can be stacked with those of a CSV file."""
-    lists = (each for each in table if each.dtype == pl.List and find_column(label_columns, each.name))
-    return table.with_columns(
-        pl.Series(each.name, map(as_answer, each.to_list()), pl.String) for each in lists
-    )
-
-
-def _stacked(
-    answers: Mapping[str, Answers],
-    label_columns: Sequence[str],
-    config: DataConfig,
-    slices: Sequence[str],
-    needs_context: bool,
-) -> pl.DataFrame:
-    long_tables = {name: each.table for name, each in answers.items()}
-    if len(long_tables) == 1:
-        return next(iter(long_tables.values()))
-
-    # Stacking fills an absent column with nulls, so check each table for the required ones first.
-    for name, table in long_tables.items():
-        long_tables[name] = _with_lists_as_text(table, label_columns)
-        with wrap_file_errors(name):
-            _find_columns(table.columns, config, needs_context)
-            if not any(find_column(table.columns, column) for column in label_columns):
-                require_column(table.columns, label_columns[0], _LABEL_ADVICE)
-    people = [name for table in long_tables.values() for name in table.columns if names_a_person(name)]
-    _, context, _, annotator = post_names(config)
-    warn_of_absent(
-        long_tables, [*label_columns, context, annotator, *people, *possible_columns([*config.by, *slices])]
-    )
-    return stack(long_tables)
-
-
 def _sample_weights(table: pl.DataFrame, post: pl.Series) -> Array | None:
     """Each post's sampling weight, if the table is a labelled sample.
 
@@ -397,22 +304,12 @@ def read_questions(
     """
     tables = {config.data_name: table} if isinstance(table, pl.DataFrame) else table or read_tables(config)
     needs_context = bool(terms and terms.needs_context)
-    answers = {name: _as_judgements(name, each, config, slices, terms) for name, each in tables.items()}
-    sources, from_exports = _label_sources(answers, config)
-    table = _stacked(answers, list(sources.values()), config, slices, needs_context)
-    table_numbers = pl.Series(
-        np.repeat(np.arange(len(answers)), [len(each.table) for each in answers.values()])
-    )
+    find_columns = partial(_find_columns, config=config, needs_context=needs_context)
+    known = terms.questions if terms else ()
+    table, table_numbers, sources, from_exports = combine_tables(tables, config, slices, known, find_columns)
+    label_columns = {name: table[column] for name, column in sources.items()}
     # A question may be named like a role, and its answers must not be read as the context.
-    unlabelled = [name for name in table.columns if not find_column(list(sources.values()), name)]
-    columns = _find_columns(unlabelled, config, needs_context)
-    if terms is not None:  # a test set may answer only some of the questions
-        sources = {
-            name: each for name, each in sources.items() if find_column(table.columns, each)
-        } or sources
-    label_columns = {
-        name: table[require_column(table.columns, source, _LABEL_ADVICE)] for name, source in sources.items()
-    }
+    columns = find_columns([name for name in table.columns if name not in sources.values()])
 
     # No metric of a test set without traits depends on the annotators, so their column is not guessed.
     is_plain_test_set = terms is not None and not config.by

@@ -16,8 +16,8 @@ from manyviews_score.format.text_tables import describe_left_out
 from manyviews_score.options import FEWEST_ANNOTATORS
 from manyviews_train.config import Config
 from manyviews_train.data.annotations import Annotations, AnnotationSet
+from manyviews_train.data.answers.questions import TOO_RARE
 from manyviews_train.data.dataset import Dataset
-from manyviews_train.data.layouts.questions import TOO_RARE
 from manyviews_train.data.question import Question
 from manyviews_train.data.votes import NO_GROUP
 

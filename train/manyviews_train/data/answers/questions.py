@@ -14,8 +14,8 @@ from manyviews_score.format.text_tables import describe_left_out
 from manyviews_score.io.columns import as_text, find_column
 from manyviews_score.names import name_key, tidy
 from manyviews_train.config import DataConfig
+from manyviews_train.data.answers.multi_label import answers_by_label, as_lists, is_multi_label, label_lists
 from manyviews_train.data.labels import JOINERS, Labels, find_labels, has_one_label_in_use, label_indices
-from manyviews_train.data.layouts.multi_label import answers_by_label, as_lists, is_multi_label, label_lists
 
 TOO_RARE = "too rare to learn"
 _ONLY_TICKS = "too rare to learn, or its blanks, which count as skipped, should be filled in"

@@ -1,0 +1,1 @@
+"""From tables in any layout to the answers to each question."""
