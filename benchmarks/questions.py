@@ -64,9 +64,7 @@ def tfidf(args):
     binariser, held = MultiLabelBinarizer().fit(train["label"].to_list()), len(train) // 10
     labels, truth = (binariser.transform(each["label"].to_list()) for each in (train, dev))
     words = TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True)
-    model = make_pipeline(
-        words, OneVsRestClassifier(LogisticRegression(solver="liblinear", class_weight="balanced"))
-    )
+    model = make_pipeline(words, OneVsRestClassifier(LogisticRegression(class_weight="balanced")))
     model.fit(train["text"][held:], labels[held:])
     cuts = list(map(_best_cut, labels[:held].T, model.decision_function(train["text"][:held]).T))
     scores = model.decision_function(dev["text"])

@@ -11,7 +11,10 @@ from surveys import QUESTIONS, filler, survey
 
 import manyviews
 from manyviews import ManyviewsError
+from manyviews_score.format.aggregation import Verdicts
 from manyviews_score.runtime.engine import Engine
+from manyviews_score.runtime.questions import in_fastest_order
+from manyviews_train.fit.decisions import neutral_decision
 
 
 @pytest.fixture(scope="module")
@@ -218,3 +221,15 @@ def test_a_model_of_one_question_has_no_trace_of_several(cli, bundle, run, posts
     files = (bundle / "manifest.json", bundle / "reference.json", run.folder / "run.json")
     for fields in (json.loads(summary), *(json.loads(path.read_text()) for path in files)):
         assert "questions" not in json.dumps(fields | {"config": None})
+
+
+@pytest.mark.parametrize("labels", [2, 7, 8, 30])
+@pytest.mark.parametrize("perspectives", [1, 9, 200])
+def test_the_order_in_memory_changes_no_bit(perspectives, labels):
+    values = np.random.default_rng(0).dirichlet(np.ones(labels), (50, perspectives)).astype(np.float32)
+    decision = neutral_decision(perspectives, labels)
+    expected = Verdicts(values, decision)
+    for posts in (1, 2, 50):
+        found = Verdicts(in_fastest_order(values[:posts]), decision)
+        for name in ("probability", "strength", "disagreement"):
+            assert np.array_equal(getattr(found, name), getattr(expected, name)[:posts]), name

@@ -42,6 +42,16 @@ class Inference:
         return type(self)(verdicts, self.status[rows], self.strongest_passage[rows], raw_scores)
 
 
+def in_fastest_order(probabilities: Array) -> Array:
+    """NumPy sums over a few labels several times faster if the posts lie next to each other in memory.
+
+    It sums eight or more adjacent values in another order, so those cases keep the layout that gives a post
+    the same bits in any batch.
+    """
+    posts, _, labels = probabilities.shape
+    return np.array(probabilities, order="F" if posts > 1 and labels < 8 else "C")
+
+
 def take(values: pl.Series, indices: Array) -> pl.Series:
     # A slice is far cheaper than a gather, which shows in the latency of a single post.
     return values.slice(int(indices[0]), 1) if len(indices) == 1 else values[indices]

@@ -43,6 +43,7 @@ from manyviews_score.runtime.questions import (
     Inference,
     QuestionScorer,
     check_options,
+    in_fastest_order,
     take,
 )
 from manyviews_score.runtime.repeats import Repeats
@@ -324,9 +325,7 @@ class Scorer:
         inferences, has_scores = [], records.dtype == self._record_with_scores
         status = np.ascontiguousarray(records["status"])
         for place, question in enumerate(self.questions):
-            verdicts = Verdicts(
-                np.ascontiguousarray(records[self._probability_names[place]]), question.decision
-            )
+            verdicts = Verdicts(in_fastest_order(records[self._probability_names[place]]), question.decision)
             raw_scores = records[self._score_names[place]] if has_scores else None
             inferences.append(Inference(verdicts, status, records["passages"][:, place], raw_scores))
         return inferences
