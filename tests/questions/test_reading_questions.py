@@ -170,6 +170,47 @@ def test_lists_of_one_label_are_one_question():
     assert (question.spec.name, question.labels.names) == ("label", LABELS)
 
 
+@pytest.mark.parametrize(
+    ("cells", "settings", "expected"),
+    [
+        (["[1-2]", "[3-4]", "[5-6]"], {}, ["[1-2]", "[3-4]", "[5-6]"]),
+        (["[1]", "[2]", "[3]", "[skip]"], {"missing_labels": ["[skip]"]}, [1, 2, 3]),
+        (["yes", "no", "[]"], {}, ["no", "yes"]),
+        ([["a"], ["b"], ["c"], ["NA"]], {}, ["a", "b", "c"]),
+        ([["a"], ["b"], ["c"]] * 10 + [[]], {}, ["a", "b", "c"]),
+    ],
+)
+def test_brackets_and_skips_do_not_make_several_questions(cells, settings, expected):
+    table = pl.DataFrame({"label": cells * 4}).with_columns(text=pl.format("Post {}", pl.row_index()))
+    (question,) = read(table, **settings).questions
+    assert question.labels.names == expected
+    assert (
+        read(table, Terms([question.spec], [], False), **settings)
+        .questions[0]
+        .judgements.equals(question.judgements)
+    )
+
+
+def test_a_separated_label_may_be_in_brackets():
+    table = pl.DataFrame({"label": ["a;b", "(other)", "[x];a"] * 4, "text": TEXTS[:12]})
+    assert [each.spec.name for each in read(table, label_separator=";").questions] == [
+        "(other)",
+        "[x]",
+        "a",
+        "b",
+    ]
+
+
+def test_check_boxes_are_known_from_any_of_the_files(tmp_path):
+    tasks = EXPORTS["Label Studio's boxes"]
+    with_one_tick_at_most = [task for post, task in enumerate(tasks) if post % 8 < 2]
+    (tmp_path / "a.json").write_text(json.dumps(with_one_tick_at_most))
+    (tmp_path / "b.json").write_text(
+        json.dumps([task for task in tasks if task not in with_one_tick_at_most])
+    )
+    assert judgements(read(sorted(tmp_path.iterdir()))) == EXPECTED
+
+
 def test_a_test_set_need_not_list_two_labels_or_every_label():
     terms = Terms([each.spec for each in read(LISTS).questions], [], False)
     table = pl.DataFrame({"text": TEXTS[:2], "annotator": "ana", "label": ["rude", "new"]})
@@ -283,13 +324,7 @@ def test_a_test_set_is_not_read_in_another_way_than_it_is_meant(tmp_path):
         (COLUMNS, {"label_column": LABELS, "positive": "yes"}, "Question 'ironic': The positive class"),
         (COLUMNS, {"label_column": LABELS, "label_separator": ";"}, "--label-separator ';'"),
         (COLUMNS, {"label_column": ["a", "b"], "count_columns": LABELS}, "one question"),
-        (
-            COLUMNS.with_columns(
-                label=pl.when(pl.row_index() > 0).then(pl.col("rude").cast(str)).otherwise(pl.lit("[]"))
-            ),
-            {},
-            "too few",
-        ),
+        (LISTS.filter((pl.col("label").list.len() == 1) | (pl.row_index() == 9)), {}, "too few"),
         (
             COLUMNS.with_columns(label=pl.format("[a, b{}]", "rude")),
             {"label_separator": ","},

@@ -92,9 +92,16 @@ def marks_absence(index: int, keys: list[str]) -> bool:
     return _is_negation(keys[index], keys) or (any(is_harm) and not is_harm[index])
 
 
-def plain_positive(keys: list[str]) -> str:
-    """The positive one of two label keys, where their names make it obvious. Otherwise it raises."""
+def obvious_positive(keys: list[str]) -> str | None:
+    """The positive one of two label keys, where their names make it obvious."""
     for negative, positive in (keys, keys[::-1]):
         if (negative, positive) in _PAIRS or is_absence_of(negative, positive):
             return positive
-    raise ManyviewsError(f"Which of {listing(keys)} is the positive class? Name it with --positive.")
+    return None
+
+
+def plain_positive(keys: list[str]) -> str:
+    """`obvious_positive`, or an error."""
+    if (positive := obvious_positive(keys)) is None:
+        raise ManyviewsError(f"Which of {listing(keys)} is the positive class? Name it with --positive.")
+    return positive

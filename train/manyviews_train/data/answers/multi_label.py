@@ -9,19 +9,22 @@ from typing import Any
 import polars as pl
 
 from manyviews_score.errors import ManyviewsError, listing, log
-from manyviews_score.format.labels import label_key
+from manyviews_score.format.labels import label_key, obvious_positive
 from manyviews_score.format.manifest import MAX_QUESTIONS
 from manyviews_score.io.columns import as_text
 from manyviews_train.data.labels import plain_labels, spellings
 
 _LISTS = pl.List(pl.String)
 _FEWEST_MULTI_LABEL_CELLS = 3
+_MOST_FORGOTTEN = 0.05  # the share of empty lists that counts as skipped answers to one question
 _QUOTED = r"""'[^'\\]*'|"[^"\\]*\""""
-_ITEM = rf"{_QUOTED}|-?\d++(?:\.\d++)?"
+_ITEM = rf"{_QUOTED}|-?\d++(?:\.\d*+)?"
+_GAP = r"(?:[\s,]++|(?=[\])}]))"
 _PRINTED = re.compile(
-    rf"\s*(?:\[\s*(?:(?:{_ITEM})[\s,]*+)*\]|[({{]\s*(?:(?:{_QUOTED})[\s,]*+)*[)}}]|set\(\))\s*"
+    rf"\s*(?:\[\s*(?:(?:{_ITEM}){_GAP})*\]|[({{]\s*(?:(?:{_QUOTED}){_GAP})*[)}}]|set\(\))\s*"
 )
 _BRACKETED = r"(?s)^\s*(?:[\[({].*[\])}]|set\(\))\s*$"
+_ONE_PAIR_OF_BRACKETS = re.compile(r"\s*[\[({][^\[\](){}]*[\])}]\s*")
 
 
 def _written_list(text: str) -> list[str] | None:
@@ -39,28 +42,25 @@ def _written_list(text: str) -> list[str] | None:
 
 
 def _from_text(column: pl.Series, separator: str | None, missing: Sequence[str]) -> pl.Series | None:
-    candidates = column.filter(column.str.contains(_BRACKETED)).unique(maintain_order=True)
+    # With a separator, a blank cell is an empty list.
+    missing_keys = set(map(label_key, missing)) - ({""} if separator else set())
+    bracketed = column.filter(column.str.contains(_BRACKETED)).unique(maintain_order=True)
+    candidates = [text for text in bracketed if label_key(text) not in missing_keys]
     written = {text: labels for text in candidates if (labels := _written_list(text)) is not None}
     if not written and not separator:
         return None
-    if unreadable := [text for text in candidates if text not in written]:
-        raise ManyviewsError(
-            f"The cell {listing(unreadable[:1])} of {column.name!r} is not a list of labels, such as "
-            '["rude", "spam"]. For a field of an object, name its path with --label-column.'
-        )
-    lists: dict[str, list[str] | None] = {}
-    missing_keys = set(map(label_key, missing))
-    if separator:  # a blank cell is how such a column writes an empty list
-        missing_keys -= {""}
-        if blank := (column.str.strip_chars() == "").sum():
-            log.info("In %r, %s blank cell(s) count as no to every label", column.name, f"{blank:,}")
-    for text in column.drop_nulls().unique():
-        parts = text.split(separator) if separator else [text]
-        labels = written.get(text, parts)
-        lists[text] = None if labels and set(map(label_key, labels)) <= missing_keys else labels
-    table = pl.DataFrame(
-        {"text": list(lists), "labels": list(lists.values())}, {"text": pl.String, "labels": _LISTS}
-    )
+    for text in candidates:
+        would_split = separator and separator in text and _ONE_PAIR_OF_BRACKETS.fullmatch(text)
+        if text not in written and (written or would_split):
+            raise ManyviewsError(
+                f"The cell {listing([text])} of {column.name!r} is not a list of labels, such as "
+                '["rude", "spam"]. For a field of an object, name its path with --label-column.'
+            )
+    if separator and (blank := (column.str.strip_chars() == "").sum()):
+        log.info("In %r, %s blank cell(s) count as no to every label", column.name, f"{blank:,}")
+    texts = [text for text in column.drop_nulls().unique() if label_key(text) not in missing_keys]
+    lists = [written.get(text, text.split(separator) if separator else [text]) for text in texts]
+    table = pl.DataFrame({"text": texts, "labels": lists}, {"text": pl.String, "labels": _LISTS})
     return column.to_frame("text").join(table, on="text", how="left", maintain_order="left")["labels"]
 
 
@@ -73,8 +73,12 @@ def label_lists(column: pl.Series, separator: str | None, missing: Sequence[str]
         lists = _from_text(as_text(column), separator, missing)
     if lists is None:
         return None
-    label = pl.element().str.strip_chars()
-    return lists.list.eval(label.filter(label != "")).alias(column.name)
+    label, missing_keys = pl.element().str.strip_chars(), set(map(label_key, missing))
+    lists = lists.list.eval(label.filter(label != ""))
+    placeholders = [each for each in lists.explode().drop_nulls().unique() if label_key(each) in missing_keys]
+    kept = lists.list.eval(label.filter(~label.is_in(pl.Series(placeholders, dtype=pl.String).implode())))
+    is_answered = (kept.list.len() > 0) | (lists.list.len() == 0)  # and so not placeholders alone
+    return pl.select(pl.when(is_answered).then(kept).alias(column.name)).to_series()
 
 
 def as_lists(column: pl.Series, separator: str | None, missing: Sequence[str]) -> pl.Series:
@@ -91,15 +95,24 @@ def as_lists(column: pl.Series, separator: str | None, missing: Sequence[str]) -
     )
 
 
+def has_several_in_a_cell(lists: pl.Series) -> bool:
+    """In more cells than slips would explain."""
+    return bool((lists.list.len() > 1).sum() >= _FEWEST_MULTI_LABEL_CELLS)
+
+
 def is_multi_label(lists: pl.Series) -> bool:
-    """Lists that all have one label are the answers to one question."""
-    others = lists.filter(lists.list.len() != 1)
-    if 0 < len(others) < _FEWEST_MULTI_LABEL_CELLS:
+    """Otherwise the lists answer one question, and the few that are empty skip it."""
+    labels = sorted(set(map(label_key, lists.explode().drop_nulls().unique())))
+    is_yes_or_no = len(labels) == 2 and obvious_positive(labels) is not None
+    is_often_empty = (lists.list.len() == 0).sum() > _MOST_FORGOTTEN * lists.count()
+    if has_several_in_a_cell(lists) or (is_often_empty and not is_yes_or_no):
+        return True
+    if len(slips := lists.filter(lists.list.len() > 1)):
         raise ManyviewsError(
-            f"Every cell of {lists.name!r} has one label, apart from {listing(others.to_list())}. That is "
-            "too few to make the column multi-label: correct or remove them."
+            f"Cells of {lists.name!r} have one label, apart from {listing(slips.to_list())}. That is too few "
+            "to make the column multi-label: correct or remove them."
         )
-    return len(others) > 0
+    return False
 
 
 def answers_by_label(lists: pl.Series) -> dict[str, pl.Series]:

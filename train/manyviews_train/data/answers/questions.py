@@ -15,7 +15,14 @@ from manyviews_score.io.columns import as_text, find_column
 from manyviews_score.names import name_key, tidy
 from manyviews_train.config import DataConfig
 from manyviews_train.data.answers.multi_label import answers_by_label, as_lists, is_multi_label, label_lists
-from manyviews_train.data.labels import JOINERS, Labels, find_labels, has_one_label_in_use, label_indices
+from manyviews_train.data.labels import (
+    JOINERS,
+    MIN_JUDGEMENTS_PER_LABEL,
+    Labels,
+    find_labels,
+    has_one_label_in_use,
+    label_indices,
+)
 
 TOO_RARE = "too rare to learn"
 _ONLY_TICKS = "too rare to learn, or its blanks, which count as skipped, should be filled in"
@@ -118,7 +125,8 @@ def find_questions(columns: Columns, config: DataConfig) -> tuple[list[LabelColu
         settings = config.for_question(name)
         with naming_question(name, len(found) > 1, OWN_SETTINGS):
             if len(found) > 1 and has_one_label_in_use(answers, settings.missing_labels):
-                (stray_labels if listed_in else left_out)[tidy(name)] = (
+                is_stray = listed_in and (answers == 1).sum() < MIN_JUDGEMENTS_PER_LABEL
+                (stray_labels if is_stray else left_out)[tidy(name)] = (
                     _ONLY_TICKS if answers.has_nulls() and not listed_in else TOO_RARE
                 )
                 continue
@@ -148,21 +156,25 @@ def _listed_answers(
     by_key = {label_key(label): answers for label, answers in answers_by_label(lists).items()}
     keys = {spec.name: _key_in_list(spec, by_key) for spec in wanted}
     known = set(keys.values())
-    if joined := [key for key in by_key.keys() - known if known & set(map(label_key, JOINERS.split(key)))]:
+    is_plain_text = label_lists(column, config.label_separator, config.missing_labels) is None
+    joined = [key for key in by_key.keys() - known if known & set(map(label_key, JOINERS.split(key)))]
+    if joined and is_plain_text:
         raise ManyviewsError(
             f"Column {column.name!r} has multi-label cells, such as {min(joined)!r}. Name what holds their "
             "labels apart with --label-separator."
         )
-    if known.isdisjoint(by_key):
+    if known.isdisjoint(by_key) and (is_plain_text or len(wanted) > 1):
         if len(wanted) == 1 and by_key.keys() <= {"0", "1"}:  # it is that question's own column
-            return {wanted[0].name: _plain_answers(column, config)}
+            return {wanted[0].name: _without_blanks(column)}
         raise ManyviewsError(f"No cell of {column.name!r} lists {listing(keys)}. Check --label-column.")
     never = (0 * lists.list.len()).cast(pl.Int8)
     return {name: by_key.get(key, never) for name, key in keys.items()}
 
 
-def _plain_answers(column: pl.Series, config: DataConfig) -> pl.Series:
-    lists = label_lists(column, None, config.missing_labels)
+def _plain_answers(column: pl.Series, labels: Labels, config: DataConfig) -> pl.Series:
+    """A list of one label is that label, unless the model's own labels are written as lists."""
+    has_bracketed_labels = any(str(name).startswith(("[", "(", "{")) for name in labels.names)
+    lists = None if has_bracketed_labels else label_lists(column, None, config.missing_labels)
     return _without_blanks(column) if lists is None or (lists.list.len() > 1).any() else lists.list.first()
 
 
@@ -191,7 +203,7 @@ def match_questions(
                 )
             answers = listed[spec.name]
         else:
-            answers = _plain_answers(columns[source], settings)
+            answers = _plain_answers(columns[source], spec.labels, settings)
         with naming_question(spec.name, len(wanted) > 1):
             label = label_indices(answers, spec.labels, settings.missing_labels)
         if label.count() or len(wanted) == 1:

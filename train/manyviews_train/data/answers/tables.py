@@ -1,6 +1,6 @@
 """Several tables of annotations as one, with a row per judgement and a column of labels per question."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from manyviews_score.io.writers import without_apostrophes
 from manyviews_score.names import name_key
 from manyviews_train.config import DataConfig
 from manyviews_train.data.annotators import names_a_person
+from manyviews_train.data.answers.multi_label import has_several_in_a_cell, label_lists
 from manyviews_train.data.answers.questions import QuestionSpec
 from manyviews_train.data.files import Tables, stack, warn_of_absent
 from manyviews_train.data.layouts import to_long_format
@@ -34,28 +35,36 @@ class Combined(NamedTuple):
     from_exports: set[str]  # those of the names that a tool's export gives
 
 
-def _with_empty_lists(answers: Answers, config: DataConfig, known: Sequence[QuestionSpec]) -> pl.DataFrame:
+def _check_box_columns(answers: Collection[Answers], known: Sequence[QuestionSpec]) -> set[str]:
+    """Those of the exports' columns that a trained model or any of the tables shows to be multi-label."""
+    known_lists, columns = {name_key(each.listed_in) for each in known if each.listed_in}, set()
+    for each in answers:
+        for question, column in each.questions.items() if each.blank_is_unticked else ():
+            lists = label_lists(each.table[column], None, [])
+            if name_key(question) in known_lists or (lists is not None and has_several_in_a_cell(lists)):
+                columns.add(column)
+    return columns
+
+
+def _with_empty_lists(answers: Answers, config: DataConfig, check_boxes: Collection[str]) -> pl.DataFrame:
     """Fills the blanks that mean an empty list, before stacking adds blanks that mean no answer."""
     table = answers.table
     fillers = {name: "" for name in config.label_names if config.for_question(name).label_separator}
     if answers.blank_is_unticked:
-        lists = {name_key(each.listed_in) for each in known if each.listed_in}
-        fillers |= {column: "[]" for name, column in answers.questions.items() if name_key(name) in lists}
+        fillers |= dict.fromkeys(check_boxes, "[]")
     for name, filler in fillers.items():
         if (column := find_column(table.columns, name)) and table[column].dtype == pl.String:
             table = table.with_columns(table[column].fill_null(filler))
     return table
 
 
-def _as_judgements(
-    name: str, table: pl.DataFrame, config: DataConfig, slices: Sequence[str], known: Sequence[QuestionSpec]
-) -> Answers:
+def _as_judgements(name: str, table: pl.DataFrame, config: DataConfig, slices: Sequence[str]) -> Answers:
     if table.is_empty():
         raise ManyviewsError(f"{name} has no rows.")
     paths = [*post_names(config), *config.label_names, config.judgements or "", *config.by, *slices]
     with wrap_file_errors(name):
         answers = to_long_format(frame_with_nested(table, paths), config)
-        table = _with_empty_lists(answers, config, known)
+    table = answers.table
     if is_sample(table):  # undo the formula escaping that `sample` applied for spreadsheets
         table = table.with_columns(without_apostrophes(each) for each in table if each.dtype == pl.String)
     return answers._replace(table=table)
@@ -121,10 +130,11 @@ def combine_tables(
     check: Callable[[list[str]], object],
 ) -> Combined:
     """`known` has a trained model's questions, for a test set. `check` raises if a table lacks a column."""
-    answers = {name: _as_judgements(name, table, config, slices, known) for name, table in tables.items()}
+    answers = {name: _as_judgements(name, table, config, slices) for name, table in tables.items()}
     question_in = _exports_questions(answers)
     wanted = _label_columns(question_in, config)
-    long_tables = {name: each.table for name, each in answers.items()}
+    check_boxes = _check_box_columns(answers.values(), known)
+    long_tables = {name: _with_empty_lists(each, config, check_boxes) for name, each in answers.items()}
     table, *others = long_tables.values()
     if others:
         table = _stacked(long_tables, list(wanted.values()), config, slices, check)

@@ -56,13 +56,9 @@ def label_studio(table: pl.DataFrame, config: DataConfig) -> Answers | None:
     announce("Label Studio's export", sum(map(len, tasks)) - sum(map(len, kept)), "cancelled")
     answers = [answer for annotation in chain.from_iterable(kept) for answer in _answers(annotation).items()]
     columns = export_columns(sorted({name for name, _ in answers}), config)
-    # An annotator who ticks none of several boxes leaves no result.
-    nothing_ticked: dict[str, Any] = {
-        name: [] for name, value in answers if isinstance(value, list) and len(value) > 1
-    }
 
     def judgement(annotation: dict[str, Any]) -> Judgement:
-        given = nothing_ticked | _answers(annotation)
+        given = _answers(annotation)
         labels = {column: as_answer(given.get(question)) for question, column in columns.items()}
         return {annotator_name(config): _person(annotation), **labels}
 

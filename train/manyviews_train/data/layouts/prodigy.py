@@ -1,7 +1,5 @@
 """Prodigy's db-out: an `answer` to a suggested `label`, or the options that were chosen in `accept`."""
 
-from typing import Any
-
 import polars as pl
 
 from manyviews_score.io.columns import as_text
@@ -17,7 +15,6 @@ from manyviews_train.data.layouts.base import (
     with_fields,
 )
 
-_MOST_FORGOTTEN = 0.05  # of the answers
 _PRODIGY_COLUMNS = {
     "_input_hash",
     "_task_hash",
@@ -36,15 +33,6 @@ def _is_prodigy(table: pl.DataFrame) -> bool:
     return bool(answers) and answers <= {"accept", "reject", "ignore"}
 
 
-def _choices(table: pl.DataFrame) -> list[Any]:
-    """Nothing ticked is no to all, unless nobody ticks two and it is so rare that it must be a slip."""
-    choices = cells(table["accept"])
-    ticks = [len(each) for each in choices if isinstance(each, list)]
-    if max(ticks, default=0) < 2 and ticks.count(0) <= _MOST_FORGOTTEN * len(ticks):
-        return [None if each == [] else each for each in choices]
-    return choices
-
-
 def prodigy(table: pl.DataFrame, config: DataConfig) -> Answers | pl.DataFrame | None:
     if not _is_prodigy(table):
         return None
@@ -58,7 +46,7 @@ def prodigy(table: pl.DataFrame, config: DataConfig) -> Answers | pl.DataFrame |
     ]
     kept = with_alias(kept, annotator_name(config), people[:1])
     if is_multiple_choice and config.label_names in (["label"], ["accept"]):
-        return with_fields(kept, [{config.label_names[0]: as_answer(each)} for each in _choices(kept)])
+        return with_fields(kept, [{config.label_names[0]: as_answer(each)} for each in cells(kept["accept"])])
     if config.label_names != ["label"]:
         return kept
     asked = as_text(kept["label"]).drop_nulls().unique().sort().to_list() if "label" in kept.columns else []
