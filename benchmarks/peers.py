@@ -179,9 +179,13 @@ class OpenVinoInt8(Batched):
             import torch
 
             sample = self.batches(read_pairs(args.sample)[1][:128], 1)[1]
-            example = {name: torch.from_numpy(values) for name, values in sample[0].items()}
-            example["attention_mask"] = (example["attention_mask"].cumsum(1) < 9).long()
-            model = openvino.convert_model(pooled_module(args, torch.float32), example_input=example)
+            ids = torch.full((2, 16), 5)
+            example = {"input_ids": ids, "attention_mask": (ids.cumsum(1) < 50).long()}
+            any_size = dict.fromkeys(example, (torch.export.Dim.DYNAMIC,) * 2)
+            program = torch.export.export(
+                pooled_module(args, torch.float32), (), example, dynamic_shapes=any_size
+            )
+            model = openvino.convert_model(program)
             model = nncf.quantize(
                 model, nncf.Dataset(sample), model_type=nncf.ModelType.TRANSFORMER, subset_size=len(sample)
             )

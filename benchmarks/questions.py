@@ -21,6 +21,7 @@ from benchmarks.inputs import real_posts, recombined
 from manyviews_score.format.bundle import Bundle
 from manyviews_score.format.text_tables import describe_network
 from manyviews_train.encoding.encoders import Encoder
+from manyviews_train.runs.run_record import RunFolder
 
 TOXIC = ["obscene", "insult", "homophobia", "racism", "misogyny", "xenophobia"]
 
@@ -139,25 +140,36 @@ def toxic_speed(args):
     yield f"Ratio: {_spread(joint / of_six, '.1f')}"
 
 
-def shuffled(args):
-    """Each post's rows of answers are dealt anew among its annotators."""
-    train, test = toxic_split(args)
-    train = train.with_columns(order=np.random.default_rng(0).random(len(train)))
-    train = train.with_columns(pl.col(TOXIC).sort_by("order").over("id"))
-    bundles = {
-        "real": bundle_of(
-            args.work / "told-br/joint", toxic_split(args)[0], args, by="annotator", label_column=TOXIC
-        ),
-        "shuffled": bundle_of(
-            args.work / "told-br/shuffled", train, args, by="annotator", label_column=TOXIC
-        ),
+def _widest_gaps(bundle, texts, teams):
+    """By question, between the mean scores of two annotators: of one team, and of any."""
+    scored = manyviews.Scorer(bundle).score(texts)
+    name_of = {
+        person: name
+        for name, person in RunFolder.open(bundle.folder.with_name("run")).record.pseudonyms.items()
     }
-    for labels, bundle in bundles.items():
-        scored = manyviews.Scorer(bundle).score(test["text"].unique(maintain_order=True))
-        gaps = (np.ptp(scored.select(f"^{name}_p_.*$").mean().to_numpy()) for name in TOXIC)
-        yield f"Widest gap between two annotators' means, {labels}: " + ", ".join(
-            map("{} {:.3f}".format, TOXIC, gaps)
+    for question in TOXIC:
+        means = np.array(
+            [[scored[f"{question}_p_{name_of[person]}"].mean() for person in team] for team in teams]
         )
+        yield f"{question} {np.ptp(means, axis=1).max():.3f} and {np.ptp(means):.3f}"
+
+
+def shuffled(args):
+    """Each post's rows of answers are dealt anew among its annotators.
+
+    Teams of three saw different posts, so that removes the differences within a team, and not between teams.
+    """
+    real, test = toxic_split(args)
+    dealt = real.with_columns(order=np.random.default_rng(0).random(len(real)))
+    dealt = dealt.with_columns(pl.col(TOXIC).sort_by("order").over("id"))
+    teams = real.group_by("id").agg(pl.col("annotator").sort())["annotator"].unique().to_list()
+    for name, train in (("joint", real), ("shuffled", dealt)):
+        bundle = bundle_of(args.work / "told-br" / name, train, args, by="annotator", label_column=TOXIC)
+        gaps = _widest_gaps(bundle, test["text"].unique(maintain_order=True), teams)
+        yield f"{name}, widest gap within a team and between any two annotators: {', '.join(gaps)}"
+    rates = dealt.group_by("annotator").agg(pl.col(TOXIC).mean())
+    spreads = (f"{question} {np.ptp(rates[question].to_numpy()):.3f}" for question in TOXIC)
+    yield f"shuffled, widest gap between two annotators' own rates: {', '.join(spreads)}"
 
 
 def main():
