@@ -34,7 +34,9 @@ def scored(joint, lake):
     return manyviews.Scorer(joint, device="cpu").score(lake.select("id", "text").unique(maintain_order=True))
 
 
-@pytest.mark.parametrize("question", QUESTIONS)
+@pytest.mark.parametrize(
+    "question", ["topic", *(pytest.param(each, marks=pytest.mark.slow) for each in ("rude", "stars"))]
+)
 def test_each_question_scores_as_a_bundle_of_it_alone(joint_run, joint, texts, tmp_path, question):
     alone = manyviews.export(joint_run, out=tmp_path / "bundle", questions=question)
     options = {"device": "cpu", "precision": "fp32", "explain": True}
@@ -105,6 +107,7 @@ def test_a_filter_and_evidence_in_a_flat_file(cli, joint, lake):
     assert {json.loads(cell)[0]["text"] for cell in pl.read_csv("out.csv")["rude_evidence"]} == {"coffee"}
 
 
+@pytest.mark.slow
 def test_evaluate_gives_each_questions_figures_and_their_means(joint_run, joint, lake, tmp_path):
     results = manyviews.evaluate(lake, bundle=joint, device="cpu")
     assert [each.posts for each in results.questions.values()][1:] == [400, 266]
@@ -140,6 +143,7 @@ def test_the_gate_fails_on_one_question(cli, trainer, answers, joint, lake):
     assert [each.against is not None for each in results.questions.values()] == [True, False]
 
 
+@pytest.mark.slow
 def test_overviews_have_a_line_for_each_question(cli, joint, lake):
     lake.write_parquet("test.parquet")
     evaluate = "evaluate", "--data", "test.parquet", "--bundle", joint

@@ -54,6 +54,7 @@ def test_every_estimator_learns_each_question(trainer, answers, new_posts, name)
     assert min(hit_rates(scores_of(run, new_posts), new_posts).values()) > 0.5  # the stars' chance is a third
 
 
+@pytest.mark.slow
 def test_each_question_has_its_own_posts_and_group_effects(trainer, answers, joint_run, joint, new_posts):
     assert [each.quality.posts for each in joint_run.record.questions][1:] == [300, 200]
     scored = manyviews.Scorer(joint, device="cpu").score(new_posts.filter(annotator="u")["text"])
@@ -66,6 +67,7 @@ def test_each_question_has_its_own_posts_and_group_effects(trainer, answers, joi
     assert [each.groups["group"].differs for each in joint_run.record.questions][1:] == [False, False]
 
 
+@pytest.mark.slow
 def test_labels_shuffled_within_posts_leave_no_gap(trainer, answers):
     dealt = answers.with_columns(order=np.random.default_rng(0).random(len(answers)))
     shuffled = dealt.with_columns(pl.col(QUESTIONS).sort_by("order").over("id"))

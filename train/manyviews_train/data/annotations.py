@@ -308,8 +308,9 @@ def read_questions(
     known = terms.questions if terms else ()
     table, table_numbers, sources, from_exports = combine_tables(tables, config, slices, known, find_columns)
     label_columns = {name: table[column] for name, column in sources.items()}
-    # A question may be named like a role, and its answers must not be read as the context.
-    columns = find_columns([name for name in table.columns if name not in sources.values()])
+    columns = find_columns(table.columns)
+    if columns.context in sources.values():  # a question that is named so must not give its answers away
+        columns = columns._replace(context=None)
 
     # No metric of a test set without traits depends on the annotators, so their column is not guessed.
     is_plain_test_set = terms is not None and not config.by
