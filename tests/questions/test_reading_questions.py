@@ -302,6 +302,8 @@ def test_a_test_set_is_not_read_in_another_way_than_it_is_meant(tmp_path):
     assert judgements(read(COLUMNS.drop("spam"), terms, label_column=LABELS)).keys() == {"ironic", "rude"}
     only_rude = terms._replace(questions=terms.questions[1:2])
     assert judgements(read(COLUMNS.rename({"rude": "label"}), only_rude)) == {"rude": EXPECTED["rude"]}
+    with pytest.raises(ManyviewsError, match="no answer to 'rude'"):
+        read(COLUMNS.drop("rude"), only_rude, label_column=["rude", "spam"])
     with pytest.raises(ManyviewsError, match="No cell of 'label' lists"):
         read(COLUMNS.rename({"rude": "label"}), terms)
     with pytest.raises(ManyviewsError, match="--label-separator"):

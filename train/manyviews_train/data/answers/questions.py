@@ -188,7 +188,8 @@ def match_questions(
     names, answered = list(columns), []
     listed: dict[str, pl.Series] = {}
     # A sole column can have any name, if it can only be meant for one question or one list.
-    is_plain = len(columns) == len({spec.listed_in or spec.name for spec in wanted}) == 1
+    sources = {spec.listed_in or spec.name for spec in wanted}
+    is_plain = len(columns) == len(config.label_names) == len(sources) == 1
     for spec in wanted:
         settings, own = config.for_question(spec.name), find_column(names, spec.name)
         its_list = find_column(names, spec.listed_in) if spec.listed_in else None
