@@ -118,7 +118,7 @@ def check_lake(routine, seed):
     judgements, answered = _handed_in(routine, lake, judgements)
     day = lake["day"].to_numpy()
     try:
-        result = estimate(
+        (result,) = estimate(
             lake,
             by=["day"] if day.max() else [],
             labelled=drawn.join(judgements, on="id", maintain_order="left_right"),
