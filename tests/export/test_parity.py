@@ -10,6 +10,7 @@ import polars as pl
 import pytest
 import torch
 import transformers
+from surveys import SETTINGS
 from tiny import KINDS
 from tokenizers.processors import TemplateProcessing
 
@@ -93,6 +94,26 @@ def test_head_types(trainer, annotations, posts, model, classes):
 def test_head_types_on_cuda(trainer, posts, model):
     run = trainer(**{"by": ["generation"]} | MODELS[model])
     assert assert_scores_match(run, posts, "cuda", ("fp32", "fp16")).manifest.precisions["fp16"].errors
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("model", ["logistic", "xgboost", "tuned", "table"])
+def test_several_questions_and_long_posts_score_on_cuda_as_on_the_cpu(trainer, answers, model):
+    run = trainer(answers, **SETTINGS | MODELS[model])
+    bundle = manyviews.export(run, out=run.folder.with_name("bundle"))
+    texts = answers["text"].unique(maintain_order=True).to_list()
+    texts += [". ".join(texts[:count]) for count in (30, 100)]
+
+    def probabilities(device, precision):
+        scorer = manyviews.Scorer(bundle, device=device, precision=precision)
+        return scorer.score(texts).select("^.*_p_.*$").to_numpy()
+
+    expected = probabilities("cpu", "fp32")
+    assert np.nanstd(expected) > 0.05
+    for precision in ("fp32", "fp16"):
+        np.testing.assert_allclose(
+            probabilities("cuda", precision), expected, atol=LIMITS[precision].worst_error
+        )
 
 
 @pytest.mark.slow
