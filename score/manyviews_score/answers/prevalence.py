@@ -19,7 +19,7 @@ from manyviews_score.answers.samples.lake import open_lake
 from manyviews_score.answers.scored import Positive, Scored
 from manyviews_score.answers.totals import OVERALL, Totals
 from manyviews_score.charts import picture_kind
-from manyviews_score.errors import ManyviewsError, listing, log, merged_notes, naming_question
+from manyviews_score.errors import ManyviewsError, listing, log, merged_notes
 from manyviews_score.format.bundle import Bundle
 from manyviews_score.io.columns import root_column
 from manyviews_score.options import (
@@ -89,11 +89,6 @@ def _base_rate(source: Scored, bundle: str | Path | None, positive: Positive) ->
     return rate if 0 < rate < 1 else None
 
 
-def _positive(source: Scored, named: Positive, questions: int) -> Positive:
-    """Among several questions, --positive is for those with more than two classes."""
-    return named if source.classes or questions == 1 else None
-
-
 def _without(sources: list[Scored], left_out: list[Scored], reason: str) -> list[Scored]:
     names = listing(each.question for each in left_out)
     if len(left_out) == len(sources):
@@ -161,9 +156,9 @@ def estimate(
 
     results = []
     for source in sources:
-        with naming_question(source.question or "", asked > 1):
+        with source.naming_errors():
             mixes = {} if weights is None else read_weights(weights, form, source.perspectives())
-            totals = Totals(source, by, counted := _positive(source, positive, asked))
+            totals = Totals(source, by, counted := source.own_positive(positive))
             if table is None:
                 totals.add_up(None, np.zeros(0, np.int64))
                 cells = Cells(totals, by, {}, mixes, _base_rate(source, bundle, counted))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from copy import copy
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
@@ -10,9 +11,9 @@ import polars as pl
 
 from manyviews_score.answers.origins import Origins, scored_files
 from manyviews_score.arrays import Array
-from manyviews_score.errors import ManyviewsError, listing
-from manyviews_score.format.labels import Label, label_key, positive_keys
-from manyviews_score.format.naming import choose_questions
+from manyviews_score.errors import ManyviewsError, listing, naming_question
+from manyviews_score.format.labels import Label, label_key, named_labels, positive_keys
+from manyviews_score.format.naming import choose_questions, column_prefix
 from manyviews_score.io.columns import as_text, find_column, require_column
 from manyviews_score.io.nested import as_frame, frame_with_nested
 from manyviews_score.io.readers.base import Needs
@@ -23,6 +24,7 @@ from manyviews_score.options import Names, TableFormat, is_location
 Positive = Label | list[Label] | None
 READ = "ok", "truncated"  # the statuses of the posts that the model read
 _WINDOW_ROWS = 262_144
+_SEVERAL = 2  # `score --question` may write just one of a model's questions, which keeps its prefix
 
 
 def small_table(given: Any, form: TableFormat, needs: Needs) -> pl.DataFrame:
@@ -77,7 +79,8 @@ class Scored:
         self._rows: int | None = None
         self.columns = self._first_columns()
         self.questions = _question_names(self.columns, prefix)  # none, from a model that has just one
-        self._prefixes = {name: f"{prefix}{name}_" for name in self.questions}
+        self._prefixes = {name: prefix + column_prefix(name, _SEVERAL) for name in self.questions}
+        self._among_several = False  # of the questions that were asked for
         self.question = self.questions[-1] if self.questions else None
         self.prefix = self._prefixes[self.question] if self.question else prefix
         stem = f"{self.prefix}probability"
@@ -97,9 +100,10 @@ class Scored:
                     "--question does not apply: these scores are of a model with one question."
                 )
             return [self]
-        views = []
-        for place in choose_questions(self.questions, wanted):
+        views, places = [], choose_questions(self.questions, wanted)
+        for place in places:
             views.append(view := copy(self))
+            view._among_several = len(places) > 1
             view.question, view.prefix = self.questions[place], self._prefixes[self.questions[place]]
         return views
 
@@ -118,10 +122,15 @@ class Scored:
 
     def has_any(self, positive: Positive) -> bool:
         """Whether --positive names any of its classes."""
-        named = positive if isinstance(positive, list) else [positive, *str(positive).split(",")]
-        return positive is not None and not set(map(label_key, named)).isdisjoint(
-            map(label_key, self.classes)
-        )
+        keys = list(map(label_key, self.classes))
+        return positive is not None and any(label_key(each) in keys for each in named_labels(keys, positive))
+
+    def own_positive(self, positive: Positive) -> Positive:
+        """Among several questions, --positive is only for those of which it names a class."""
+        return None if self._among_several and not self.has_any(positive) else positive
+
+    def naming_errors(self) -> AbstractContextManager[None]:
+        return naming_question(self.question or "", self._among_several)
 
     def suffixes(self, positive: Positive) -> list[str]:
         """The endings of the columns whose sum is the probability of the positive class."""

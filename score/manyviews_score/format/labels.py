@@ -37,10 +37,16 @@ def label_key(value: object) -> str:
     return {"true": "1", "false": "0"}.get(text, text) if number is None else str(number)
 
 
+def named_labels(keys: list[str], named: Label | list[Label]) -> list[Label]:
+    """--positive as a list. Text is split at commas, unless all of it is one of these label keys."""
+    if isinstance(named, list):
+        return named
+    return [named] if label_key(named) in keys else list(str(named).split(","))
+
+
 def positive_keys(keys: list[str], named: Label | list[Label]) -> set[str]:
     """The label keys that --positive names, as one label, a list or comma-separated text."""
-    if not isinstance(named, list):
-        named = [named] if label_key(named) in keys else list(str(named).split(","))
+    named = named_labels(keys, named)
     if unknown := [name for name in named if label_key(name) not in keys]:
         raise ManyviewsError(
             f"The positive class {listing(unknown)} is not one of the labels {listing(keys)}."

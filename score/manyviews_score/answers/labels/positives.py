@@ -4,7 +4,7 @@ from difflib import SequenceMatcher
 
 from manyviews_score.answers.scored import Positive
 from manyviews_score.errors import ManyviewsError, listing
-from manyviews_score.format.labels import label_key, plain_positive
+from manyviews_score.format.labels import Label, label_key, named_labels, plain_positive
 
 _LIKELY_TYPO = 0.85  # as difflib's ratio
 
@@ -19,10 +19,8 @@ def _check_no_typos(strays: list[str], chosen: set[str]) -> None:
                 )
 
 
-def _named_positive(labels: list[str], named: Positive, predicted: list[str]) -> set[str]:
-    if not isinstance(named, list):
-        named = [str(named)] if label_key(named) in labels else list(str(named).split(","))
-    chosen = set(map(label_key, named))
+def _named_positive(labels: list[str], named: Label | list[Label], predicted: list[str]) -> set[str]:
+    chosen = set(map(label_key, named_labels(labels, named)))
     if len(predicted) > 2 and set(labels) == {"0", "1"} and not chosen & set(labels):
         raise ManyviewsError(
             f"The sample's labels are 0 and 1, and neither is in --positive {listing(sorted(chosen))}. If "

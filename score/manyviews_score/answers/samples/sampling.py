@@ -4,7 +4,7 @@ from pathlib import Path
 
 import polars as pl
 
-from manyviews_score.answers.samples.drawing import Request, draw
+from manyviews_score.answers.samples.drawing import Classes, Request, draw
 from manyviews_score.answers.samples.earlier import named_sample, samples_beside
 from manyviews_score.answers.samples.keys import KEY_SCHEMA, SAMPLE_KEY
 from manyviews_score.answers.samples.lake import open_lake
@@ -23,6 +23,7 @@ from manyviews_score.options import (
     PostColumns,
     TableFormat,
     TableSource,
+    as_names,
     checks_keywords,
     options_from,
 )
@@ -46,7 +47,21 @@ def _class_columns(source: Scored, positive: Positive) -> list[list[str]]:
     stem = f"{source.prefix}probability"
     if source.classes and positive is None:
         return [[f"{stem}_{name}"] for name in source.classes]
-    return [[stem + suffix for suffix in source.suffixes(positive)]]
+    with source.naming_errors():
+        return [[stem + suffix for suffix in source.suffixes(positive)]]
+
+
+def _to_label(sources: list[Scored], positive: Positive) -> dict[str, Classes]:
+    """Each question's classes, by the name of the column for its labels."""
+    with_classes = [each for each in sources if each.classes]
+    is_unused = with_classes and all(each.own_positive(positive) is None for each in with_classes)
+    if positive is not None and is_unused:
+        raise ManyviewsError(
+            f"--positive names no class of {listing(each.question for each in with_classes)}."
+        )
+    return {
+        each.question or LABEL_COLUMN: _class_columns(each, each.own_positive(positive)) for each in sources
+    }
 
 
 @checks_keywords()
@@ -111,17 +126,14 @@ def sample(
     columns = {"id": id_column, "text": text_column}
     if context_column != PostColumns.context or root_column(source.columns, context_column):
         columns["context"] = context_column
-    to_label = {
-        each.question or LABEL_COLUMN: _class_columns(each, positive) for each in source.asking(questions)
-    }
+    to_label = _to_label(source.asking(questions), positive)
     if clashing := to_label.keys() & {SAMPLE_WEIGHT, SAMPLE_KEY, *columns}:
         raise ManyviewsError(
             f"The question {listing(clashing)} is named like a column of the sample. Pick the others with "
             "--question."
         )
     reserved = {*to_label, SAMPLE_WEIGHT, SAMPLE_KEY, *columns}
-    kept = [keep] if isinstance(keep, str) else keep
-    columns |= {name: name for name in kept if name not in reserved}
+    columns |= {name: name for name in as_names(keep) if name not in reserved}
     request = Request(size, seed, columns, to_label)
 
     if earlier is not None:
