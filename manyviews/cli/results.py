@@ -33,8 +33,22 @@ def _group_verdicts(studies: dict[str, TraitStudy]) -> list[str]:
             trait for trait, result in studies.items() if result.too_few
         ],
     }
-    sentences = (f"{words} {', '.join(traits)}." for words, traits in findings.items() if traits)
-    return [" ".join([*sentences, "`manyviews groups` has the details."])]
+    return [f"{words} {', '.join(traits)}." for words, traits in findings.items() if traits]
+
+
+def _group_verdicts_of_several(questions: Sequence[FittedQuestion]) -> list[str]:
+    """Unclear findings are not listed, and a trait that no question could test is named once."""
+    studies = [(trait, each.name, study) for each in questions for trait, study in each.groups.items()]
+    tested = {trait for trait, _, study in studies if not study.too_few}
+    notable = {
+        f"{trait} on {question}" if trait in tested else trait: study
+        for trait, question, study in studies
+        if study.differs or study.too_few
+    }
+    sentences = _group_verdicts(notable)
+    if tested and not any(study.differs for study in notable.values()):
+        return ["No clear difference between groups was found.", *sentences]
+    return sentences
 
 
 def _mean_auc(qualities: Iterable[Quality | None]) -> str:
@@ -73,20 +87,8 @@ def describe_run(record: RunRecord) -> str:
         lines.append(f"Without an encoder, as in --preset instant: {quality(of_tables)}")
     lines += _teaching(questions)
     lines.append(f"{describe_long_posts(record, sole)} --long-posts changes that.")
-    studies = {
-        trait if sole else f"{trait} on {question.name}": study
-        for question in questions
-        for trait, study in question.groups.items()
-    }
-    if studies and not sole:
-        differing = {name: study for name, study in studies.items() if study.differs}
-        lines += (
-            _group_verdicts(differing)
-            if differing
-            else ["No clear difference between groups was found. `manyviews groups` has the details."]
-        )
-    elif studies:
-        lines += _group_verdicts(studies)
+    if verdicts := _group_verdicts(sole.groups) if sole else _group_verdicts_of_several(questions):
+        lines.append(" ".join([*verdicts, "`manyviews groups` has the details."]))
     elif len(questions[0].perspectives) > 1 and not record.pseudonyms:
         lines.append(
             "Whether the groups differ could not be tested: that takes each annotator's id and group."

@@ -7,6 +7,7 @@ from surveys import LEAN, QUESTIONS, SETTINGS, survey
 
 import manyviews
 from manyviews import ManyviewsError
+from manyviews.cli.results import describe_run
 from manyviews_train import candidates
 from manyviews_train.config import make_config
 from manyviews_train.data.annotations import read_questions
@@ -163,3 +164,31 @@ def test_a_model_is_not_replaced_by_one_that_lacks_its_columns(answers, encoder,
         with pytest.raises(ManyviewsError, match=message):
             train(*questions)
     assert len(train("topic", "stars", "rude").record.questions) == 3
+
+
+@pytest.mark.parametrize(
+    ("findings", "expected"),
+    [
+        (["too few"] * 3, "Too few annotators or shared posts to tell for group."),
+        (["unclear"] * 3, "No clear difference between groups was found."),
+        (["differs", "unclear", "unclear"], "The groups differ by group on rude (p = 0.010)."),
+        (
+            ["unclear", "too few", "unclear"],
+            "No clear difference between groups was found. "
+            "Too few annotators or shared posts to tell for group on topic.",
+        ),
+        (
+            ["differs", "too few", "unclear"],
+            "The groups differ by group on rude (p = 0.010). "
+            "Too few annotators or shared posts to tell for group on topic.",
+        ),
+    ],
+)
+def test_an_untested_trait_is_not_said_to_show_no_difference(joint_run, findings, expected):
+    questions = []
+    for question, finding in zip(joint_run.record.questions, findings, strict=True):
+        fields = {"differs": finding == "differs", "too_few": finding == "too few", "p_value": 0.01}
+        groups = {"group": question.groups["group"].model_copy(update=fields)}
+        questions.append(question.model_copy(update={"groups": groups}))
+    words = describe_run(joint_run.record.model_copy(update={"questions": questions}))
+    assert words.splitlines()[-1] == f"{expected} `manyviews groups` has the details."
