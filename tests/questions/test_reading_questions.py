@@ -288,6 +288,28 @@ def test_a_column_can_have_its_own_separator():
     }
 
 
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["rude", "spam", "ironic"] * 10,
+        ["rude", "spam"] * 20 + [""],
+        ["rude", "spam"] * 20 + ["rude;spam"],
+        ["yes", "no", ""] * 10,
+        [["rude"], ["spam"]] * 10,
+    ],
+    ids=["no blank", "one blank", "one pair", "yes and no", "lists"],
+)
+def test_a_columns_own_separator_always_makes_it_multi_label(cells):
+    table = pl.DataFrame({"label": cells}).with_columns(text=pl.format("Post {}", pl.row_index()))
+    lists = [cell if isinstance(cell, list) else cell.split(";") for cell in cells]
+    expected = {label: [int(label in each) for each in lists] for given in lists for label in given if label}
+    settings = {"per_question": {"label": {"label_separator": ";"}}}
+    trained = read(table, **settings)
+    tested = read(table, Terms([each.spec for each in trained.questions], [], False), **settings)
+    for found in (trained, tested):
+        assert {each.spec.name: each.judgements["label"].to_list() for each in found.questions} == expected
+
+
 def test_a_questions_answers_are_never_the_context():
     assert (
         not read(COLUMNS.with_columns(context="spam"), label_column=["rude", "context"])

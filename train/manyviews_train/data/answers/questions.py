@@ -67,7 +67,7 @@ def _questions_in(name: str, column: pl.Series, config: DataConfig) -> Iterator[
     lists = label_lists(column, separator, settings.missing_labels)
     if lists is None:
         yield _Found(name, _without_blanks(column))
-    elif is_multi_label(lists):
+    elif config.has_own_separator(name) or is_multi_label(lists):
         by_label = answers_by_label(lists)
         log.info("%r lists %d labels. Each is a yes-or-no question", name, len(by_label))
         yield from (_Found(label, answers, name) for label, answers in by_label.items())
