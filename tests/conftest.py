@@ -3,9 +3,11 @@ from functools import cache
 from types import SimpleNamespace
 from urllib.request import Request, urlopen
 
+import boto3
 import polars as pl
 import pytest
 from hypothesis import settings
+from moto.server import ThreadedMotoServer
 from surveys import SETTINGS, survey
 from tiny import make_encoder
 
@@ -128,10 +130,6 @@ def score(cli, bundle, posts, monkeypatch):
 @pytest.fixture
 def s3(monkeypatch):
     """A client of a local S3 server that has the empty bucket `posts`."""
-    # Imported here, so that the GPU tests run on an image that lacks them.
-    import boto3
-    from moto.server import ThreadedMotoServer
-
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
     endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
