@@ -377,3 +377,30 @@ def test_a_misspelt_question_of_an_export_is_named(tool, tmp_path):
     (path := tmp_path / "export.json").write_text(json.dumps(EXPORTS[tool]))
     with pytest.raises(ManyviewsError, match="rood"):
         read(path, label_column=["rude", "rood"])
+
+
+PATTERN = "^a.*$"  # Polars takes such a name for a regular expression
+
+
+@pytest.mark.parametrize("source", ["columns", "lists", *EXPORTS])
+def test_a_question_may_be_named_like_a_pattern(source, tmp_path):
+    rows = (EXPORTS | {"columns": COLUMNS.to_dicts(), "lists": LISTS.to_dicts()})[source]
+    (path := tmp_path / "a.json").write_text(json.dumps(rows).replace("rude", PATTERN))
+    settings = {"label_column": ["ironic", PATTERN, "spam"]} if source == "columns" else {}
+    expected = {name.replace("rude", PATTERN): rows for name, rows in EXPECTED.items()}
+    annotations = read(path, **settings)
+    assert judgements(annotations) == expected
+    terms = Terms([each.spec for each in annotations.questions], [], False)
+    assert judgements(read(path, terms, **settings)) == expected
+
+
+@pytest.mark.parametrize("role", ["text", "annotator", "label"])
+def test_a_column_may_be_named_like_a_pattern(role):
+    assert judgements(read(LISTS.rename({role: PATTERN}), **{f"{role}_column": PATTERN})) == EXPECTED
+
+
+def test_a_column_named_like_a_pattern_is_passed_over_but_is_no_trait():
+    table = pl.DataFrame(LISTS.to_dict() | {PATTERN: LISTS["annotator"]})
+    assert judgements(read(table)) == EXPECTED
+    with pytest.raises(ManyviewsError, match="Rename"):
+        read(table, by=[PATTERN])

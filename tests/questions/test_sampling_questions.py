@@ -6,6 +6,9 @@ import pytest
 
 import manyviews
 from manyviews import ManyviewsError
+from manyviews_score.io.readers.base import Needs
+from manyviews_score.io.tables import read_whole
+from manyviews_score.options import TableFormat
 
 POSTS = 600
 CLASSES = {"rude": ["0", "1"], "topic": ["jobs", "pets", "travel"], "stars": ["1", "2", "3"]}
@@ -53,3 +56,34 @@ def test_positive_is_for_the_questions_that_it_names(positive, named):
 def test_a_slip_in_positive_is_refused(command, options, message):
     with pytest.raises(ManyviewsError, match=message):
         command(scores(), **options)
+
+
+PATTERN = "^a.*$"  # Polars takes such a name for a regular expression
+
+
+@pytest.mark.parametrize("kind", ["csv", "xlsx", "jsonl", "parquet"])
+def test_a_question_may_be_named_like_a_pattern(kind, tmp_path):
+    def figures(name, folder):
+        folder.mkdir()
+        scored = scores({name: ["0", "1"], "spam": ["0", "1"]})
+        manyviews.sample(scored, 20, output=folder / f"first.{kind}")
+        second = manyviews.sample(scored, 60, output=folder / f"second.{kind}")
+        assert name in read_whole(folder / f"second.{kind}", TableFormat(), Needs("id")).columns
+        assert len(manyviews.sample(scored, POSTS, earlier=second)) == POSTS - 60
+        cells = manyviews.prevalence(scored, labelled=filled(second, scored, [name, "spam"]))
+        assert [cell.pop("question") for cell in cells] == [name, "spam"]
+        return cells
+
+    assert figures(PATTERN, tmp_path / "a") == figures("plain", tmp_path / "b")
+
+
+@pytest.mark.parametrize("in_file", [False, True])
+def test_a_column_of_the_posts_may_be_named_like_a_pattern(in_file, tmp_path):
+    frame = pl.DataFrame(scores().to_dict() | {PATTERN: [f"{number:03}" for number in range(POSTS)]})
+    frame.write_parquet(path := tmp_path / "scored.parquet")
+    scored = path if in_file else frame
+    sample = manyviews.sample(scored, 60, keep=PATTERN, id_column=PATTERN, text_column=PATTERN)
+    assert sample[PATTERN].to_list() == sample["id"].to_list()
+    labelled = filled(sample, frame, ["rude"])
+    assert manyviews.prevalence(scored, labelled=labelled, id_column=PATTERN, questions="rude")[0]["share"]
+    assert manyviews.prevalence(scored, by=PATTERN, questions="rude")[1][PATTERN] == "001"

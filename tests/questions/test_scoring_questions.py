@@ -237,3 +237,19 @@ def test_the_order_in_memory_changes_no_bit(perspectives, labels):
         found = Verdicts(in_fastest_order(values[:posts]), decision)
         for name in ("probability", "strength", "disagreement"):
             assert np.array_equal(getattr(found, name), getattr(expected, name)[:posts]), name
+
+
+@pytest.mark.slow
+def test_a_question_named_like_a_pattern_goes_through_every_command(cli, trainer, answers):
+    name = "^a.*$"
+    table, questions = answers.rename({"rude": name}), [name, "topic"]
+    run = trainer(table, by=["group"], label_column=questions, model="table", layers=[1])
+    bundle = manyviews.export(run, out="bundle").folder
+    assert list(manyviews.evaluate(table, bundle=bundle, device="cpu").questions) == questions
+    assert list(manyviews.groups(table[:600], by="group", label_column=questions).questions) == questions
+    table.gather_every(6).write_parquet("posts.parquet")
+    for kind in ("parquet", "csv", "jsonl"):
+        assert not cli(
+            "score", "--input", "posts.parquet", "--bundle", bundle, "--output", f"a.{kind}"
+        ).status
+        assert len(manyviews.prevalence(f"a.{kind}", questions=name, by=name)) == 2

@@ -14,7 +14,7 @@ from manyviews_score.arrays import Array
 from manyviews_score.errors import ManyviewsError, listing, naming_question
 from manyviews_score.format.labels import Label, label_key, named_labels, positive_keys
 from manyviews_score.format.naming import choose_questions, column_prefix
-from manyviews_score.io.columns import as_text, find_column, require_column
+from manyviews_score.io.columns import as_text, find_column, literal_name, require_column, with_literal_names
 from manyviews_score.io.nested import as_frame, frame_with_nested
 from manyviews_score.io.readers.base import Needs
 from manyviews_score.io.sources import SourceFile, wrap_file_errors
@@ -28,7 +28,8 @@ _SEVERAL = 2  # `score --question` may write just one of a model's questions, wh
 
 
 def small_table(given: Any, form: TableFormat, needs: Needs) -> pl.DataFrame:
-    return read_whole(given, form.for_second_table(), needs) if is_location(given) else as_frame(given)
+    table = read_whole(given, form.for_second_table(), needs) if is_location(given) else as_frame(given)
+    return with_literal_names(table)
 
 
 class Window(NamedTuple):
@@ -36,6 +37,10 @@ class Window(NamedTuple):
     status: pl.Series
     file: int  # its place among the files
     start: int  # its first row's place among the rows of all files
+
+    def column(self, name: str) -> pl.Series:
+        """For a column that the user names."""
+        return self.columns[name].alias(literal_name(name))
 
     @property
     def is_read(self) -> pl.Series:
@@ -176,7 +181,7 @@ class Scored:
         for window in self.windows([], [column], "Every scored file needs the posts' text."):
             in_window = rows[(window.start <= rows) & (rows < window.start + len(window.columns))]
             # Through Python strings, since a slice of a column would keep its whole window in memory.
-            texts = as_text(window.columns[column].gather(in_window - window.start)).to_list()
+            texts = as_text(window.column(column).gather(in_window - window.start)).to_list()
             found.append(pl.DataFrame({"row": in_window, "text": texts}, found[0].schema))
         return pl.concat(found)
 

@@ -80,7 +80,7 @@ class Totals:
         self.types = self.types or [table[name].dtype for name in self._by]
         probabilities = [reduce(add, (table[name] for name in columns)) for columns in self._columns]
         overall = probabilities[0].to_numpy().astype(np.float64)
-        columns = {key: _as_key(table[name]) for key, name in zip(self.keys, self._by, strict=True)}
+        columns = {key: _as_key(window.column(name)) for key, name in zip(self.keys, self._by, strict=True)}
         columns |= dict(zip(self._probabilities, probabilities, strict=True))
         return pl.DataFrame(columns).with_columns(
             status=window.status,

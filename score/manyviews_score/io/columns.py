@@ -35,6 +35,21 @@ def require_column(columns: Sequence[str], name: str, advice: str) -> str:
     return found
 
 
+def is_pattern(name: str) -> bool:
+    """Whether Polars takes the name for a regular expression, as even the methods of a Series do."""
+    return name.startswith("^") and name.endswith("$")
+
+
+def literal_name(name: str) -> str:
+    """A name that Polars takes literally. `find_column` ignores the space that it may gain."""
+    return f"{name} " if is_pattern(name) else name
+
+
+def with_literal_names(table: pl.DataFrame) -> pl.DataFrame:
+    """For a table that is only read, and whose columns are found by `find_column`."""
+    return table.rename(literal_name)
+
+
 def post_columns(columns: Sequence[str], wanted: PostColumns, reads_context: bool) -> list[str]:
     """The text column, then the context column if it is to be read."""
     text = require_column(columns, wanted.text, "Name the posts' column with --text-column.")

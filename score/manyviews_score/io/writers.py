@@ -25,6 +25,7 @@ from manyviews_score.io.arrow_types import (
     retyped,
     unquoted,
 )
+from manyviews_score.io.columns import literal_name
 
 _FORMULA = r"(?:\s*[=+\-@＝＋－＠]|[\t\r])"
 _NUMBER = r"^[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?$"
@@ -108,7 +109,7 @@ def _series(field: pa.Field, column: pa.ChunkedArray, flat: bool) -> pl.Series:
             raise TypeError("a cell holds one word or number")
         retyped(column.type, _fit_for_text)
         check_dates(column)
-        return pl.Series(field.name, column)
+        return pl.Series(literal_name(field.name), column)
 
 
 def _has_nan(column: pa.ChunkedArray) -> bool:
@@ -133,7 +134,9 @@ class JsonLinesWriter(Writer):
         def member(number: int, name: str) -> pl.Expr:
             """The text "name":value for each row."""
             if name in as_json:
-                return pl.lit(f"{json.dumps(name, ensure_ascii=False)}:" + as_json[name].fill_null("null"))
+                return pl.lit(
+                    f"{json.dumps(name, ensure_ascii=False)}:" + as_json[name].alias("").fill_null("null")
+                )
             in_braces = pl.struct(pl.nth(number)).struct.json_encode()
             return in_braces.str.slice(1).str.head(-1)
 
@@ -180,9 +183,9 @@ class WorkbookWriter(Writer):
 
         book = openpyxl.Workbook()
         sheet = book.worksheets[0]
-        columns = (_series(field, window[field.name], flat=True) for field in window.schema)
-        for place, column in enumerate(columns, 1):
-            for row, value in enumerate([column.name, *column], 1):
+        for place, field in enumerate(window.schema, 1):
+            column = _series(field, window[field.name], flat=True)
+            for row, value in enumerate([field.name, *column], 1):
                 if isinstance(value, float):
                     sheet.cell(row, place, value)
                 elif value is not None:

@@ -14,7 +14,7 @@ from manyviews_score.io.annotators import (
     share_with_several_values,
     without_zero_decimal,
 )
-from manyviews_score.io.columns import as_text, find_column, require_column
+from manyviews_score.io.columns import as_text, find_column, is_pattern, require_column
 from manyviews_score.io.readers.base import Needs
 from manyviews_score.io.tables import read_whole
 from manyviews_score.names import name_key, tidy
@@ -203,6 +203,10 @@ def find_traits(columns: list[str], config: DataConfig, may_be_absent: bool) -> 
 
 def trait_values(table: pl.DataFrame, trait: str, annotators: pl.Series, config: DataConfig) -> pl.Series:
     """Each row's value of a trait, unified and binned. An intersection's parts are joined by +."""
+    if is_pattern(tidy(trait)):
+        raise ManyviewsError(
+            f"--by takes no name that starts with ^ and ends with $. Rename {tidy(trait)!r}."
+        )
     bins = {name_key(column): starts for column, starts in config.bins.items()}
     parts = []
     for part in trait_parts(table.columns, trait):

@@ -85,7 +85,7 @@ def _frame_of_each(strata: Strata) -> list[Frame]:
 
 def _copied(window: Window, rows: Array, columns: dict[str, str]) -> pl.Series:
     """Those rows, copied through Python strings, since a slice would keep its whole window in memory."""
-    texts = {name: as_text(window.columns[source].gather(rows)).to_list() for name, source in columns.items()}
+    texts = {name: as_text(window.column(source).gather(rows)).to_list() for name, source in columns.items()}
     return pl.DataFrame(texts, dict.fromkeys(columns, pl.String)).to_struct()
 
 

@@ -9,6 +9,7 @@ from manyviews_score.answers.samples.keys import KEY_SCHEMA, SAMPLE_KEY, key_col
 from manyviews_score.answers.scored import small_table
 from manyviews_score.errors import ManyviewsError
 from manyviews_score.io.arrow_types import to_polars
+from manyviews_score.io.columns import with_literal_names
 from manyviews_score.io.places import Place
 from manyviews_score.io.readers.base import Needs
 from manyviews_score.io.sources import SourceFile, is_passed_over, split_name
@@ -27,7 +28,7 @@ def _keys_in(file: SourceFile) -> pl.DataFrame:
         for window in table.windows(2**16):
             if SAMPLE_KEY not in window.column_names:
                 break
-            parts.append(read_keys(to_polars(window)).drop_nulls())
+            parts.append(read_keys(with_literal_names(to_polars(window))).drop_nulls())
     return pl.concat(parts)
 
 

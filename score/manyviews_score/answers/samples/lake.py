@@ -41,7 +41,7 @@ class Lake:
             running = np.zeros(1, np.uint64)
             sink.write(running.data)
             for window in scored.windows([], [id_column], _ADVICE):
-                hashes, read = id_hashes(window.columns[id_column]), window.is_read.to_numpy()
+                hashes, read = id_hashes(window.column(id_column)), window.is_read.to_numpy()
                 running = running[-1] + np.cumsum(hashes)
                 sink.write(running.data)
                 file_rows[window.file] += len(hashes)
@@ -118,7 +118,7 @@ class Lake:
         # Among a billion ids two hashes may be equal by chance, so the ids themselves decide.
         first_file: dict[str, int] = {}
         for window in self._scored.windows([], [self._id_column], _ADVICE):
-            column = window.columns[self._id_column]
+            column = window.column(self._id_column)
             for name in as_ids(column).filter(np.isin(id_hashes(column), suspects)):
                 if name in first_file:
                     raise self._repeat_error(extra_rows, name, {first_file[name], window.file})

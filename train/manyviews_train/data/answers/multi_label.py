@@ -11,7 +11,7 @@ import polars as pl
 from manyviews_score.errors import ManyviewsError, listing, log
 from manyviews_score.format.labels import label_key, obvious_positive
 from manyviews_score.format.manifest import MAX_QUESTIONS
-from manyviews_score.io.columns import as_text
+from manyviews_score.io.columns import as_text, literal_name
 from manyviews_train.data.labels import plain_labels, spellings
 
 _LISTS = pl.List(pl.String)
@@ -131,4 +131,7 @@ def answers_by_label(lists: pl.Series) -> dict[str, pl.Series]:
             "they are several people's labels, name the column with --judgements. If they are a 0 or 1 for "
             "each label, give each label a column, and name those with --label-column."
         )
-    return {name: keys.list.contains(key).cast(pl.Int8).alias(name) for key, name in sorted(spelled.items())}
+    return {
+        name: keys.list.contains(key).cast(pl.Int8).alias(literal_name(name))
+        for key, name in sorted(spelled.items())
+    }

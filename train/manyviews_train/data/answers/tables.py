@@ -8,7 +8,7 @@ import polars as pl
 
 from manyviews_score.answers.samples.weights import is_sample
 from manyviews_score.errors import ManyviewsError
-from manyviews_score.io.columns import find_column, require_column
+from manyviews_score.io.columns import find_column, literal_name, require_column, with_literal_names
 from manyviews_score.io.nested import frame_with_nested
 from manyviews_score.io.sources import wrap_file_errors
 from manyviews_score.io.writers import without_apostrophes
@@ -40,7 +40,7 @@ def _check_box_columns(answers: Collection[Answers], known: Sequence[QuestionSpe
     known_lists, columns = {name_key(each.listed_in) for each in known if each.listed_in}, set()
     for each in answers:
         for question, column in each.questions.items() if each.blank_is_unticked else ():
-            lists = label_lists(each.table[column], None, [])
+            lists = label_lists(each.table[literal_name(column)], None, [])
             if name_key(question) in known_lists or (lists is not None and has_several_in_a_cell(lists)):
                 columns.add(column)
     return columns
@@ -63,8 +63,8 @@ def _as_judgements(name: str, table: pl.DataFrame, config: DataConfig, slices: S
         raise ManyviewsError(f"{name} has no rows.")
     paths = [*post_names(config), *config.label_names, config.judgements or "", *config.by, *slices]
     with wrap_file_errors(name):
-        answers = to_long_format(frame_with_nested(table, paths), config)
-    table = answers.table
+        answers = to_long_format(frame_with_nested(with_literal_names(table), paths), config)
+    table = with_literal_names(answers.table)  # again, since a layout may name columns after questions
     if is_sample(table):  # undo the formula escaping that `sample` applied for spreadsheets
         table = table.with_columns(without_apostrophes(each) for each in table if each.dtype == pl.String)
     return answers._replace(table=table)
