@@ -1,5 +1,7 @@
 """`sample` and `prevalence` on made-up scores of several questions."""
 
+import json
+
 import numpy as np
 import polars as pl
 import pytest
@@ -87,3 +89,22 @@ def test_a_column_of_the_posts_may_be_named_like_a_pattern(in_file, tmp_path):
     labelled = filled(sample, frame, ["rude"])
     assert manyviews.prevalence(scored, labelled=labelled, id_column=PATTERN, questions="rude")[0]["share"]
     assert manyviews.prevalence(scored, by=PATTERN, questions="rude")[1][PATTERN] == "001"
+
+
+@pytest.mark.parametrize(
+    "write", [list, json.dumps, repr, lambda given: repr(tuple(given)), ";".join, ", ".join]
+)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"questions": "rude"},
+        {"questions": "rude", "label_column": "tags"},
+        {"questions": "rude", "label_column": "tags", "positive": "rude"},
+    ],
+)
+def test_lists_of_labels_are_refused_with_what_to_do(write, options):
+    scored = scores({"rude": ["0", "1"], "spam": ["0", "1"]})
+    tags = pl.Series(list(map(write, [["rude"], ["spam"], ["rude", "spam"]] * 20)))
+    with pytest.raises(ManyviewsError, match="give each question a column of its name"):
+        manyviews.prevalence(scored, labelled=manyviews.sample(scored, 60).with_columns(tags=tags), **options)

@@ -9,7 +9,7 @@ import polars as pl
 
 from manyviews_score.answers.cells import Cell, Cells
 from manyviews_score.answers.evidence import Evidence
-from manyviews_score.answers.labels.labelled import Labelled, LabelledTable
+from manyviews_score.answers.labels.labelled import LIST_ADVICE, Labelled, LabelledTable
 from manyviews_score.answers.labels.matching import Labels, find_labels
 from manyviews_score.answers.notes import notes_on_labels, notes_without_labels, why_no_share
 from manyviews_score.answers.plot import draw
@@ -89,10 +89,10 @@ def _base_rate(source: Scored, bundle: str | Path | None, positive: Positive) ->
     return rate if 0 < rate < 1 else None
 
 
-def _without(sources: list[Scored], left_out: list[Scored], reason: str) -> list[Scored]:
+def _without(sources: list[Scored], left_out: list[Scored], reason: str, advice: str) -> list[Scored]:
     names = listing(each.question for each in left_out)
     if len(left_out) == len(sources):
-        raise ManyviewsError(f"Each of {names} has {reason}. Pick one with --question.")
+        raise ManyviewsError(f"Each of {names} has {reason}. {advice}")
     if left_out:
         log.warning("Left out, for having %s: %s", reason, names)
     return [each for each in sources if each not in left_out]
@@ -101,9 +101,11 @@ def _without(sources: list[Scored], left_out: list[Scored], reason: str) -> list
 def _answerable(sources: list[Scored], positive: Positive, table: LabelledTable | None) -> list[Scored]:
     """Those of several questions that have a positive class and, if there is a sample, labels in it."""
     undecided = [each for each in sources if each.classes and not each.has_any(positive)]
-    sources = _without(sources, undecided, "more than two classes, of which --positive names none")
+    reason = "more than two classes, of which --positive names none"
+    sources = _without(sources, undecided, reason, "Pick one with --question.")
     unlabelled = [each for each in sources if table and not table.has_labels(each.question or "")]
-    return _without(sources, unlabelled, "no labels in the sample")
+    advice = f"To read another column, name it with --label-column and its --question. {LIST_ADVICE}"
+    return _without(sources, unlabelled, "no labels in the sample", advice)
 
 
 def _from_labels(

@@ -31,6 +31,8 @@ _SKIPPED = "?"
 _MOST_GAPS = 3  # runs of blank rows, as when a few people each label a part
 _FEWEST_TO_SUSPECT, _NEARLY_WHOLE = 10, 0.75
 _LAYOUT_ADVICE = "Check --label-column. A sample needs a row per judgement, as in a tool's CSV export."
+LIST_ADVICE = "Lists of labels are not read: give each question a column of its name, filled with 1 and 0."
+_WRITTEN_LIST = re.compile(r"""\[\s*\]|[\[({]\s*["'].*[\])}]""")
 
 
 def _first_column(table: pl.DataFrame, names: Iterable[str]) -> str | None:
@@ -45,11 +47,23 @@ def _label_keys(table: pl.DataFrame, label_column: str) -> pl.Series:
     """Null where a cell is empty."""
     name = _label_column(table, label_column) or require_column(table.columns, label_column, _LAYOUT_ADVICE)
     if table[name].dtype.is_nested():
-        raise ManyviewsError(f"The cells of {name!r} are lists or objects, not labels. {_LAYOUT_ADVICE}")
+        raise ManyviewsError(
+            f"The cells of {name!r} are lists or objects, not labels. {_LAYOUT_ADVICE} {LIST_ADVICE}"
+        )
     labels = without_apostrophes(as_text(table[name]))
     keys = {label: label_key(label) for label in labels.drop_nulls().unique()}
     filled = {label: key for label, key in keys.items() if key not in MISSING_WORDS}
     return labels.replace_strict(filled, default=None, return_dtype=pl.String)
+
+
+def _check_no_lists(labels: list[str], predicted: list[str]) -> None:
+    """A cell such as "rude;spam" would count as a label of its own, and so as negative."""
+    known = {*labels, *predicted}
+    for label in labels:
+        parts = [label_key(part) for part in re.split("[;,|]", label)]
+        joins_labels = len(parts) > 1 and known.issuperset(parts)
+        if label not in predicted and (joins_labels or _WRITTEN_LIST.fullmatch(label)):
+            raise ManyviewsError(f"The sample has the cell {listing([label])}. {LIST_ADVICE}")
 
 
 def _identified(table: pl.DataFrame, id_column: str) -> pl.DataFrame:
@@ -129,7 +143,7 @@ class Labelled:
         if not rows["label"].count():
             raise ManyviewsError(
                 f"No row of the labelled sample has both its id and {label_column!r} filled in. "
-                "If the labels are in another column, name it with --label-column."
+                "If the labels are in another column, name it with --label-column. " + LIST_ADVICE
             )
         if left_out := len(table) - rows["label"].count():
             log.warning("Left out %d row(s) of the sample without an id or a label", left_out)
@@ -145,6 +159,7 @@ class Labelled:
         answers = [label for label in labels if label in predicted or not _NO_ANSWER.fullmatch(label)]
         if not answers:
             raise ManyviewsError(f"The sample's only labels are {listing(labels)}, which are no answers.")
+        _check_no_lists(answers, predicted)
         chosen = positive_labels(answers, positive, predicted)
         votes = {label: float(label in chosen) for label in answers}
         only_positives_marked = self._is_partial and all(votes.values())
