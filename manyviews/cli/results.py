@@ -13,7 +13,7 @@ from manyviews_score.format.text_tables import (
     text_table,
 )
 from manyviews_train.assess import presentation
-from manyviews_train.assess.results import Evaluation, Evaluations
+from manyviews_train.assess.results import Evaluation, Evaluations, mean_of_known
 from manyviews_train.assess.significance import Arm, Comparison
 from manyviews_train.people.results import GroupStudies, GroupStudy, TraitStudy, describe_p_value
 from manyviews_train.runs.run_record import FittedQuestion, RunRecord
@@ -52,8 +52,8 @@ def _group_verdicts_of_several(questions: Sequence[FittedQuestion]) -> list[str]
 
 
 def _mean_auc(qualities: Iterable[Quality | None]) -> str:
-    areas = [quality.auc for quality in qualities if quality and quality.auc is not None]
-    return f"mean AUC {fmean(areas):.3f}" if areas else "AUC undefined"
+    mean = mean_of_known(quality.auc for quality in qualities if quality)
+    return "AUC undefined" if mean is None else f"mean AUC {mean:.3f}"
 
 
 def _teaching(questions: Sequence[FittedQuestion]) -> Iterator[str]:

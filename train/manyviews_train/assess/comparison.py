@@ -20,6 +20,7 @@ from manyviews_score.options import (
     FileFormat,
     Names,
     Rule,
+    as_names,
     check_choice,
     checks_keywords,
     is_location,
@@ -260,7 +261,7 @@ def compare(
     settings = select_arguments(locals(), Config.model_fields)
     if not all(is_location(each) for each in (test, data, control_data) if each is not None):
         raise ManyviewsError("compare reads its tables from files. Save the frame, and pass its path.")
-    models, calibrations = ([each] if isinstance(each, str) else each for each in (models, calibrations))
+    models, calibrations = as_names(models), as_names(calibrations)
     if isinstance(seeds, Iterable) and not isinstance(seeds, str):
         seeds = ",".join(map(str, seeds))  # so that they are checked as text is, and a repeat counts once
     seeds = parse_seeds(str(seeds))

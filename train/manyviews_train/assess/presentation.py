@@ -4,12 +4,11 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
-from statistics import fmean
 from typing import NamedTuple
 
 from manyviews_score.errors import listing
 from manyviews_score.format.text_tables import MOST_ROWS
-from manyviews_train.assess.results import Against, Evaluation, Evaluations, Gate
+from manyviews_train.assess.results import Against, Evaluation, Evaluations, Gate, mean_of_known
 from manyviews_train.people.results import TraitStudy
 
 _SHOWN_FLIPS = 10
@@ -243,13 +242,13 @@ def question_slice_tables(results: Evaluations) -> Iterator[Grid]:
                 by_value[value].append(figures)
         rows = []
         for value, slices in by_value.items():
-            areas = [each.auc for each in slices if each.auc is not None]
+            areas = [each.auc for each in slices]
             rows.append(
                 [
                     value,
                     f"{max(each.posts for each in slices):,}",
-                    _cell(fmean(areas) if areas else None),
-                    str(len(areas)),
+                    _cell(mean_of_known(areas)),
+                    str(len(areas) - areas.count(None)),
                 ]
             )
         yield Grid([column, "posts", "mean AUC", "questions in it"], rows)

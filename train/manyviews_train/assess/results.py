@@ -122,7 +122,7 @@ class Gate(Record):
     failing: list[str]
 
 
-def _mean(figures: Iterable[float | None]) -> float | None:
+def mean_of_known(figures: Iterable[float | None]) -> float | None:
     known = [figure for figure in figures if figure is not None]
     return fmean(known) if known else None
 
@@ -148,7 +148,7 @@ class Evaluations(Record):
             failing = [name for name, change in compared.items() if not change.passes]
             gate = Gate(bundle=old.bundle, bundle_id=old.bundle_id, passes=not failing, failing=failing)
         means: dict[str, Any] = {
-            figure: _mean(getattr(each, figure) for each in questions.values())
+            figure: mean_of_known(getattr(each, figure) for each in questions.values())
             for figure in ("macro_f1", "positive_f1", "auc", "brier", "calibration_error")
         }
         return cls(bundle=first.bundle, bundle_id=first.bundle_id, against=gate, questions=questions, **means)
