@@ -17,6 +17,7 @@ from manyviews_score.jobs.summary import (
 )
 from manyviews_score.ledger.counts import Counts, Keys, Setup
 from manyviews_score.options import JobOptions, TableFormat
+from manyviews_score.runtime.questions import QuestionScorer
 
 
 def _without_defaults(values: dict[str, Any], options_class: type) -> dict[str, Any]:
@@ -70,9 +71,8 @@ class Recipe:
         decisions, given = self.manifest.decisions(setup.precision), self.options.scorer.threshold
         summaries = {}
         for question, keys in zip(self.questions, Keys.of(self.questions), strict=True):
-            threshold = given or decisions[question.number].threshold
             summaries[question.description.name] = QuestionSummary(
-                threshold=threshold if self.rule == "sum-confidence" else None,
+                threshold=QuestionScorer(question, decisions[question.number], self.rule, given).threshold,
                 decision_share=decision_share(counts, question, keys),
                 drift=label_drift(counts, question, keys, self.rule, has_own_threshold=given is not None),
             )
