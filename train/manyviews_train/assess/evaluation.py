@@ -85,9 +85,8 @@ def _named_questions(scorer: Scorer, terms: Terms, run: RunFolder | None) -> Seq
 
 def _label_columns(questions: Sequence[QuestionSpec], columns: list[str]) -> list[str]:
     """Those that the table has. If it has none, they may be questions inside a tool's export."""
-    options = [[each.listed_in, each.name] if each.listed_in else [each.name] for each in questions]
-    present = (next((name for name in names if root_column(columns, name)), None) for names in options)
-    return list(dict.fromkeys(filter(None, present)) or dict.fromkeys(names[0] for names in options))
+    present = [name for each in questions if (name := each.column_among(columns))]
+    return list(dict.fromkeys(present or (each.listed_in or each.name for each in questions)))
 
 
 def _inherited_settings(

@@ -11,7 +11,7 @@ from manyviews_score.format.labels import label_key
 from manyviews_score.format.manifest import MAX_QUESTIONS
 from manyviews_score.format.naming import choose_questions
 from manyviews_score.format.text_tables import describe_left_out
-from manyviews_score.io.columns import as_text, find_column
+from manyviews_score.io.columns import as_text, find_column, root_column
 from manyviews_score.names import name_key, tidy
 from manyviews_train.config import DataConfig
 from manyviews_train.data.answers.multi_label import answers_by_label, as_lists, is_multi_label, label_lists
@@ -37,6 +37,11 @@ class QuestionSpec(NamedTuple):
     name: str
     labels: Labels
     listed_in: str | None = None  # the column of which it is one label
+
+    def column_among(self, columns: Sequence[str]) -> str | None:
+        """The name under which a test set answers it: its list's, or else its own, as in `sample`'s sheet."""
+        names = filter(None, [self.listed_in, self.name])
+        return next((name for name in names if root_column(columns, name)), None)
 
 
 class LabelColumn(NamedTuple):
@@ -181,22 +186,18 @@ def _plain_answers(column: pl.Series, labels: Labels, config: DataConfig) -> pl.
 def match_questions(
     columns: Columns, wanted: Sequence[QuestionSpec], config: DataConfig
 ) -> list[LabelColumn]:
-    """The answers to a trained model's questions. A question that the table lacks is passed over.
-
-    Where its list is absent, a listed label may have a column of its own, as in `sample`'s sheet.
-    """
+    """The answers to a trained model's questions. A question that the table lacks is passed over."""
     names, answered = list(columns), []
     listed: dict[str, pl.Series] = {}
     # A sole column can have any name, if it can only be meant for one question or one list.
     sources = {spec.listed_in or spec.name for spec in wanted}
     is_plain = len(columns) == len(config.label_names) == len(sources) == 1
     for spec in wanted:
-        settings, own = config.for_question(spec.name), find_column(names, spec.name)
-        its_list = find_column(names, spec.listed_in) if spec.listed_in else None
-        source = its_list or own or (names[0] if is_plain else None)
+        settings, named = config.for_question(spec.name), spec.column_among(names)
+        source = (find_column(names, named) if named else None) or (names[0] if is_plain else None)
         if source is None:
             continue
-        if its_list or (spec.listed_in and not own):
+        if spec.listed_in and named in (spec.listed_in, None):
             if spec.name not in listed:
                 siblings = [each for each in wanted if each.listed_in == spec.listed_in]
                 listed |= _listed_answers(
