@@ -8,6 +8,7 @@ import pytest
 
 import manyviews
 from manyviews import ManyviewsError
+from manyviews_score.answers.scored import Scored
 from manyviews_score.io.readers.base import Needs
 from manyviews_score.io.tables import read_whole
 from manyviews_score.options import TableFormat
@@ -108,3 +109,18 @@ def test_lists_of_labels_are_refused_with_what_to_do(write, options):
     tags = pl.Series(list(map(write, [["rude"], ["spam"], ["rude", "spam"]] * 20)))
     with pytest.raises(ManyviewsError, match="give each question a column of its name"):
         manyviews.prevalence(scored, labelled=manyviews.sample(scored, 60).with_columns(tags=tags), **options)
+
+
+@pytest.mark.parametrize(("kind", "passes"), [("no sample", 2), ("keys", 2), ("no keys", 3)])
+def test_questions_share_each_pass_and_keep_their_own_figures(kind, passes, monkeypatch):
+    names = ["rude", "spam", "ironic"]
+    scored = scores({name: ["0", "1"] for name in names})
+    sample = filled(manyviews.sample(scored, 200), scored, names)
+    sample = sample.with_columns(rude=pl.when(pl.row_index() < 170).then("rude"))
+    labelled = {"no sample": None, "keys": sample, "no keys": sample.drop("sample_key")}[kind]
+    options = {"labelled": labelled, "weights": {"group": {"a": 1, "b": 3}}}
+    alone = [manyviews.prevalence(scored, questions=name, **options)[0] for name in names]
+    made, windows = [], Scored.windows
+    monkeypatch.setattr(Scored, "windows", lambda *given: made.append(1) or windows(*given))
+    assert manyviews.prevalence(scored, **options) == alone
+    assert len(made) == passes  # ids, scores, and texts where no key vouches for a post

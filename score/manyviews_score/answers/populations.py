@@ -14,11 +14,12 @@ from manyviews_score.names import name_key
 from manyviews_score.options import TableFormat, TableSource
 
 Weights = TableSource | Mapping[str, Mapping[Any, float]]  # a table, or trait -> value -> weight
+Mixes = dict[str, dict[str, float]]  # by trait, each perspective's share of the population
+WeightRow = tuple[str, str, Any]  # a trait, a group and its weight
 _WEIGHT_NAMES = "weight", "share", "population", "proportion", "count"
 
 
-def _weight_rows(given: Weights, form: TableFormat) -> list[tuple[str, str, Any]]:
-    """Each row's trait, group and weight."""
+def read_weights(given: Weights, form: TableFormat) -> list[WeightRow]:
     if isinstance(given, Mapping):
         return [
             (trait, str(value), weight)
@@ -51,10 +52,9 @@ def _find_group(trait: str, value: str, perspectives: list[str]) -> tuple[str, s
     return name[: -len(f"_{value}")], name
 
 
-def read_weights(given: Weights, form: TableFormat, perspectives: list[str]) -> dict[str, dict[str, float]]:
-    """By trait, each perspective's share of the population."""
+def population_mixes(rows: list[WeightRow], perspectives: list[str]) -> Mixes:
     weights: dict[str, dict[str, float]] = {}
-    for given_trait, value, given_weight in _weight_rows(given, form):
+    for given_trait, value, given_weight in rows:
         trait, name = _find_group(str(given_trait), str(value), perspectives)
         weight = pl.Series([str(given_weight).strip(" %")]).cast(pl.Float64, strict=False).item()
         if weight is None or not 0 <= weight < math.inf or name in weights.setdefault(trait, {}):

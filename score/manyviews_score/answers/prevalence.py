@@ -13,11 +13,11 @@ from manyviews_score.answers.labels.labelled import LIST_ADVICE, Labelled, Label
 from manyviews_score.answers.labels.matching import Labels, find_labels
 from manyviews_score.answers.notes import notes_on_labels, notes_without_labels, why_no_share
 from manyviews_score.answers.plot import draw
-from manyviews_score.answers.populations import Weights, read_weights
+from manyviews_score.answers.populations import Mixes, Weights, population_mixes, read_weights
 from manyviews_score.answers.samples.checks import check_balance
 from manyviews_score.answers.samples.lake import open_lake
 from manyviews_score.answers.scored import Positive, Scored
-from manyviews_score.answers.totals import OVERALL, Totals
+from manyviews_score.answers.totals import OVERALL, Totals, add_up
 from manyviews_score.charts import picture_kind
 from manyviews_score.errors import ManyviewsError, listing, log, merged_notes
 from manyviews_score.format.bundle import Bundle
@@ -68,16 +68,16 @@ def _evidence(labels: Labels, totals: Totals) -> dict[str, Evidence]:
     return evidence
 
 
-def _base_rate(source: Scored, bundle: str | Path | None, positive: Positive) -> float | None:
+def _base_rate(source: Scored, bundle: Bundle | None, positive: Positive) -> float | None:
     """The mean probability of the positive class on held-out training posts."""
     rates = source.origins.base_rates(source.question)
     label_count = len(source.classes) or 2
     if bundle is not None:
-        manifest = Bundle(bundle).manifest
+        manifest = bundle.manifest
         by_name = {each.name if manifest.has_several_questions else None: each for each in manifest.questions}
         question = by_name.get(source.question)
         if source.origins.bundle_ids - {manifest.id} or not question or len(question.labels) != label_count:
-            raise ManyviewsError(f"These posts were not scored by {bundle}, or not by it alone.")
+            raise ManyviewsError(f"These posts were not scored by {bundle.folder}, or not by it alone.")
         rates = question.baseline.mean_probability if question.baseline else None
     if rates is None or len(rates) != label_count:
         return None
@@ -108,16 +108,29 @@ def _answerable(sources: list[Scored], positive: Positive, table: LabelledTable 
     return _without(sources, unlabelled, "no labels in the sample", advice)
 
 
-def _from_labels(
-    source: Scored,
-    totals: Totals,
-    table: Labelled,
-    id_column: str,
-    positive: Positive,
-    by: list[str],
-    mixes: dict[str, dict[str, float]],
-) -> tuple[Cells, list[str]]:
-    labels = find_labels(source, table, totals, id_column, positive)
+def _mixes(sources: list[Scored], weights: Weights | None, form: TableFormat) -> dict[Scored, Mixes]:
+    """Questions may differ in their groups."""
+    rows, mixes = [] if weights is None else read_weights(weights, form), {}
+    for source in sources:
+        with source.naming_errors():
+            mixes[source] = population_mixes(rows, source.perspectives())
+    return mixes
+
+
+def _totals(source: Scored, by: list[str], positive: Positive) -> Totals:
+    with source.naming_errors():
+        return Totals(source, by, source.own_positive(positive))
+
+
+def _labelled(source: Scored, table: LabelledTable, label_column: str) -> Labelled:
+    """One of several questions has its own column, unless the user names another."""
+    with source.naming_errors():
+        return Labelled(
+            table, source.question if source.question and label_column == LABEL_COLUMN else label_column
+        )
+
+
+def _from_labels(labels: Labels, totals: Totals, by: list[str], mixes: Mixes) -> tuple[Cells, list[str]]:
     evidence = _evidence(labels, totals)
     cells = Cells(totals, by, evidence, mixes, None)
     if all(cell["share"] is None for cell in (cells.overall, *cells.cells)):
@@ -145,30 +158,30 @@ def estimate(
     if plot is not None:
         picture_kind(Path(plot))
     by, sources = list(dict.fromkeys(as_names(by))), Scored(scored, form, prefix).asking(questions)
-    asked = len(sources)
-    if asked > 1 and (plot is not None or label_column != LABEL_COLUMN):
+    if len(sources) > 1 and (plot is not None or label_column != LABEL_COLUMN):
         raise ManyviewsError("--plot and --label-column are for one question: name it with --question.")
     table = None
     if labelled is not None:
         header_key = id_column if sources[0].question else label_column
         table = LabelledTable(labelled, form, id_column, header_key, annotator_column)
-    if asked > 1:
+    if len(sources) > 1:
         sources = _answerable(sources, positive, table)
-    notes = [] if table else notes_without_labels(_has_ids(sources[0], id_column))
+    mixes = _mixes(sources, weights, form)
+    asked = [_totals(source, by, positive) for source in sources]
+    if table is None:
+        opened = None if bundle is None else Bundle(bundle)
+        notes = notes_without_labels(_has_ids(sources[0], id_column))
+        add_up(asked)
+    else:
+        labels = find_labels({each: _labelled(each.scored, table, label_column) for each in asked}, id_column)
 
     results = []
-    for source in sources:
+    for source, totals in zip(sources, asked, strict=True):
         with source.naming_errors():
-            mixes = {} if weights is None else read_weights(weights, form, source.perspectives())
-            totals = Totals(source, by, counted := source.own_positive(positive))
             if table is None:
-                totals.add_up(None, np.zeros(0, np.int64))
-                cells = Cells(totals, by, {}, mixes, _base_rate(source, bundle, counted))
+                cells = Cells(totals, by, {}, mixes[source], _base_rate(source, opened, totals.positive))
             else:
-                # One of several questions has its own column, unless the user names another.
-                column = source.question if source.question and label_column == LABEL_COLUMN else label_column
-                answers = Labelled(table, column)
-                cells, notes = _from_labels(source, totals, answers, id_column, counted, by, mixes)
+                cells, notes = _from_labels(labels[totals], totals, by, mixes[source])
         results.append(
             Prevalence(cells.overall, cells.cells or [cells.overall], cells.by, notes, source.question)
         )

@@ -24,12 +24,17 @@ from manyviews_score.options import Names, TableFormat, is_location
 Positive = Label | list[Label] | None
 READ = "ok", "truncated"  # the statuses of the posts that the model read
 _WINDOW_ROWS = 262_144
+_WINDOW_CELLS = 2**25  # many questions and groups make a window shorter
 _SEVERAL = 2  # `score --question` may write just one of a model's questions, which keeps its prefix
 
 
 def small_table(given: Any, form: TableFormat, needs: Needs) -> pl.DataFrame:
     table = read_whole(given, form.for_second_table(), needs) if is_location(given) else as_frame(given)
     return with_literal_names(table)
+
+
+def _window_rows(columns: Sequence[str]) -> int:
+    return min(_WINDOW_ROWS, _WINDOW_CELLS // len(columns))
 
 
 class Window(NamedTuple):
@@ -160,13 +165,13 @@ class Scored:
         frame = frame_with_nested(as_frame(self._given, names), names)
         known = [*frame.columns, *(name for name in self.columns if not find_column(frame.columns, name))]
         named = pl.DataFrame({name: frame[require_column(known, name, advice)] for name in names})
-        return named.iter_slices(_WINDOW_ROWS)
+        return named.iter_slices(_window_rows(names))
 
     def _slices_of_file(self, file: SourceFile, names: list[str], advice: str) -> Iterator[pl.DataFrame]:
         table = TableFile(file, self._form, Needs(self._status, kept=names, keeps_all=False))
         rows = 0
         metadata: dict[bytes, bytes] = {}
-        for window in table.windows(_WINDOW_ROWS):
+        for window in table.windows(_window_rows(names)):
             metadata = window.schema.metadata or {}
             self.origins.note_metadata(file, metadata)
             if len(window):

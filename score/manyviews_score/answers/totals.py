@@ -64,8 +64,8 @@ class Totals:
     """
 
     def __init__(self, scored: Scored, by: Sequence[str], positive: Positive) -> None:
-        self._scored, self._by, self._suffixes = scored, by, scored.suffixes(positive)
-        self._positive = positive
+        self.scored, self._by, self._suffixes = scored, by, scored.suffixes(positive)
+        self.positive = positive
         self.reserved = ["question"] if scored.question else []  # keys that a --by column must leave alone
         self.names = [OVERALL, *scored.perspectives()]
         stems = [scored.prefix + (f"p_{name}" if name else "probability") for name in self.names]
@@ -74,8 +74,14 @@ class Totals:
         self.keys = [f"by{place}" for place in range(len(by))]
         self.types: list[pl.DataType] = []
         self.sums = self.matches = pl.DataFrame()
+        self.numbers_read = [scored.last_probability, *chain.from_iterable(self._columns)]
+        self.others_read = [f"{scored.prefix}prediction", *by]
+        self._strata: Strata | None = None
+        self._wanted: Array = np.zeros(0, np.int64)
+        self._parts: list[pl.DataFrame] = []
+        self._matching: list[pl.DataFrame] = []
 
-    def _rows(self, window: Window, strata: Strata | None) -> pl.DataFrame:
+    def _rows(self, window: Window) -> pl.DataFrame:
         table, rows = window.columns, window.start + np.arange(len(window.columns))
         self.types = self.types or [table[name].dtype for name in self._by]
         probabilities = [reduce(add, (table[name] for name in columns)) for columns in self._columns]
@@ -84,8 +90,8 @@ class Totals:
         columns |= dict(zip(self._probabilities, probabilities, strict=True))
         return pl.DataFrame(columns).with_columns(
             status=window.status,
-            prediction=as_text(table[f"{self._scored.prefix}prediction"]),
-            stratum=pl.Series(strata.of_rows(rows) if strata else _band(overall)),
+            prediction=as_text(table[f"{self.scored.prefix}prediction"]),
+            stratum=pl.Series(self._strata.of_rows(rows) if self._strata else _band(overall)),
             draw_rate=pl.Series(draw_rates(overall[:, None])),
         )
 
@@ -95,50 +101,51 @@ class Totals:
             raise ManyviewsError(f"--by gives more cells than the limit of {MAX_CELLS:,}.")
         return sums
 
-    def add_up(self, strata: Strata | None, wanted: Array) -> None:
-        """Fills `sums`, and `matches` with the wanted rows, whose numbers must rise."""
-        scored = self._scored
-        numbers = [scored.last_probability, *chain.from_iterable(self._columns)]
-        others = [f"{scored.prefix}prediction", *self._by]
+    def split_by(self, strata: Strata, wanted: Array) -> None:
+        """Sum by a sample's strata, and keep the wanted rows in `matches`. Their numbers must rise."""
+        self._strata, self._wanted = strata, wanted
+
+    def add(self, window: Window) -> None:
         sums = [
             pl.len().cast(pl.Int64).alias("posts"),
             pl.col(*self._probabilities, "draw_rate").cast(pl.Float64).sum(),
             (pl.col("probability0", "draw_rate").cast(pl.Float64) ** 2).sum().name.prefix("squared_"),
         ]
-        parts, matches = [], []
-        for window in scored.windows(numbers, others, "Check --by."):
-            rows = self._rows(window, strata)
-            parts.append(rows.group_by(*self.keys, "stratum", "status", "prediction").agg(sums))
-            if len(parts) > _MERGE_EVERY or len(parts[-1]) > MAX_CELLS / _MERGE_EVERY:
-                parts = [self._merged(parts)]
-            first, end = np.searchsorted(wanted, [window.start, window.start + len(rows)])
-            in_window = wanted[first:end]
-            places = in_window - window.start
-            matches.append(
-                rows[places].with_columns(
-                    pl.col(self._probabilities).cast(pl.Float64),
-                    row=pl.Series(in_window),
-                    last_probability=window.columns[scored.last_probability].gather(places).cast(pl.Float64),
-                )
+        rows = self._rows(window)
+        self._parts.append(rows.group_by(*self.keys, "stratum", "status", "prediction").agg(sums))
+        if len(self._parts) > _MERGE_EVERY or len(self._parts[-1]) > MAX_CELLS / _MERGE_EVERY:
+            self._parts = [self._merged(self._parts)]
+        first, end = np.searchsorted(self._wanted, [window.start, window.start + len(rows)])
+        in_window = self._wanted[first:end]
+        places = in_window - window.start
+        self._matching.append(
+            rows[places].with_columns(
+                pl.col(self._probabilities).cast(pl.Float64),
+                row=pl.Series(in_window),
+                last_probability=window.columns[self.scored.last_probability].gather(places).cast(pl.Float64),
             )
-        if not parts:
+        )
+
+    def finish(self) -> None:
+        """Fills `sums` and `matches`."""
+        if not self._parts:
             raise ManyviewsError("There are no scored posts.")
         is_read = pl.col("status").is_in(READ).fill_null(False)
-        self.sums = self._merged(parts).with_columns(is_read=is_read)
-        self.matches = pl.concat(matches).filter(is_read)
+        self.sums = self._merged(self._parts).with_columns(is_read=is_read)
+        self.matches = pl.concat(self._matching).filter(is_read)
         self._check_positive()
 
     def _check_positive(self) -> None:
         predicted = self.labels()[0]
-        if self._positive is not None and len(predicted) == 2 and label_key(self._positive) == predicted[0]:
+        if self.positive is not None and len(predicted) == 2 and label_key(self.positive) == predicted[0]:
             raise ManyviewsError(
-                f"The scores are of {predicted[1]!r}. The share of {self._positive!r} is one minus that."
+                f"The scores are of {predicted[1]!r}. The share of {self.positive!r} is one minus that."
             )
 
     def labels(self) -> tuple[list[str], list[str]]:
         """The keys of the model's labels, the positive last, and of those that count as positive."""
-        if self._scored.classes:
-            return list(map(label_key, self._scored.classes)), [label_key(end[1:]) for end in self._suffixes]
+        if self.scored.classes:
+            return list(map(label_key, self.scored.classes)), [label_key(end[1:]) for end in self._suffixes]
         read = self.sums.filter("is_read").drop_nulls("prediction")
         by_label = read.group_by("prediction").agg(pl.col("probability0").sum() / pl.col("posts").sum())
         means = {_prediction_key(name): mean for name, mean in by_label.iter_rows()}
@@ -178,6 +185,18 @@ class Totals:
         if self.keys:
             cells = sums.with_row_index().group_by(self.keys, maintain_order=True).agg("index")
             yield from ((tuple(key), totals(np.array(rows))) for *key, rows in cells.iter_rows())
+
+
+def add_up(questions: Sequence[Totals]) -> None:
+    """Fills every question's totals, in one pass over the posts."""
+    numbers = [name for each in questions for name in each.numbers_read]
+    others = [name for each in questions for name in each.others_read]
+    for window in questions[0].scored.windows(numbers, others, "Check --by."):
+        for totals in questions:
+            totals.add(window)
+    for totals in questions:
+        with totals.scored.naming_errors():
+            totals.finish()
 
 
 def _prediction_key(name: str) -> str:

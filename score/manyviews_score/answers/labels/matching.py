@@ -1,6 +1,8 @@
 """Finding a labelled sample's posts among the scored ones."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache, partial
 
 import numpy as np
 import polars as pl
@@ -10,8 +12,8 @@ from manyviews_score.answers.samples.checks import check_related_scores, check_s
 from manyviews_score.answers.samples.coverage import Coverage
 from manyviews_score.answers.samples.keys import DRAW
 from manyviews_score.answers.samples.lake import open_lake
-from manyviews_score.answers.scored import Positive, Scored
-from manyviews_score.answers.totals import Totals
+from manyviews_score.answers.scored import Scored
+from manyviews_score.answers.totals import Totals, add_up
 from manyviews_score.io.columns import find_column
 
 
@@ -24,7 +26,7 @@ class Labels:
     judgements: pl.DataFrame  # with their votes and their posts' scores
 
 
-def _check_same_posts(source: Scored, labels: Labels) -> None:
+def _check_same_posts(source: Scored, labels: Labels, read_texts: Callable[[str], pl.DataFrame]) -> None:
     """Check that the matched posts are those that were labelled, since another export may reuse their ids.
 
     A post with a sample key needs no check, unless its score has changed since it was drawn.
@@ -37,8 +39,7 @@ def _check_same_posts(source: Scored, labels: Labels) -> None:
     if doubtful.is_empty():
         return
     if texts is not None and text_column:
-        scored_texts = source.texts_at(doubtful["row"].unique().to_numpy(), text_column)
-        doubtful = doubtful.join(scored_texts, on="row")
+        doubtful = doubtful.join(read_texts(text_column), on="row")
         for draw in doubtful.partition_by(DRAW):
             check_same_texts(texts.gather(draw["table_row"]), draw["text"])
     elif labels.table.has_keys:
@@ -46,18 +47,28 @@ def _check_same_posts(source: Scored, labels: Labels) -> None:
             check_related_scores(draw["probability"], draw["last_probability"])
 
 
-def find_labels(
-    source: Scored, table: Labelled, totals: Totals, id_column: str, positive: Positive
-) -> Labels:
-    """Fills the totals too, since their pass finds the labelled posts' scores."""
-    with open_lake(source, id_column, table.rows["post"]) as lake:
-        coverage = Coverage(table.rows, table.written_weights, lake)
-    totals.add_up(coverage.strata, coverage.wanted_rows)
+def _joined(table: Labelled, coverage: Coverage, totals: Totals) -> Labels:
     model_labels, _ = totals.labels()
-    judgements = coverage.join_scores(table.with_votes(positive, model_labels), totals.matches)
+    judgements = coverage.join_scores(table.with_votes(totals.positive, model_labels), totals.matches)
     read = totals.sums.filter("is_read")
     stratum_posts = np.bincount(read["stratum"], read["posts"], len(coverage.strata))
     coverage.mark_changes(judgements, stratum_posts)
-    labels = Labels(table, coverage, judgements)
-    _check_same_posts(source, labels)
-    return labels
+    return Labels(table, coverage, judgements)
+
+
+def find_labels(questions: Mapping[Totals, Labelled], id_column: str) -> dict[Totals, Labels]:
+    """For all questions at once. Fills the totals too, since their pass finds the labelled posts' scores."""
+    source, coverages, found = next(iter(questions)).scored, {}, {}
+    posts = pl.concat(table.rows["post"] for table in questions.values())
+    with open_lake(source, id_column, posts) as lake:
+        for totals, table in questions.items():
+            with totals.scored.naming_errors():
+                coverages[totals] = coverage = Coverage(table.rows, table.written_weights, lake)
+            totals.split_by(coverage.strata, coverage.wanted_rows)
+    add_up(list(questions))
+    read_texts = cache(partial(source.texts_at, lake.found["row"].to_numpy()))
+    for totals, table in questions.items():
+        with totals.scored.naming_errors():
+            found[totals] = _joined(table, coverages[totals], totals)
+            _check_same_posts(source, found[totals], read_texts)
+    return found
