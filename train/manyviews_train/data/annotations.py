@@ -1,7 +1,7 @@
 """Reads tables of annotations, in any supported layout, into posts and judgements."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -385,4 +385,4 @@ def read_annotations(config: DataConfig, terms: Terms | None = None, **options: 
     if len(questions) > 1:
         names = listing(each.spec.name for each in questions)
         raise ManyviewsError(f"This takes one question at a time. Name one with --question: {names}.")
-    return replace(questions[0], post_rows=np.arange(len(questions[0].posts)))
+    return questions[0]

@@ -81,11 +81,8 @@ def label_lists(column: pl.Series, separator: str | None, missing: Sequence[str]
     return pl.select(pl.when(is_answered).then(kept).alias(column.name)).to_series()
 
 
-def as_lists(column: pl.Series, separator: str | None, missing: Sequence[str]) -> pl.Series:
-    """For a column that is known to list labels, even if each cell of it has just one."""
-    lists = label_lists(column, separator, missing)
-    if lists is not None:
-        return lists
+def as_lists_of_one(column: pl.Series, missing: Sequence[str]) -> pl.Series:
+    """For a column that is known to list labels, although each cell of it is a plain label."""
     texts = plain_labels(column)
     answered = [
         text for text in texts.drop_nulls().unique() if label_key(text) not in map(label_key, missing)

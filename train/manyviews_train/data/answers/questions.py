@@ -14,7 +14,12 @@ from manyviews_score.format.text_tables import describe_left_out
 from manyviews_score.io.columns import as_text, find_column, root_column
 from manyviews_score.names import name_key, tidy
 from manyviews_train.config import DataConfig
-from manyviews_train.data.answers.multi_label import answers_by_label, as_lists, is_multi_label, label_lists
+from manyviews_train.data.answers.multi_label import (
+    answers_by_label,
+    as_lists_of_one,
+    is_multi_label,
+    label_lists,
+)
 from manyviews_train.data.labels import (
     JOINERS,
     MIN_JUDGEMENTS_PER_LABEL,
@@ -157,11 +162,12 @@ def _listed_answers(
     column: pl.Series, wanted: Sequence[QuestionSpec], config: DataConfig
 ) -> dict[str, pl.Series]:
     """By name, for questions that are labels of this column. A label that no cell lists is always no."""
-    lists = as_lists(column, config.label_separator, config.missing_labels)
+    written = label_lists(column, config.label_separator, config.missing_labels)
+    is_plain_text = written is None
+    lists = as_lists_of_one(column, config.missing_labels) if written is None else written
     by_key = {label_key(label): answers for label, answers in answers_by_label(lists).items()}
     keys = {spec.name: _key_in_list(spec, by_key) for spec in wanted}
     known = set(keys.values())
-    is_plain_text = label_lists(column, config.label_separator, config.missing_labels) is None
     joined = [key for key in by_key.keys() - known if known & set(map(label_key, JOINERS.split(key)))]
     if joined and is_plain_text:
         raise ManyviewsError(

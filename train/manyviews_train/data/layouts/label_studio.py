@@ -1,6 +1,6 @@
 """Label Studio's JSON export: a task has its `data` and a list of `annotations`, each with a `result`."""
 
-from itertools import chain
+from itertools import starmap
 from typing import Any
 
 import polars as pl
@@ -54,16 +54,18 @@ def label_studio(table: pl.DataFrame, config: DataConfig) -> Answers | None:
 
     kept = [[each for each in task if not each.get("was_cancelled")] for task in tasks]
     announce("Label Studio's export", sum(map(len, tasks)) - sum(map(len, kept)), "cancelled")
-    answers = [answer for annotation in chain.from_iterable(kept) for answer in _answers(annotation).items()]
-    columns = export_columns(sorted({name for name, _ in answers}), config)
+    answered = [[(_person(each), _answers(each)) for each in task] for task in kept]
+    questions = {question for task in answered for _, given in task for question in given}
+    columns = export_columns(sorted(questions), config)
 
-    def judgement(annotation: dict[str, Any]) -> Judgement:
-        given = _answers(annotation)
+    def judgement(person: Any, given: dict[str, Any]) -> Judgement:
         labels = {column: as_answer(given.get(question)) for question, column in columns.items()}
-        return {annotator_name(config): _person(annotation), **labels}
+        return {annotator_name(config): person, **labels}
 
     posts = with_fields(table.drop("data", "annotations"), data)
     posts = with_alias(posts, config.text_column, list(data[0]))
     return Answers(
-        one_row_each(posts, [list(map(judgement, task)) for task in kept]), columns, blank_is_unticked=True
+        one_row_each(posts, [list(starmap(judgement, task)) for task in answered]),
+        columns,
+        blank_is_unticked=True,
     )
