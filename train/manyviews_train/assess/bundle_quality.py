@@ -244,14 +244,14 @@ def _evaluate_question(
     question, cells, pseudonyms = judged.question, judged.cells, training.pseudonyms
     ratings = question.description.ratings if question.decision.ordinal else None
     perspectives = question.selected.chosen_perspectives
-    truth = consensus(annotations.label_counts(), question.decision.ordinal)
+    counts = annotations.label_counts()
+    truth = consensus(counts, question.decision.ordinal)
     predicted, weights = predictions.labels[scorer.rule], annotations.post_weights()
     known = truth != NO_LABEL
 
     annotator_error = soft_distance = seen_in_training = None
     if (trait := _annotator_trait(perspectives, annotations, pseudonyms)) is not None:
         annotator_error = _annotator_error(predictions, cells, annotations, memberships[:, trait], ratings)
-    counts = annotations.label_counts()
     if counts.sum() > len(counts):  # with one vote a post, there are no shares to compare with
         soft_distance = _soft_distance(predictions.mean_probabilities, counts, weights)
     if training.is_seen is not None:

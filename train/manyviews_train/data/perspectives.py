@@ -84,12 +84,14 @@ def _with_groups(
     question: Question, annotations: Annotations, groups: list[Group], aliases: Aliases
 ) -> Question:
     places = {group: place for place, group in enumerate(groups)}
+    # The perspectives are added in place, since a second copy would lose the cached `cells`.
     question = replace(
         question,
+        perspectives=[],
         memberships=memberships_of(trait_columns(annotations), lambda *group: places.get(group, NO_GROUP)),
         personal=np.array([trait in annotations.personal for trait, _ in groups]),
     )
-    annotators, perspectives = _annotators_per_perspective(question), []
+    annotators = _annotators_per_perspective(question)
     for place, cells in enumerate(question.cells.by_perspective(len(groups))):
         (trait, value), counts = groups[place], question.cells.counts[cells]
         votes_per_label = counts.sum(axis=0, dtype=np.float64).round(3)
@@ -100,8 +102,8 @@ def _with_groups(
             posts=int(counts.any(axis=1).sum()),
             label_counts=np.ceil(votes_per_label).astype(int).tolist(),
         )
-        perspectives.append(perspective)
-    return replace(question, perspectives=perspectives)
+        question.perspectives.append(perspective)
+    return question
 
 
 def _why_left_out(perspective: Perspective, personal: bool, by_majority: bool, fewest: int) -> str | None:
