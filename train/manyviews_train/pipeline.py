@@ -24,7 +24,7 @@ from manyviews_train.encoding.features import Embedder
 from manyviews_train.fit.decisions import fit_decision
 from manyviews_train.fit.estimators import estimator_class
 from manyviews_train.fit.estimators.paper import published_split_column
-from manyviews_train.fit.scale import is_ordinal
+from manyviews_train.fit.scale import found_nominal
 from manyviews_train.people.study import Study
 from manyviews_train.progress import track
 from manyviews_train.runs.combination import learn_combination
@@ -57,8 +57,7 @@ def train_run(given: Config, table: pl.DataFrame | None, out: Path, overwrite: b
     with staged_folder(out) as staged:
         make_private(staged.parent)
         estimator = estimator_class(config)(config, embedder, staged.with_name("fine-tuned"))
-        ratings = (question for question in dataset.questions if question.ordinal)
-        if nominal := [each.name for each in ratings if not is_ordinal(dataset, each, config, estimator)]:
+        if nominal := found_nominal(dataset, config, estimator):
             dataset = _checked_dataset(annotations, config, nominal, already_logged=dataset.warnings)
         subjects = _subjects(annotations, dataset, given)
         described = list(map(_described, subjects, _studies(annotations, dataset, config.seed)))

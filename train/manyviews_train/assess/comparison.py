@@ -39,7 +39,7 @@ from manyviews_train.encoding.encoders import Encoder
 from manyviews_train.fit.decisions import fit_decision
 from manyviews_train.fit.estimators import estimator_class
 from manyviews_train.fit.metrics import decision_shares
-from manyviews_train.fit.scale import is_ordinal
+from manyviews_train.fit.scale import found_nominal
 from manyviews_train.options import (
     DEFAULT_COMPARISON,
     Bins,
@@ -140,7 +140,8 @@ def _run_arms(
     real = make_dataset(inputs.train, base)
     for warning in real.warnings:
         log.warning("%s", warning)
-    ordinal = is_ordinal(real, real.question, base, estimator_class(base)(base, embedder, out / "fits"))
+    estimator = estimator_class(base)(base, embedder, out / "fits")
+    ordinal = real.question.ordinal and not found_nominal(real, base, estimator)
     settled = {"encoder": base.encoder, "scale": "ordinal" if ordinal else "nominal"}
 
     truth = consensus(inputs.test.label_counts(), ordinal)

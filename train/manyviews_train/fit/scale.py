@@ -14,8 +14,7 @@ from manyviews_train.fit.search import SEARCH_POSTS
 _TESTED_FOLDS = 3
 
 
-def _wins_as_ordinal(dataset: Dataset, question: Question, estimator: Estimator) -> bool:
-    split = Split.cross_validation(dataset, estimator.config.seed)
+def _wins_as_ordinal(dataset: Dataset, question: Question, split: Split, estimator: Estimator) -> bool:
     rows = split.search_sample(SEARCH_POSTS, among=question.is_judged)
     features, make_learner = estimator.probe(dataset, split, rows)
     targets, folds = question.pooled_targets()[rows], []
@@ -33,12 +32,19 @@ def _wins_as_ordinal(dataset: Dataset, question: Question, estimator: Estimator)
     return loss(question.ratings) <= loss(None)
 
 
-def is_ordinal(dataset: Dataset, question: Question, config: Config, estimator: Estimator) -> bool:
-    """The question's own answer, unless its scale is `auto` and its labels may be ratings."""
-    if config.for_question(question.name).scale != "auto" or not question.ordinal:
-        return question.ordinal
-    ordinal = _wins_as_ordinal(dataset, question, estimator)
-    verdict = "ordered ratings" if ordinal else "unordered classes"
-    whose = f" of {question.name!r}" if dataset.has_several_questions else ""
-    log.info("On held-out posts, the labels%s are best taken as %s", whose, verdict)
-    return ordinal
+def found_nominal(dataset: Dataset, config: Config, estimator: Estimator) -> list[str]:
+    """Of the questions whose scale is `auto` and whose labels may be ratings, those where they are not."""
+    undecided = [
+        each for each in dataset.questions if each.ordinal and config.for_question(each.name).scale == "auto"
+    ]
+    if not undecided:
+        return []
+    split, nominal = Split.cross_validation(dataset, estimator.config.seed), []
+    for question in undecided:
+        ordinal = _wins_as_ordinal(dataset, question, split, estimator)
+        verdict = "ordered ratings" if ordinal else "unordered classes"
+        whose = f" of {question.name!r}" if dataset.has_several_questions else ""
+        log.info("On held-out posts, the labels%s are best taken as %s", whose, verdict)
+        if not ordinal:
+            nominal.append(question.name)
+    return nominal
