@@ -183,6 +183,53 @@ def test_held_labels_do_not_decide_who_is_an_outlier(predict):
     assert -0.06 < always_yes - always_no < 0.01
 
 
+def in_teams(seed, teams, size, spread, leans=0.0):
+    """Each team judges 150 posts of its own. `leans` are added to the annotators' own."""
+    random = np.random.default_rng(seed)
+    lean = random.normal(0, spread, teams * size) + leans
+    score = random.normal(logit(0.3), 1, teams * 150)
+    post = np.arange(len(score)).repeat(size)
+    annotator = post // 150 * size + np.arange(len(post)) % size
+    label = random.random(len(post)) < expit(score[post] + lean[annotator])
+    columns = {"id": post, "annotator": annotator, "score": score[post], "label": label.astype(int)}
+    return pl.DataFrame(columns).with_columns(text=pl.format("post {}", "id"))
+
+
+@pytest.mark.parametrize(("seed", "teams", "size"), [(0, 14, 3), (1, 14, 3), (2, 20, 2), (3, 6, 5)])
+def test_shuffled_labels_leave_no_gap_within_teams_nor_between_groups_that_span_them(
+    predict, seed, teams, size
+):
+    """Shuffling within posts keeps each team's rate, so teams differ and their members do not."""
+    table, random = in_teams(seed, teams, size, spread=1.2), np.random.default_rng(seed)
+    groups = random.permutation(np.resize(list("abc"), teams * size))
+    table = table.with_columns(order=random.random(len(table)), group=groups[table["annotator"]])
+    table = table.with_columns(pl.col("label").sort_by("order").over("id"))
+    means = predict(table, "annotator").select(map(str, range(teams * size))).mean().to_numpy()
+    assert np.ptp(means.reshape(teams, size), axis=1).max() < 0.03
+    assert np.ptp(means) > 0.1
+    assert np.ptp(predict(table).mean().to_numpy()) < 0.03
+
+
+@pytest.mark.parametrize(("teams", "size"), [(2, 15), (4, 6), (14, 3)])
+@pytest.mark.parametrize("within_teams", [False, True])
+def test_a_groups_lean_is_recovered_whether_it_has_teams_of_its_own_or_not(
+    predict, teams, size, within_teams
+):
+    annotators = np.arange(teams * size)
+    leaning = (annotators if within_teams else annotators // size) % 2
+    table = in_teams(0, teams, size, spread=0.3, leans=leaning)
+    table = table.with_columns(group=np.array(["large", "leaning"])[leaning[table["annotator"]]])
+    assert gap(predict(table), "leaning") / raw_gap(table, "leaning") == pytest.approx(1, abs=0.25)
+
+
+@pytest.mark.parametrize(("teams", "size"), [(2, 15), (14, 3)])
+def test_in_teams_too_an_annotator_with_one_answer_barely_moves_a_group_of_three(predict, teams, size):
+    annotator, last = pl.col("annotator"), teams * size - 1
+    group = pl.when(annotator.is_in([0, size, last])).then(pl.lit("small")).otherwise(pl.lit("large"))
+    table = in_teams(0, teams, size, spread=0.3).with_columns(group=group)
+    assert abs(share_of_raw_move(predict, table, 1)) <= 1 / 3
+
+
 @pytest.mark.parametrize("ratings", [3, 4, 7])
 def test_a_habit_of_using_only_the_ends_of_a_scale_is_learnt(predict, ratings):
     table, random = simulate(), np.random.default_rng(0)

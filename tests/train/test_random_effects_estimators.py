@@ -124,7 +124,7 @@ def test_each_trait_gets_its_own_variance_and_an_outlier_a_large_one():
     estimates, precisions = noisy_estimates(random, (group_effects[real] + individual)[:, None])
     traits = [indicator(real, 100), indicator(idle, 100)]
     components = learn_variances(estimates, precisions, traits, are_people=True, expected=True)
-    assert components.traits == pytest.approx([group_effects.var(), 0], rel=GRID_STEP, abs=0.01)
+    assert components.groupings == pytest.approx([group_effects.var(), 0], rel=GRID_STEP, abs=0.01)
     assert np.median(components.annotators) == pytest.approx(0.25, abs=0.1)
     assert components.annotators[0] > 20 * np.median(components.annotators)
     assert np.mean(components.annotators == components.annotators.min()) > 0.95  # no discount for the rest

@@ -1,9 +1,11 @@
 """Judgements as arrays, and the label that a set of votes gives a post."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+from scipy.sparse import block_array
+from scipy.sparse.csgraph import connected_components
 
 from manyviews_score.arrays import Array
 
@@ -70,3 +72,10 @@ def count_cells(judgements: pl.DataFrame, memberships: Array, classes: int) -> C
     width = max(1, memberships.max(initial=0) + 1)
     keys, cell = np.unique(post.astype(np.int64) * width + memberships[row, trait], return_inverse=True)
     return Cells(keys // width, keys % width, tally(cell, label, weight, len(keys), classes))
+
+
+def linked_components(incidence: Any) -> Array:
+    """(annotators,): a number for all whom a chain of posts links. `incidence` is (posts, annotators)."""
+    bipartite = block_array([[None, incidence.T], [incidence, None]])  # annotators, then posts
+    _, components = connected_components(bipartite, directed=False)
+    return components[: incidence.shape[1]]

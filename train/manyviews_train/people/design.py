@@ -4,11 +4,11 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy.sparse import block_array, csr_array, diags_array
-from scipy.sparse.csgraph import connected_components
+from scipy.sparse import csr_array, diags_array
 from scipy.sparse.linalg import LinearOperator, cg
 
 from manyviews_score.arrays import Array
+from manyviews_train.data.votes import linked_components
 
 # L is singular, since adding a constant to linked annotators' effects changes no fit. This picks a solution.
 _TINY_RIDGE = 1e-4
@@ -92,9 +92,7 @@ class Design:
     @cached_property
     def component(self) -> Array:
         """(annotators,): each one's connected component, which holds all whom a chain of posts links."""
-        bipartite = block_array([[None, self.incidence.T], [self.incidence, None]])  # annotators, then posts
-        _, components = connected_components(bipartite, directed=False)
-        return components[: len(self.degree)]
+        return linked_components(self.incidence)
 
     @cached_property
     def partner_concentration(self) -> Array:

@@ -15,10 +15,11 @@ The label that annotator a gives post i is drawn from softmax(logits), with
     slope[a], direction[a]  (axes, contrasts)    random slopes
 
 Each of an annotator's four coefficients is a sum of random effects: one that everyone shares, one for their
-group in each trait, and an individual one. Their prior variances are learnt (see `variances`) by alternating
-the posterior mode with REML on the linearised model, as in penalised quasi-likelihood. Predictions are for
-new posts, so they leave out the post's effect. The slope that everyone shares is then replaced by one factor
-on the whole of shared[i], so that it cannot reorder posts or labels.
+group in each trait, one for their team where teams share no posts, and an individual one. Their prior
+variances are learnt (see `variances`) by alternating the posterior mode with REML on the linearised model, as
+in penalised quasi-likelihood. Predictions are for new posts, so they leave out the post's effect. The slope
+that everyone shares is then replaced by one factor on the whole of shared[i], so that it cannot reorder posts
+or labels.
 
 Outliers among individual leans, habits and slopes get a wide prior, so that they do not pass for a group. An
 annotator who gives every post the same label has no finite estimate to reweight. Where their groups' effects
@@ -37,25 +38,19 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 from scipy.linalg import block_diag, helmert
 from scipy.sparse import eye_array, hstack
 
 from manyviews_score.arrays import Array, softmax
-from manyviews_score.io.columns import distinct_rows
 from manyviews_train.data.question import Question
 from manyviews_train.data.votes import one_hot
+from manyviews_train.fit.groups.annotators import Annotators
 from manyviews_train.fit.groups.effects import Term, fit_effects, indicator
-from manyviews_train.fit.groups.variances import (
-    VarianceComponents,
-    learn_variance,
-    learn_variances,
-    lone_suspects,
-)
+from manyviews_train.fit.groups.variances import learn_variance, lone_suspects
 from manyviews_train.fit.heads.base import rating_steps, standardiser
 
 _ROUNDS = 3
-_INITIAL_VARIANCE, _COMMON_VARIANCE, _FLAT_VARIANCE = 0.3, 4.0, 100.0
+_INITIAL_VARIANCE, _FLAT_VARIANCE = 0.3, 100.0
 _MOST_SLOPES, _MOST_DIRECTIONS, _FEWEST_DIRECTIONS = 4, 128, 8
 _MOST_DESIGN_CELLS = 30_000_000
 _AXES_POSTS = 5000
@@ -107,42 +102,6 @@ def _nearest_scale(added: Array, score: Array) -> float:
     return max(1 + float((added * score).sum()) / max(float(np.square(score).sum()), 1e-12), _LEAST_SCALE)
 
 
-class _Annotators:
-    """Who is in which group. Without an annotator column, each combination of groups stands in for one.
-
-    Effects come in this order: the common one, each trait's groups, and the individual ones.
-    """
-
-    def __init__(self, names: pl.Series, groups: Array, personal: Array) -> None:
-        """`groups` (judgements, traits) holds perspectives' indices. `personal` marks those of one person."""
-        first_judgements, self.of_judgement = distinct_rows(pl.DataFrame(groups).with_columns(names))
-        self.count, self.are_people, self._personal = len(first_judgements), names.count() > 0, personal
-        by_trait = [indicator(column, len(personal)) for column in groups[first_judgements].T]
-        self._members = sum(by_trait[1:], by_trait[0])  # (annotators, perspectives)
-        self.traits = []  # (annotators, groups) for each trait that has groups to compare
-        for members in by_trait:
-            in_use = np.flatnonzero(members.sum(axis=0) * ~personal)
-            if len(in_use) > 1:
-                self.traits.append(members[:, in_use])
-        common, individual = np.ones((self.count, 1), np.float32), eye_array(self.count, dtype=np.float32)
-        self.membership = hstack([common, *self.traits, individual], format="csr")  # (annotators, effects)
-
-    def prior_variances(self, components: VarianceComponents) -> Array:
-        """(effects,)."""
-        of_groups = np.repeat(components.traits, [members.shape[1] for members in self.traits])
-        return np.concatenate([[_COMMON_VARIANCE], of_groups, components.annotators])
-
-    def per_perspective(self, effects: Array) -> Array:
-        """(perspectives, columns): the mean of the members' coefficients.
-
-        A group's leaves out their individual effects, so that it also holds for a new member.
-        """
-        averaging = self._members.T / self._members.sum(axis=0)[:, None]
-        coefficients = averaging @ (self.membership @ effects)
-        individual = averaging @ effects[-self.count :]
-        return coefficients - individual * ~self._personal[:, None]
-
-
 class _Mode(NamedTuple):
     """The posterior mode on all judgements, around which the likelihood is linearised."""
 
@@ -166,7 +125,7 @@ class JudgementModel:
         self, question: Question, features: Array, shared: Array, emphasis: Array, scored: Array | None = None
     ) -> None:
         judgements, classes = question.judgements, len(question.labels)
-        self._annotators = _Annotators(judgements["annotator"], question.memberships, question.personal)
+        self._annotators = Annotators(question)
         leans, habits = _contrasts(classes, question.ratings)
 
         self._post = judgements["post"].to_numpy()
@@ -210,9 +169,8 @@ class JudgementModel:
         # Directions take their Newton step from zero, since a fit with so many columns would overfit.
         directions = self._annotator_term(self._per_judgement(features @ feature_axes), leans)
         estimates, precisions = self._newton_step(directions, self._votes)
-        traits, are_people = self._annotators.traits, self._annotators.are_people
-        variances = learn_variances(estimates, precisions, traits, are_people, expected=False, robust=False)
-        self._directions = directions.with_prior(self._annotators.prior_variances(variances))
+        variances = self._annotators.learnt_variances(estimates, precisions, expected=False, robust=False)
+        self._directions = directions.with_prior(variances)
 
     def _per_judgement(self, of_scored: Array, of_unscored: Array | float = 0.0) -> Array:
         """From (scored posts, columns) to (judgements, columns)."""
@@ -231,8 +189,7 @@ class JudgementModel:
 
     def _annotator_term(self, covariates: Array, loadings: Array) -> Term:
         annotators = self._annotators
-        individual = np.full(annotators.count, _INITIAL_VARIANCE if annotators.are_people else 0.0)
-        variances = annotators.prior_variances(VarianceComponents([0.0] * len(annotators.traits), individual))
+        variances = annotators.initial_variances(_INITIAL_VARIANCE)
         return Term(annotators.of_judgement, covariates, loadings, annotators.membership, variances)
 
     def _find_mode(self, terms: list[Term]) -> _Mode:
@@ -294,12 +251,12 @@ class JudgementModel:
         for term, coefficients in zip(self._terms, self._mode.coefficients, strict=True):
             is_intercept = term is not self._terms[-1]
             step, precisions = self._newton_step(term, informative_votes)
-            components = learn_variances(
-                coefficients + step, precisions, annotators.traits, annotators.are_people, is_intercept
+            variances = annotators.learnt_variances(
+                coefficients + step, precisions, is_intercept, robust=True
             )
             if is_intercept:
-                components.annotators[straight_liners] = _FLAT_VARIANCE
-            terms.append(term.with_prior(annotators.prior_variances(components)))
+                variances[-annotators.count :][straight_liners] = _FLAT_VARIANCE
+            terms.append(term.with_prior(variances))
         return terms
 
     def fit(self, held: Array) -> Deviations:
