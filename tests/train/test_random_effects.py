@@ -230,6 +230,18 @@ def test_in_teams_too_an_annotator_with_one_answer_barely_moves_a_group_of_three
     assert abs(share_of_raw_move(predict, table, 1)) <= 1 / 3
 
 
+@pytest.mark.parametrize(("teams", "size"), [(12, 2), (8, 3)])
+def test_an_outlier_is_told_from_their_teammates(predict, teams, size):
+    group = pl.when(pl.col("annotator").is_in([0, size, 2 * size])).then(pl.lit("small"))
+    gaps = []
+    for seed in range(4):
+        table = in_teams(seed, teams, size, spread=0.3, leans=3 * (np.arange(teams * size) == 0))
+        table = table.with_columns(group=group.otherwise(pl.lit("large")))
+        gaps.append([gap(predict(table), "small"), raw_gap(table, "small")])
+    found, raw = np.mean(gaps, axis=0)
+    assert found <= raw / 3
+
+
 @pytest.mark.parametrize("ratings", [3, 4, 7])
 def test_a_habit_of_using_only_the_ends_of_a_scale_is_learnt(predict, ratings):
     table, random = simulate(), np.random.default_rng(0)

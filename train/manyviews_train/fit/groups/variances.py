@@ -120,7 +120,7 @@ class _Backfitting:
         estimates, precisions = self._within_groups(), self._precisions
         for _ in range(_REWEIGHTINGS if self.variance else 0):
             prior_variance = self.variance * self.inflation
-            weights, residuals = _weights_and_residuals(estimates, precisions, prior_variance, self._teams)
+            weights, residuals = _weights_and_residuals(estimates, precisions, prior_variance)
             posterior_mean = prior_variance * weights * residuals
             posterior_variance = prior_variance / (1 + prior_variance * precisions)
             second_moment = (np.square(posterior_mean) + posterior_variance).sum(axis=1, keepdims=True)
@@ -157,7 +157,7 @@ class _Backfitting:
 
         A camp is a real part of its group. Discounting it would give the group the view of its other members.
         """
-        _, residuals = _weights_and_residuals(self._estimates, self._precisions, self.variance, self._teams)
+        _, residuals = _weights_and_residuals(self._estimates, self._precisions, self.variance)
         both_ways = np.hstack([residuals, -residuals])
         sides = np.eye(both_ways.shape[1], dtype=np.float32)[both_ways.argmax(axis=1)] * is_outlier[:, None]
         camp_share, in_trio = np.zeros(len(is_outlier)), np.zeros(len(is_outlier), bool)
