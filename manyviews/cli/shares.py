@@ -121,6 +121,8 @@ def _describe_questions(results: Sequence[Prevalence]) -> str:
         *all_notes(results),
         "--question shows one question's groups and --by cells, and --json has them all.",
     ]
+    if by := results[0].by:
+        lines.insert(0, f"This table is not split by {', '.join(by)}: add --question or --json for that.")
     return "\n".join([_question_table(results), "", *lines])
 
 

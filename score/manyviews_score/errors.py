@@ -49,10 +49,15 @@ def merged_notes(by_question: Mapping[str, Iterable[str]]) -> list[str]:
     for name, notes in by_question.items():
         for note in notes:
             names[note].append(name)
-    return [
-        note if len(about) >= len(by_question) else f"For {listing(about)}: {note}"
-        for note, about in names.items()
-    ]
+
+    def with_names(note: str, about: list[str]) -> str:
+        others = [name for name in by_question if name not in about]
+        if not others:
+            return note
+        subject = f"all but {listing(others)}" if 2 * len(others) < len(about) else listing(about)
+        return f"For {subject}: {note}"
+
+    return [with_names(note, about) for note, about in names.items()]
 
 
 def listing(values: Iterable[object], limit: int = 20) -> str:

@@ -47,13 +47,40 @@ def test_positive_is_for_the_questions_that_it_names(positive, named):
     assert [cell["question"] for cell in cells] == ["rude", named]
 
 
+def test_positive_may_name_classes_of_several_questions():
+    scored = scores()
+    sample = filled(manyviews.sample(scored, 100, positive="pets,2,3"), scored, CLASSES)
+    alone = [
+        manyviews.prevalence(scored, labelled=sample, questions=name, positive=positive)[0]
+        for name, positive in {"rude": None, "topic": "pets", "stars": "2,3"}.items()
+    ]
+    assert manyviews.prevalence(scored, labelled=sample, positive="pets,2,3") == alone
+
+
+@pytest.mark.parametrize("joined", ["rude;spam", "spam, rude", "[rude, spam]", "{rude}"])
+def test_a_cell_that_lists_the_positive_label_never_counts_as_negative(joined):
+    scored = scores({"rude": ["0", "1"], "spam": ["0", "1"]})
+    sample = manyviews.sample(scored, 60)
+
+    def share(second, positive):
+        labelled = sample.with_columns(rude=pl.Series(["rude", second, "none"] * 20))
+        return manyviews.prevalence(scored, labelled=labelled, questions="rude", positive=positive)[0][
+            "share"
+        ]
+
+    with pytest.raises(ManyviewsError, match="Lists of labels are not read"):
+        share(joined, "rude")
+    assert share(joined, ["rude", joined]) == share("rude", "rude")
+
+
 @pytest.mark.parametrize("command", [manyviews.prevalence, lambda *a, **k: manyviews.sample(*a, 9, **k)])
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"positive": "pets,jobz"}, "Question 'topic': The positive class 'jobz'"),
+        ({"positive": "pets,jobz"}, "--positive names 'jobz'"),
+        ({"positive": "0"}, "--positive names '0'.* pick it with --question"),
         ({"positive": "pets", "questions": "stars"}, "^The positive class 'pets'"),
-        ({"positive": "pest", "questions": ["topic", "stars"]}, "--positive names n"),
+        ({"positive": "pest", "questions": ["topic", "stars"]}, "--positive names 'pest'"),
     ],
 )
 def test_a_slip_in_positive_is_refused(command, options, message):

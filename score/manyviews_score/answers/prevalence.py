@@ -16,7 +16,7 @@ from manyviews_score.answers.plot import draw
 from manyviews_score.answers.populations import Mixes, Weights, population_mixes, read_weights
 from manyviews_score.answers.samples.checks import check_balance
 from manyviews_score.answers.samples.lake import open_lake
-from manyviews_score.answers.scored import Positive, Scored
+from manyviews_score.answers.scored import Positive, Scored, positive_of_each
 from manyviews_score.answers.totals import OVERALL, Totals, add_up
 from manyviews_score.charts import picture_kind
 from manyviews_score.errors import ManyviewsError, listing, log, merged_notes
@@ -98,9 +98,10 @@ def _without(sources: list[Scored], left_out: list[Scored], reason: str, advice:
     return [each for each in sources if each not in left_out]
 
 
-def _answerable(sources: list[Scored], positive: Positive, table: LabelledTable | None) -> list[Scored]:
+def _answerable(positives: dict[Scored, Positive], table: LabelledTable | None) -> list[Scored]:
     """Those of several questions that have a positive class and, if there is a sample, labels in it."""
-    undecided = [each for each in sources if each.classes and not each.has_any(positive)]
+    sources = list(positives)
+    undecided = [each for each in sources if each.classes and positives[each] is None]
     reason = "more than two classes, of which --positive names none"
     sources = _without(sources, undecided, reason, "Pick one with --question.")
     unlabelled = [each for each in sources if table and not table.has_labels(each.question or "")]
@@ -112,14 +113,14 @@ def _mixes(sources: list[Scored], weights: Weights | None, form: TableFormat) ->
     """Questions may differ in their groups."""
     rows, mixes = [] if weights is None else read_weights(weights, form), {}
     for source in sources:
-        with source.naming_errors():
+        with source.naming_errors("Pick the others with --question."):
             mixes[source] = population_mixes(rows, source.perspectives())
     return mixes
 
 
 def _totals(source: Scored, by: list[str], positive: Positive) -> Totals:
     with source.naming_errors():
-        return Totals(source, by, source.own_positive(positive))
+        return Totals(source, by, positive)
 
 
 def _labelled(source: Scored, table: LabelledTable, label_column: str) -> Labelled:
@@ -164,10 +165,11 @@ def estimate(
     if labelled is not None:
         header_key = id_column if sources[0].question else label_column
         table = LabelledTable(labelled, form, id_column, header_key, annotator_column)
+    positives = positive_of_each(sources, positive)
     if len(sources) > 1:
-        sources = _answerable(sources, positive, table)
+        sources = _answerable(positives, table)
     mixes = _mixes(sources, weights, form)
-    asked = [_totals(source, by, positive) for source in sources]
+    asked = [_totals(source, by, positives[source]) for source in sources]
     if table is None:
         opened = None if bundle is None else Bundle(bundle)
         notes = notes_without_labels(_has_ids(sources[0], id_column))

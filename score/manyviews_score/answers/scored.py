@@ -130,17 +130,8 @@ class Scored:
                 return table.known_columns(window)
         return []
 
-    def has_any(self, positive: Positive) -> bool:
-        """Whether --positive names any of its classes."""
-        keys = list(map(label_key, self.classes))
-        return positive is not None and any(label_key(each) in keys for each in named_labels(keys, positive))
-
-    def own_positive(self, positive: Positive) -> Positive:
-        """Among several questions, --positive is only for those of which it names a class."""
-        return None if self._among_several and not self.has_any(positive) else positive
-
-    def naming_errors(self) -> AbstractContextManager[None]:
-        return naming_question(self.question or "", self._among_several)
+    def naming_errors(self, advice: str = "") -> AbstractContextManager[None]:
+        return naming_question(self.question or "", self._among_several, advice)
 
     def suffixes(self, positive: Positive) -> list[str]:
         """The endings of the columns whose sum is the probability of the positive class."""
@@ -205,3 +196,18 @@ class Scored:
         if self._rows not in (None, start):
             raise ManyviewsError("The scored posts changed while they were being read. Run this again.")
         self._rows = start
+
+
+def positive_of_each(questions: Sequence[Scored], positive: Positive) -> dict[Scored, Positive]:
+    """Of several questions, each takes the names in --positive that are among its own classes."""
+    if len(questions) == 1 or positive is None:
+        return dict.fromkeys(questions, positive)
+    keys = {each: list(map(label_key, each.classes)) for each in questions}
+    all_keys = [key for of_one in keys.values() for key in of_one]
+    names = named_labels(all_keys, positive)
+    if unknown := [name for name in names if label_key(name) not in all_keys]:
+        raise ManyviewsError(
+            f"--positive names {listing(unknown)}, which is no class of a question that has more than two. "
+            "For a question of two, pick it with --question."
+        )
+    return {each: [name for name in names if label_key(name) in keys[each]] or None for each in questions}

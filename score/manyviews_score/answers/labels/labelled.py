@@ -12,7 +12,7 @@ from manyviews_score.answers.samples.keys import DRAW, read_keys
 from manyviews_score.answers.samples.weights import written_weights
 from manyviews_score.answers.scored import Positive, small_table
 from manyviews_score.errors import ManyviewsError, listing, log
-from manyviews_score.format.labels import label_key
+from manyviews_score.format.labels import label_key, named_labels
 from manyviews_score.io.annotators import (
     MOST_WITH_SEVERAL_VALUES,
     is_rejected,
@@ -56,13 +56,13 @@ def _label_keys(table: pl.DataFrame, label_column: str) -> pl.Series:
     return labels.replace_strict(filled, default=None, return_dtype=pl.String)
 
 
-def _check_no_lists(labels: list[str], predicted: list[str]) -> None:
+def _check_no_lists(labels: list[str], positive: Positive, predicted: list[str]) -> None:
     """A cell such as "rude;spam" would count as a label of its own, and so as negative."""
-    known = {*labels, *predicted}
-    for label in labels:
-        parts = [label_key(part) for part in re.split("[;,|]", label)]
-        joins_labels = len(parts) > 1 and known.issuperset(parts)
-        if label not in predicted and (joins_labels or _WRITTEN_LIST.fullmatch(label)):
+    named = set() if positive is None else set(map(label_key, named_labels(labels, positive)))
+    may_be_positive = named or {*labels, *predicted}
+    for label in sorted(set(labels) - named - set(predicted)):
+        parts = {label_key(part) for part in re.split("[;,|]", label.strip("[](){}"))} - {label}
+        if parts & may_be_positive or _WRITTEN_LIST.fullmatch(label):
             raise ManyviewsError(f"The sample has the cell {listing([label])}. {LIST_ADVICE}")
 
 
@@ -146,7 +146,9 @@ class Labelled:
                 "If the labels are in another column, name it with --label-column. " + LIST_ADVICE
             )
         if left_out := len(table) - rows["label"].count():
-            log.warning("Left out %d row(s) of the sample without an id or a label", left_out)
+            log.warning(
+                "Left out %d row(s) of the sample without an id or a label in %r", left_out, label_column
+            )
         skipped = _skipped_posts(rows)
         self._is_partial = rows["label"].has_nulls() or _lacks_many_rows(rows)
         self._has_skips = not skipped.is_empty()
@@ -159,7 +161,7 @@ class Labelled:
         answers = [label for label in labels if label in predicted or not _NO_ANSWER.fullmatch(label)]
         if not answers:
             raise ManyviewsError(f"The sample's only labels are {listing(labels)}, which are no answers.")
-        _check_no_lists(answers, predicted)
+        _check_no_lists(answers, positive, predicted)
         chosen = positive_labels(answers, positive, predicted)
         votes = {label: float(label in chosen) for label in answers}
         only_positives_marked = self._is_partial and all(votes.values())

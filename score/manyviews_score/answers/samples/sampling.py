@@ -8,7 +8,7 @@ from manyviews_score.answers.samples.drawing import Classes, Request, draw
 from manyviews_score.answers.samples.earlier import named_sample, samples_beside
 from manyviews_score.answers.samples.keys import KEY_SCHEMA, SAMPLE_KEY
 from manyviews_score.answers.samples.lake import open_lake
-from manyviews_score.answers.scored import Positive, Scored
+from manyviews_score.answers.scored import Positive, Scored, positive_of_each
 from manyviews_score.errors import ManyviewsError, listing, log
 from manyviews_score.io.columns import root_column
 from manyviews_score.io.places import Place
@@ -53,15 +53,8 @@ def _class_columns(source: Scored, positive: Positive) -> list[list[str]]:
 
 def _to_label(sources: list[Scored], positive: Positive) -> dict[str, Classes]:
     """Each question's classes, by the name of the column for its labels."""
-    with_classes = [each for each in sources if each.classes]
-    is_unused = with_classes and all(each.own_positive(positive) is None for each in with_classes)
-    if positive is not None and is_unused:
-        raise ManyviewsError(
-            f"--positive names no class of {listing(each.question for each in with_classes)}."
-        )
-    return {
-        each.question or LABEL_COLUMN: _class_columns(each, each.own_positive(positive)) for each in sources
-    }
+    positives = positive_of_each(sources, positive)
+    return {each.question or LABEL_COLUMN: _class_columns(each, own) for each, own in positives.items()}
 
 
 @checks_keywords()
