@@ -45,11 +45,12 @@ def emotion_bundle(args, preset):
 
 
 def emotions(args):
+    dev = pl.read_parquet(args.corpora / "goemotions/dev.parquet")
     for preset in args.presets:
         bundle = emotion_bundle(args, preset)
-        found = manyviews.evaluate(args.corpora / "goemotions/dev.parquet", bundle=bundle.folder)
+        found = manyviews.evaluate(dev, bundle=bundle.folder)
         # A label that was too rare to learn is never given, so its F1 is 0.
-        learnt, labels = len(found.questions), len(found.questions) + len(bundle.manifest.left_out_questions)
+        learnt, labels = len(found.questions), dev["label"].explode().n_unique()
         network = describe_network(bundle.manifest.provenance)
         yield f"{preset}, {network}: macro-F1 {found.positive_f1 * learnt / labels:.3f}, AUC {found.auc:.3f}"
 

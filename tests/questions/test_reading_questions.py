@@ -262,10 +262,63 @@ def test_a_question_that_the_split_cannot_test_is_left_out():
     assert list(make_dataset(read_questions(config, table=table), config).left_out) == ["spam"]
 
 
-def test_an_annotators_own_words_are_not_recorded():
-    written_in = pl.DataFrame([(TEXTS[0], "di", ["about my boss"])], LISTS.schema, orient="row")
-    annotations = read(pl.concat([LISTS, written_in]))
-    assert ([each.spec.name for each in annotations.questions], annotations.left_out) == (LABELS, {})
+@pytest.mark.parametrize(("posts", "people"), [(1, 1), (1, 3), (3, 1), (9, 3)])
+def test_an_annotators_own_words_are_named_but_not_recorded(posts, people, logs):
+    rows = [(text, f"other{who}", ["about my boss"]) for text in TEXTS[:posts] for who in range(people)]
+    table, config = pl.concat([LISTS, pl.DataFrame(rows, LISTS.schema, orient="row")]), config_of()
+    dataset = make_dataset(read_questions(config, table=table), config)
+    assert ([each.name for each in dataset.questions], dataset.left_out) == (LABELS, {})
+    assert "about my boss" in logs.text + " ".join(dataset.warnings)
+
+
+def files_of(folder, *tables):
+    for number, table in enumerate(tables):
+        table.write_parquet(folder / f"{number}.parquet")
+    return sorted(folder.iterdir())
+
+
+@pytest.mark.parametrize(("posts", "is_refused"), [(10, False), (200, True)])
+def test_a_file_that_never_lists_a_common_label_is_refused(tmp_path, posts, is_refused):
+    earlier = pl.DataFrame({"text": [f"An old post {number}" for number in range(posts)], "annotator": "ana"})
+    labels = pl.Series([["rude", "ironic"], []] * (posts // 2))
+    files = files_of(tmp_path, earlier.with_columns(label=labels), LISTS)
+    if is_refused:
+        with pytest.raises(ManyviewsError, match=r"0\.parquet never lists 'spam'"):
+            read(files)
+    else:
+        assert len(judgements(read(files))["spam"]) == len(LISTS) + posts
+
+
+@pytest.mark.parametrize("label_column", ["rude", ["rude", "spam"]])
+def test_files_that_spell_a_questions_labels_differently_are_refused(tmp_path, label_column):
+    in_words = COLUMNS[60:].with_columns(pl.col("rude").replace_strict({0: "no", 1: "yes"}))
+    files = files_of(tmp_path, COLUMNS[:60], in_words)
+    with pytest.raises(ManyviewsError, match=r"For 'rude', .*0\.parquet has the labels '0', '1', and"):
+        read(files, label_column=label_column)
+    merged = read(files, label_column=label_column, per_question={"rude": {"positive": "1,yes"}})
+    assert judgements(merged)["rude"] == EXPECTED["rude"]
+
+
+def test_a_file_per_class_is_read(tmp_path):
+    files = files_of(tmp_path, *COLUMNS.partition_by("rude"))
+    assert judgements(read(files, label_column="rude"))["rude"] == EXPECTED["rude"]
+
+
+@pytest.mark.parametrize("blank", [None, "", " "])
+def test_blanks_among_a_test_sets_single_labels_need_a_separator(blank):
+    terms = Terms([each.spec for each in read(LISTS).questions], [], False)
+    table = pl.DataFrame({"text": TEXTS[:3], "annotator": "ana", "gold": ["rude", "spam", blank]})
+    with pytest.raises(ManyviewsError, match="has blank cells"):
+        read(table, terms, label_column="gold")
+    found = judgements(read(table, terms, label_column="gold", label_separator=";"))
+    assert [label for *_, label in found["rude"]] == [1, 0, 0]
+
+
+@pytest.mark.parametrize("name", ["rude_p", "rude_p_old", "rude_probability"])
+def test_a_question_that_would_pass_for_anothers_columns_is_refused(name):
+    config = config_of(label_column=["rude", name])
+    with pytest.raises(ManyviewsError, match="would pass for 'rude'"):
+        make_dataset(read_questions(config, table=COLUMNS.rename({"spam": name})), config)
 
 
 @pytest.mark.parametrize("as_text", [pl.col("label").list.join(";"), pl.col("label")])

@@ -119,6 +119,14 @@ def test_evaluate_gives_each_questions_figures_and_their_means(joint_run, joint,
     assert list(manyviews.evaluate(lake.drop("topic"), bundle=joint).questions) == ["rude", "stars"]
 
 
+def test_a_question_whose_posts_have_one_label_moves_no_mean_of_f1(joint, lake):
+    uniform, without = (
+        manyviews.evaluate(table, bundle=joint, device="cpu")
+        for table in (lake.with_columns(rude=pl.lit("no")), lake.drop("rude"))
+    )
+    assert (uniform.macro_f1, uniform.auc) == (without.macro_f1, without.auc)
+
+
 def test_the_positive_f1_is_that_of_multi_label_classification(joint, lake, scored):
     truth = lake.filter(annotator="z").select("text", "rude")
     said, given = scored["rude_prediction"] == "yes", truth["rude"] == "yes"

@@ -204,8 +204,11 @@ def overall_cautions(results: Evaluations) -> Iterator[str]:
         max(questions, key=lambda each: (each.against is not None, each.seen_in_training or 0))
     )
     by_name = results.questions.items()
-    if uniform := [name for name, each in by_name if each.baseline_macro_f1 == 1]:
-        yield f"The posts all have one label for {listing(uniform, MOST_ROWS)}. A blank counts as skipped."
+    if uniform := [name for name, each in by_name if each.has_one_label]:
+        yield (
+            f"The posts all have one label for {listing(uniform, MOST_ROWS)}. "
+            "In a question's own column, a blank counts as skipped."
+        )
     if weak := [name for name, each in by_name if not (_beats_guessing(each) or name in uniform)]:
         yield f"It is not clearly better than guessing for {listing(weak, MOST_ROWS)}."
     if any(each.weighted for each in questions):

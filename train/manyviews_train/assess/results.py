@@ -100,6 +100,10 @@ class Evaluation(Quality):
     against: Against | None = None
 
     @property
+    def has_one_label(self) -> bool:
+        return self.baseline_macro_f1 == 1
+
+    @property
     def positive_f1(self) -> float | None:
         """Of two labels, the positive one's F1. None unless the posts have both."""
         *others, positive = self.labels.values()
@@ -149,8 +153,11 @@ class Evaluations(Record):
             gate = Gate(bundle=old.bundle, bundle_id=old.bundle_id, passes=not failing, failing=failing)
         means: dict[str, Any] = {
             figure: mean_of_known(getattr(each, figure) for each in questions.values())
-            for figure in ("macro_f1", "positive_f1", "auc", "brier", "calibration_error")
+            for figure in ("positive_f1", "auc", "brier", "calibration_error")
         }
+        # Posts that all have one label give no valid macro-F1.
+        varied = [each for each in questions.values() if not each.has_one_label]
+        means["macro_f1"] = fmean(each.macro_f1 for each in varied or questions.values())
         return cls(bundle=first.bundle, bundle_id=first.bundle_id, against=gate, questions=questions, **means)
 
     def __repr__(self) -> str:

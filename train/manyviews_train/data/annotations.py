@@ -23,6 +23,7 @@ from manyviews_score.names import tidy
 from manyviews_score.options import PostColumns
 from manyviews_train.config import DataConfig
 from manyviews_train.data.annotators import infer_annotators, names_a_person, report_similar_ids
+from manyviews_train.data.answers.agreement import check_tables_agree
 from manyviews_train.data.answers.questions import LabelColumn, QuestionSpec, find_questions, match_questions
 from manyviews_train.data.answers.tables import combine_tables
 from manyviews_train.data.files import Tables, read_each
@@ -350,6 +351,9 @@ def read_questions(
         if any(_id_numbers_the_rows(each, columns, bool(trait_columns)) for each in each_table):
             columns = columns._replace(id=None)
     posts, post = _find_posts(table, columns, texts, terms.cleaning)
+    answered = [each._replace(label=each.label.filter(usable)) for each in answered]
+    if not known:
+        check_tables_agree(answered, post, pl.Series(list(tables)).gather(table_numbers))
 
     traits = pl.DataFrame([trait_values(with_traits, trait, annotators, config) for trait in trait_columns])
     personal = _personal_traits(traits, trait_columns, columns.annotator, annotators)
@@ -369,7 +373,7 @@ def read_questions(
             likely_annotator=next(filter(names_a_person, table.columns), None),
             empty_rows=empty_rows,
             from_export=spec.name in from_exports,
-            **rows.answering(label.filter(usable)),
+            **rows.answering(label),
         )
         for spec, label in answered
     ]

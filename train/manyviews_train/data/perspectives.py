@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from itertools import permutations
 
 import numpy as np
 import polars as pl
@@ -184,6 +185,11 @@ def _check_column_names(questions: list[Question]) -> None:
         raise ManyviewsError(
             f"Two perspectives would share the column {listing(repeated)}. Rename a trait or a question."
         )
+    for one, other in permutations([column_prefix(each.name, len(questions)) for each in questions], 2):
+        if other.startswith((f"{one}p_", f"{one}probability_")):
+            raise ManyviewsError(
+                f"Columns that start with {other!r} would pass for {one[:-1]!r}. Rename one."
+            )
 
 
 def _ungrouped(annotations: Annotations, post_count: int, config: Config, is_nominal: bool) -> Question:
@@ -268,6 +274,7 @@ def make_dataset(
             " ".join(["No question can be learnt.", *sentences, str(last_error or "")]).strip()
         )
     _check_column_names(questions)
+    listed = {each.spec.name for each in annotations.questions if each.spec.listed_in}
     in_use = {perspective.name for question in questions for perspective in question.perspectives}
     ids = {f"{trait}_{alias}": value for (trait, value), alias in aliases.items()}
     return Dataset(
@@ -275,6 +282,7 @@ def make_dataset(
         cleaning=annotations.questions[0].cleaning,
         questions=questions,
         pseudonyms={name: value for name, value in ids.items() if name in in_use},
-        left_out=left_out,
+        # A listed label may be an annotator's own words, so only the warnings name it.
+        left_out={name: reason for name, reason in left_out.items() if name not in listed},
         warnings=(*sentences, *merged_notes(warnings)),
     )

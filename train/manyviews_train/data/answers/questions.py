@@ -22,7 +22,6 @@ from manyviews_train.data.answers.multi_label import (
 )
 from manyviews_train.data.labels import (
     JOINERS,
-    MIN_JUDGEMENTS_PER_LABEL,
     Labels,
     find_labels,
     has_one_label_in_use,
@@ -130,13 +129,12 @@ def find_questions(columns: Columns, config: DataConfig) -> tuple[list[LabelColu
     found = [found[place] for place in choose_questions([each.name for each in found], config.questions)]
     answered = []
     left_out: dict[str, str] = {}
-    stray_labels: dict[str, str] = {}  # never stored, since one may be an annotator's own words
+    rare_labels: dict[str, str] = {}  # never stored, since one may be an annotator's own words
     for name, answers, listed_in in found:
         settings = config.for_question(name)
         with naming_question(name, len(found) > 1, OWN_SETTINGS):
             if len(found) > 1 and has_one_label_in_use(answers, settings.missing_labels):
-                is_stray = listed_in and (answers == 1).sum() < MIN_JUDGEMENTS_PER_LABEL
-                (stray_labels if is_stray else left_out)[tidy(name)] = (
+                (rare_labels if listed_in else left_out)[tidy(name)] = (
                     _ONLY_TICKS if answers.has_nulls() and not listed_in else TOO_RARE
                 )
                 continue
@@ -145,9 +143,9 @@ def find_questions(columns: Columns, config: DataConfig) -> tuple[list[LabelColu
         answered.append(LabelColumn(QuestionSpec(tidy(name), labels, listed_in), label))
     if not answered:
         raise ManyviewsError(
-            " ".join(["No question has two labels in use.", *describe_left_out(left_out | stray_labels)])
+            " ".join(["No question has two labels in use.", *describe_left_out(left_out | rare_labels)])
         )
-    for sentence in describe_left_out(stray_labels):
+    for sentence in describe_left_out(rare_labels):
         log.warning("%s", sentence)
     return answered, left_out
 
@@ -178,6 +176,11 @@ def _listed_answers(
         if len(wanted) == 1 and by_key.keys() <= {"0", "1"}:  # it is that question's own column
             return {wanted[0].name: _without_blanks(column)}
         raise ManyviewsError(f"No cell of {column.name!r} lists {listing(keys)}. Check --label-column.")
+    if is_plain_text and as_text(column).str.strip_chars().fill_null("").eq("").any():
+        raise ManyviewsError(
+            f"Column {column.name!r} has blank cells. If they are no to every label, name a "
+            "--label-separator. If those posts were skipped, write NA there."
+        )
     never = (0 * lists.list.len()).cast(pl.Int8)
     return {name: by_key.get(key, never) for name, key in keys.items()}
 
@@ -219,7 +222,8 @@ def match_questions(
     if absent := [spec.name for spec in wanted if spec not in [each.spec for each in answered]]:
         if not answered:
             raise ManyviewsError(
-                f"{listing(names)} hold no answer to {listing(absent)}. Check --label-column and --question."
+                f"{listing(names)} hold no answer to {listing(absent)}. Each is read from a column of the "
+                "name that it had in training. Check --label-column and --question."
             )
         log.warning("The data has no answer to %s", listing(absent))
     return answered
