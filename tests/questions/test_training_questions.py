@@ -192,3 +192,13 @@ def test_an_untested_trait_is_not_said_to_show_no_difference(joint_run, findings
         questions.append(question.model_copy(update={"groups": groups}))
     words = describe_run(joint_run.record.model_copy(update={"questions": questions}))
     assert words.splitlines()[-1] == f"{expected} `manyviews groups` has the details."
+
+
+@pytest.mark.slow
+def test_no_file_of_a_bundle_names_a_listed_label_that_was_left_out(trainer, answers):
+    written_in = pl.when(pl.col("id") < 5).then(pl.lit("about my boss")).otherwise("rude")
+    table = answers.select("id", "text", "annotator", label=pl.concat_list("topic", written_in))
+    run = trainer(table, by=[], questions=["about my boss", "jobs", "pets"], **TABLE)
+    assert [each.name for each in run.record.questions] == ["jobs", "pets"]
+    bundle = manyviews.export(run, out=run.folder.with_name("bundle")).folder
+    assert not any(b"my boss" in file.read_bytes() for file in bundle.rglob("*") if file.is_file())

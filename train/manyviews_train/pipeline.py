@@ -99,7 +99,8 @@ def _describe(dataset: Dataset) -> str:
 
 def _learnt(annotations: AnnotationSet, dataset: Dataset) -> list[Annotations]:
     """Those of the dataset's questions, in its order."""
-    return [each for each in annotations.questions if each.spec.name not in dataset.left_out]
+    names = {question.name for question in dataset.questions}
+    return [each for each in annotations.questions if each.spec.name in names]
 
 
 def _subjects(annotations: AnnotationSet, dataset: Dataset, config: Config) -> list[Subject]:
