@@ -39,9 +39,11 @@ def bundle_of(folder, data, args, **settings):
 
 def emotion_bundle(args, preset):
     data = pl.read_parquet(args.corpora / "goemotions/train.parquet")
+    settings = {"preset": preset}
     if preset == "best" and args.best_posts:
         data = data.sample(args.best_posts, seed=0)
-    return bundle_of(args.work / "goemotions" / preset, data, args, preset=preset)
+        settings["long_posts"] = "mean"  # learning a rule for each question takes longer than the rest
+    return bundle_of(args.work / "goemotions" / preset, data, args, **settings)
 
 
 def emotions(args):
