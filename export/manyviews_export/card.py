@@ -34,7 +34,7 @@ def _privacy(run: RunRecord) -> Iterator[str]:
             "Its check for unfamiliar posts is derived from the training words: for each token of the "
             "encoder's vocabulary, it tells whether it was rare, seen in three posts or more, or frequent."
         )
-    if run.provenance.model == "table":
+    if run.provenance.model == "table" or run.provenance.with_token_table:
         yield (
             "Its token table is derived from the training words: it holds a weight for each token, and each "
             "pair of tokens, that three posts or more have. Anyone can look up whether a given one is there."

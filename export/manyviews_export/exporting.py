@@ -69,9 +69,9 @@ class Exporter:
         self._peaks: dict[int, float] = {}
 
     def _observe(self, number: int) -> Observed:
-        setting = self.network.setting
+        encoder, setting = self.network.stages[number]
         sample = range_sample(self.posts, setting.tokenizer, self.record.provenance.seed)
-        seen = observe(self.network.encoders[number].load(setting.layers), sample, setting)
+        seen = observe(encoder.load(setting.layers), sample, setting)
         self._peaks[number] = max((layer.peak_output for layer in seen.layers.values()), default=0.0)
         return seen
 

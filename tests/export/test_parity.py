@@ -22,6 +22,7 @@ from manyviews_score.format.manifest import LIMITS
 from manyviews_score.runtime.engine import Engine, open_session
 from manyviews_train.encoding.encoders import Encoder
 from manyviews_train.fit import search
+from manyviews_train.fit.trunks import blending
 
 MODELS = {
     "logistic": {},
@@ -33,10 +34,16 @@ MODELS = {
     "forest": {"model": "forest", "validation": "holdout"},
     "xgboost": {"model": "xgboost", "validation": "holdout"},
     "tuned": {"model": "tuned", "learning_rate": 1e-3},
+    "tuned-with-table": {"model": "tuned", "epochs": 1, "with_token_table": True},
     "table": {"model": "table"},
     "roberta": {"model": "roberta", "epochs": 1, "learning_rate": 1e-3},
     "roberta-shared": {"model": "roberta-shared", "epochs": 1, "learning_rate": 1e-3},
 }
+
+
+@pytest.fixture(autouse=True)
+def table_that_is_kept(monkeypatch):
+    monkeypatch.setattr(blending, "_TABLE_SHARES", [0.3])
 
 
 def three_classes(annotations):
@@ -85,7 +92,9 @@ def test_head_types(trainer, annotations, posts, model, classes):
         annotations if classes == 2 else three_classes(annotations), **{"by": ["generation"]} | MODELS[model]
     )
     bundle = assert_scores_match(run, posts)
-    assert len(bundle.manifest.precisions["fp32"].encoders) == (2 if model == "roberta" else 1)
+    assert len(bundle.manifest.precisions["fp32"].encoders) == (
+        2 if model in ("roberta", "tuned-with-table") else 1
+    )
     assert ("RBF SVM stores embeddings" in (bundle.folder / "README.md").read_text()) == (model == "rbf-svm")
 
 
@@ -97,7 +106,7 @@ def test_head_types_on_cuda(trainer, posts, model):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("model", ["logistic", "xgboost", "tuned", "table"])
+@pytest.mark.parametrize("model", ["logistic", "xgboost", "tuned-with-table", "table"])
 def test_several_questions_and_long_posts_score_on_cuda_as_on_the_cpu(trainer, answers, model):
     run = trainer(answers, **SETTINGS | MODELS[model])
     bundle = manyviews.export(run, out=run.folder.with_name("bundle"))

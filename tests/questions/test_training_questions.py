@@ -124,7 +124,20 @@ def test_a_large_corpus_tries_both_networks(answers, encoder, tmp_path, monkeypa
     expected = ("tuned", "holdout") if tuned_wins else ("logistic", "folds")
     assert (record.provenance.model, record.config["validation"]) == expected
     if tuned_wins:  # three layers of 32 features, with half of the 64 units
-        assert record.provenance.flops_per_token == 2 * 3 * 32 * (4 * 32 + 2 * 32)
+        of_table = 8 * (1 + 3 + 3) ** 2 * record.provenance.with_token_table
+        assert record.provenance.flops_per_token == 2 * 3 * 32 * (4 * 32 + 2 * 32) + of_table
+        assert record.config["with_token_table"]
+
+
+@pytest.mark.slow
+def test_a_token_table_makes_up_for_a_weak_trunk(trainer, answers, new_posts):
+    weak = SETTINGS | TUNING | {"model": "tuned", "epochs": 1, "learning_rate": 1e-5}
+    alone, both = (trainer(answers, **weak, with_token_table=each) for each in (False, True))
+    before, after = (hit_rates(scores_of(run, new_posts), new_posts) for run in (alone, both))
+    assert after["topic"] > before["topic"] + 0.1
+    assert all(after[name] >= before[name] for name in QUESTIONS)
+    cards = [run.folder.with_name("bundle").joinpath("README.md").read_text() for run in (alone, both)]
+    assert ["pair of tokens" in card for card in cards] == [False, True]
 
 
 def test_folds_and_holdouts_have_their_share_of_a_rare_question():

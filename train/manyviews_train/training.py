@@ -88,6 +88,7 @@ def train(
     batch_size: int | None = None,
     learning_rate: float | None = None,
     feed_forward_share: float | None = None,
+    with_token_table: bool | None = None,
     # The decision
     calibration: Calibration | None = None,
     aggregation: Rule | None = None,

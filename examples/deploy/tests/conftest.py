@@ -7,6 +7,7 @@ from tiny import make_encoder
 
 import manyviews
 from manyviews_train.config import EXAMPLE_DATA
+from manyviews_train.fit.trunks import blending
 
 QUICK = {
     "by": ["generation"],
@@ -16,6 +17,13 @@ QUICK = {
     "validation": "holdout",
     "device": "cpu",
 }
+
+
+@pytest.fixture(scope="session", autouse=True)
+def table_that_is_kept():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(blending, "_TABLE_SHARES", [0.3])
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -29,6 +29,8 @@ MODELS = {
     "Two questions": Model(
         "bert",
         {
+            "model": "tuned",
+            "with_token_table": True,
             "label_column": ["label", "complaint"],
             "per_question": {"label": {"long_posts": "mean"}},
             "long_posts": "max",

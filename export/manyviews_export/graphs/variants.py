@@ -53,8 +53,9 @@ def write_variant(
     """`kernels` has one entry per encoder. Without a rule, the composed graph ends at the probabilities."""
     weights, trunk, familiarity = Weights(folder), models[0].network, models[0].familiarity
     encoders = [Graph(f"encoder_{number}", weights) for number in range(len(trunk.encoders))]
-    for number, (graph, encoder, factory) in enumerate(zip(encoders, trunk.encoders, kernels, strict=True)):
-        write_encoder(graph, encoder.load(trunk.setting.layers), trunk.setting, factory, f"features_{number}")
+    for number, (encoder, setting) in enumerate(trunk.stages):
+        module = encoder.load(setting.layers)
+        write_encoder(encoders[number], module, setting, kernels[number], f"features_{number}")
     suffixes = numbered("", len(models))
     questions = [
         _write_question(model, encoders, rule, suffix) for model, suffix in zip(models, suffixes, strict=True)

@@ -186,6 +186,7 @@ class Provenance(Record):
     model: str
     encoder: str
     layers: int
+    with_token_table: bool = omitted_if_empty(False, "Whether a token table stands beside those layers")
     flops_per_token: int = Field(gt=0)
     seed: int
     source: str

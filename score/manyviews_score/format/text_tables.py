@@ -74,7 +74,8 @@ def describe_network(made: Provenance) -> str:
     if made.model == "table":
         return f"a token table on the vocabulary of {made.encoder}"
     if made.model == "tuned":
-        return f"{made.layers} fine-tuned layers of {made.encoder}"
+        table = " and a token table" if made.with_token_table else ""
+        return f"{made.layers} fine-tuned layers of {made.encoder}{table}"
     return f"{made.model} on {made.layers} layers of {made.encoder}"
 
 

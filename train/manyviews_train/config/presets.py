@@ -68,6 +68,7 @@ MODEL_DEFAULTS: dict[str, dict[str, Any]] = {
 TRUNK_OF_SEVERAL_QUESTIONS: dict[str, Any] = {
     "layers": [3],
     "feed_forward_share": 0.5,
+    "with_token_table": True,
     "batch_size": 48,
     "learning_rate": 3e-4,
 }

@@ -62,6 +62,7 @@ class TuningConfig(ModelConfig):
     batch_size: PositiveInt = 16
     learning_rate: float = Field(3e-5, gt=0)
     feed_forward_share: float = Field(1.0, gt=0, le=1)  # of the units, which a `tuned` trunk keeps
+    with_token_table: bool = False  # beside a `tuned` trunk, if held-out posts gain by it
 
 
 class NetworkConfig(SearchConfig, HeadConfig, TuningConfig):

@@ -19,7 +19,7 @@ from manyviews_score.format.tokens import PostTokenizer
 from manyviews_score.runtime.batches import plan_batches
 from manyviews_score.threads import usable_cores
 from manyviews_train.encoding.emoji_tokens import EmojiToken, add_emoji, embed_emoji
-from manyviews_train.encoding.families import FAMILIES, family_of
+from manyviews_train.encoding.families import FAMILIES, TokenTableFamily, family_of
 from manyviews_train.encoding.setting import Tap
 from manyviews_train.encoding.tokenizing import make_tokenizer
 
@@ -72,6 +72,10 @@ class Encoder:
         return [
             (str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files
         ], self.emoji_tokens
+
+    @property
+    def is_token_table(self) -> bool:
+        return isinstance(self.family, TokenTableFamily)
 
     @property
     def max_tokens(self) -> int:

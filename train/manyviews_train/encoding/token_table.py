@@ -8,8 +8,10 @@ import transformers
 from transformers.modeling_outputs import BaseModelOutput
 
 from manyviews_score.arrays import Array
+from manyviews_train.encoding.setting import Tap
 
 MODEL_TYPE = "token-table"
+TABLE_TAPS = (Tap(1, "all"),)
 _PAIR_SLOTS = 2**18
 
 

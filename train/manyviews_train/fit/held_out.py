@@ -42,8 +42,7 @@ def _with_group_effects(fit: Fit) -> Validated:
     question, split = fit.training_set.question, fit.split
     perspectives, scored = question.perspective_count, np.zeros(question.post_count, bool)
     scored[split.test_sample(among=question.is_judged)] = True
-    emphasis = fit.network.setting.emphasis(fit.features.shape[1])
-    model = JudgementModel(question, fit.features, fit.scores, emphasis, scored)
+    model = JudgementModel(question, fit.features, fit.scores, fit.network.emphasis, scored)
 
     most_posts = max(_FEWEST_HELD_OUT_POSTS, _MOST_HELD_OUT_CELLS // (perspectives * len(question.labels)))
     rows = split.test_sample(most_posts, among=question.is_judged)

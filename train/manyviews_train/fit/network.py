@@ -11,6 +11,7 @@ from manyviews_score.format.passages import EncodedPosts, Sequences
 from manyviews_train.encoding.encoders import Encoder, embed, torch_device
 from manyviews_train.encoding.features import Embedder
 from manyviews_train.encoding.setting import Setting
+from manyviews_train.encoding.token_table import TABLE_TAPS
 from manyviews_train.fit.groups.deviations import Deviations
 from manyviews_train.fit.heads.base import Head
 
@@ -23,6 +24,19 @@ class Network:
     setting: Setting
     head: Head
     deviations: Deviations | None = None  # with these, the head gives one score that all share
+
+    @property
+    def stages(self) -> list[tuple[Encoder, Setting]]:
+        """Each encoder and how it is read. A token table is pooled in its own way, beside a trunk too."""
+        of_table = self.setting._replace(taps=TABLE_TAPS)
+        return [(each, of_table if each.is_token_table else self.setting) for each in self.encoders]
+
+    @property
+    def emphasis(self) -> Array:
+        """(features,): see `Setting.emphasis`."""
+        return np.concatenate(
+            [setting.emphasis(len(setting.taps) * each.config.hidden_size) for each, setting in self.stages]
+        )
 
     def scores(self, features: Array) -> Array:
         scores = self.head.scores(features)
@@ -38,15 +52,17 @@ class Network:
     ) -> tuple[EncodedPosts, Array]:
         """The posts in passages, and (passages, features)."""
         parts = []
-        for encoder in self.encoders:
+        for encoder, setting in self.stages:
             embedder = Embedder(encoder, device, cache)
-            prepared = embedder.prepare(posts, *self.setting)
-            parts.append(embedder.passage_features(prepared, self.setting.taps))
+            prepared = embedder.prepare(posts, *setting)
+            parts.append(embedder.passage_features(prepared, setting.taps))
         return prepared.posts, np.hstack(parts)
 
     def embedded(self, sequences: Sequences) -> Array:
         """The features of passages that are already tokenised."""
-        (tokenizer, taps), device = self.setting, torch_device("auto")
-        modules = (encoder.load(self.setting.layers) for encoder in self.encoders)
-        parts = [embed(module, sequences, taps, tokenizer.preprocessing, device) for module in modules]
-        return np.hstack(parts).reshape(len(sequences), -1)
+        spec, device = self.setting.tokenizer.preprocessing, torch_device("auto")
+        parts = (
+            embed(encoder.load(setting.layers), sequences, setting.taps, spec, device)
+            for encoder, setting in self.stages
+        )
+        return np.hstack([part.reshape(len(sequences), -1) for part in parts])

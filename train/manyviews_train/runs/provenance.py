@@ -33,13 +33,13 @@ def _is_example(location: str) -> bool:
 
 
 def provenance_of(network: Network, encoder_name: str, config: Config, source_id: str) -> Provenance:
-    layers = network.setting.layers
     return Provenance(
         manyviews_version=metadata.version("manyviews"),
         model=config.model,
         encoder=encoder_name,
-        layers=layers,
-        flops_per_token=sum(encoder.flops_per_token(layers) for encoder in network.encoders),
+        layers=network.setting.layers,
+        with_token_table=any(encoder.is_token_table for encoder in network.encoders[1:]),
+        flops_per_token=sum(encoder.flops_per_token(setting.layers) for encoder, setting in network.stages),
         seed=config.seed,
         source=tidy(config.source or _source_name(config.locations)),
         licence=config.licence,

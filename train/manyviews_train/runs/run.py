@@ -100,8 +100,8 @@ def _save_arrays(holder: Any, path: Path) -> None:
 def save_run(folder: Path, models: Sequence[Model], posts: pl.DataFrame, **described: Any) -> RunRecord:
     network, familiarity = models[0].network, models[0].familiarity
     names = [f"encoders/{number}" for number in range(len(network.encoders))]
-    for name, encoder in zip(names, network.encoders, strict=True):
-        encoder.load(network.setting.layers).save_pretrained(folder / name)
+    for name, (encoder, setting) in zip(names, network.stages, strict=True):
+        encoder.load(setting.layers).save_pretrained(folder / name)
     (folder / TOKENIZER_FILE).write_text(network.setting.tokenizer.definition, encoding="utf-8")
     for model, files in zip(models, _question_files(len(models)), strict=True):
         _save_arrays(model.network.head, folder / files.head)

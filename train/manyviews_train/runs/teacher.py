@@ -54,11 +54,11 @@ class RunTeacher:
         self.name = run.record.provenance.encoder
         self._record, self._models, self._posts = run.record, run.models(), run.posts()
         self._config = Config.model_validate(run.record.config)
-        self._setting = self._models[0].network.setting
-        self._embedders = [Embedder(encoder, device, cache) for encoder in self._models[0].network.encoders]
+        self._network = self._models[0].network
+        self._embedders = {Embedder(each, device, cache): setting for each, setting in self._network.stages}
 
     def _features(self, posts: pl.DataFrame) -> Array:
-        return np.hstack([each.features(posts, *self._setting) for each in self._embedders])
+        return np.hstack([each.features(posts, *setting) for each, setting in self._embedders.items()])
 
     def fair_split(self, dataset: Dataset, split: Split) -> Split:
         if not estimator_class(self._config).trains_encoder:
@@ -68,7 +68,7 @@ class RunTeacher:
 
     def _refitted_heads(self, posts: pl.DataFrame) -> Iterator[Head]:
         features, columns = self._features(posts), numbered("targets", len(self._models))
-        emphasis = self._setting.emphasis(features.shape[1])
+        emphasis = self._network.emphasis
         for number in self._numbers:
             question = self._record.questions[number]
             ratings = question.ratings if question.decision.ordinal else None

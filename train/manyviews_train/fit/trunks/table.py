@@ -14,8 +14,14 @@ from manyviews_score.arrays import Array, array_digest
 from manyviews_score.folders import staged_folder
 from manyviews_score.format.tokens import PostTokenizer
 from manyviews_train.encoding.encoders import SavedEncoder
-from manyviews_train.encoding.setting import Setting, Tap
-from manyviews_train.encoding.token_table import TokenTable, TokenTableConfig, pair_offsets, table_rows
+from manyviews_train.encoding.setting import Setting
+from manyviews_train.encoding.token_table import (
+    TABLE_TAPS,
+    TokenTable,
+    TokenTableConfig,
+    pair_offsets,
+    table_rows,
+)
 from manyviews_train.fit.heads.base import Examples, Hyperparameters, with_negative_class
 from manyviews_train.fit.heads.linear import LinearHead, Logistic
 from manyviews_train.fit.network import Network
@@ -68,7 +74,7 @@ class TokenCounts:
         with staged_folder(folder := work / array_digest(rows)) as staged:
             table.save_pretrained(staged)
 
-        encoders, setting = [SavedEncoder(folder)], Setting(self.tokenizer, (Tap(1, "all"),))
+        encoders, setting = [SavedEncoder(folder)], Setting(self.tokenizer, TABLE_TAPS)
         ends = np.cumsum([table_columns(each.bias).shape[1] for each in fitted])
         selections = np.split(np.eye(width, dtype=np.float32), ends[:-1], axis=1)
         networks = []
