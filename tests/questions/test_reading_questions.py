@@ -299,6 +299,17 @@ def test_files_that_spell_a_questions_labels_differently_are_refused(tmp_path, l
     assert judgements(merged)["rude"] == EXPECTED["rude"]
 
 
+def test_a_file_of_harmless_posts_is_read(tmp_path):
+    harmless = pl.DataFrame([(f"A calm post {n}", "ana", []) for n in range(200)], LISTS.schema, orient="row")
+    assert len(judgements(read(files_of(tmp_path, harmless, LISTS)))["spam"]) == len(LISTS) + 200
+
+
+def test_ratings_may_be_split_into_low_and_high(tmp_path):
+    table = COLUMNS.with_columns(label=1 + 3 * pl.col("rude") + pl.col("spam"))
+    (question,) = read(files_of(tmp_path, *table.partition_by("rude"))).questions
+    assert question.labels.names == [1, 2, 4, 5]
+
+
 def test_a_file_per_class_is_read(tmp_path):
     files = files_of(tmp_path, *COLUMNS.partition_by("rude"))
     assert judgements(read(files, label_column="rude"))["rude"] == EXPECTED["rude"]

@@ -73,6 +73,13 @@ def test_a_cell_that_lists_the_positive_label_never_counts_as_negative(joined):
     assert share(joined, ["rude", joined]) == share("rude", "rude")
 
 
+def test_a_cell_that_equals_the_list_of_positives_is_refused():
+    scored = scores({"rude": ["0", "1"], "spam": ["0", "1"]})
+    labelled = manyviews.sample(scored, 60).with_columns(rude=pl.Series(["a", "b", "a,b", "none"] * 15))
+    with pytest.raises(ManyviewsError, match="Lists of labels are not read"):
+        manyviews.prevalence(scored, labelled=labelled, questions="rude", positive="a,b")
+
+
 @pytest.mark.parametrize("command", [manyviews.prevalence, lambda *a, **k: manyviews.sample(*a, 9, **k)])
 @pytest.mark.parametrize(
     ("options", "message"),

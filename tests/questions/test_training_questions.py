@@ -13,6 +13,8 @@ from manyviews_train.config import make_config
 from manyviews_train.data.annotations import read_questions
 from manyviews_train.data.perspectives import make_dataset
 from manyviews_train.data.splits import Split
+from manyviews_train.encoding.encoders import Encoder
+from manyviews_train.fit.trunks.table import TokenCounts
 
 TABLE = {"model": "table", "layers": [1], "context_tokens": [0]}
 TUNING = {"learning_rate": 3e-3, "layers": [1], "epochs": 12, "batch_size": 16, "pooling": [["reply"]]}
@@ -138,6 +140,25 @@ def test_a_token_table_makes_up_for_a_weak_trunk(trainer, answers, new_posts):
     assert all(after[name] >= before[name] for name in QUESTIONS)
     cards = [run.folder.with_name("bundle").joinpath("README.md").read_text() for run in (alone, both)]
     assert ["pair of tokens" in card for card in cards] == [False, True]
+
+
+@pytest.mark.parametrize("given", [{}, {"with_token_table": False}])
+def test_leaving_out_the_token_table_keeps_the_trunk(answers, monkeypatch, given):
+    monkeypatch.setattr(candidates, "TUNING_POSTS", 100)
+    config = make_config({"data": "a table"} | SETTINGS | given)
+    dataset = make_dataset(read_questions(config, table=answers), config)
+    rival = candidates.tuned_rival(config, dataset, {"en": 1.0})
+    assert (rival.model, rival.with_token_table) == ("tuned", not given)
+
+
+@pytest.mark.parametrize("repeated", ["text", "context"])
+def test_a_token_table_holds_no_words_of_one_post_that_is_repeated(encoder, posts, repeated):
+    tokenizer, secret = Encoder(encoder).tokenizer(128, 32), "qqq zzz jjj"
+    table = posts.select("text", context=pl.lit(None, pl.String))
+    added = table.head(4).with_columns(pl.lit(secret).alias(repeated))
+    only_added = table.head(1).with_columns(text=pl.lit(secret))
+    once, often = (TokenCounts(pl.concat([table, each]), tokenizer, 2) for each in (only_added, added))
+    assert often.features.shape[1] <= once.features.shape[1]
 
 
 def test_folds_and_holdouts_have_their_share_of_a_rare_question():

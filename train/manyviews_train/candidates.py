@@ -26,7 +26,7 @@ from manyviews_train.runs.figures import CrossFitted
 from manyviews_train.runs.teacher import make_teacher
 
 TUNING_POSTS = 10_000
-_NETWORK_KEYS = {"encoder", *NetworkConfig.model_fields} - {"seed", "device", "epochs"}
+_NETWORK_KEYS = {"encoder", *NetworkConfig.model_fields} - {"seed", "device", "epochs", "with_token_table"}
 
 
 class ValidatedFit(NamedTuple):
@@ -49,7 +49,7 @@ def tuned_rival(given: Config, dataset: Dataset, languages: dict[str, float]) ->
     if len(dataset.posts) < TUNING_POSTS or given.preset != "default" or settings.keys() & _NETWORK_KEYS:
         return None
     settings |= {"model": "tuned", "encoder": usual_encoder("fast", languages)}
-    return make_config(settings | TRUNK_OF_SEVERAL_QUESTIONS if dataset.has_several_questions else settings)
+    return make_config(TRUNK_OF_SEVERAL_QUESTIONS | settings if dataset.has_several_questions else settings)
 
 
 def _candidate(

@@ -58,7 +58,9 @@ def _label_keys(table: pl.DataFrame, label_column: str) -> pl.Series:
 
 def _check_no_lists(labels: list[str], positive: Positive, predicted: list[str]) -> None:
     """A cell such as "rude;spam" would count as a label of its own, and so as negative."""
-    named = set() if positive is None else set(map(label_key, named_labels(labels, positive)))
+    named = set() if positive is None else set(map(label_key, named_labels([], positive)))
+    if named and named.isdisjoint(labels):  # its commas may be part of one label
+        named.add(label_key(positive))
     may_be_positive = named or {*labels, *predicted}
     for label in sorted(set(labels) - named - set(predicted)):
         parts = {label_key(part) for part in re.split("[;,|]", label.strip("[](){}"))} - {label}

@@ -12,7 +12,9 @@ _MOST_MISSED_POSTS = 20  # where so many posts should have a label, chance does 
 
 
 def _check_common_classes(spec: QuestionSpec, answers: pl.DataFrame) -> None:
-    """A table with a single class is passed over, since corpora often come as a file per class."""
+    """Ratings and a table of one class are passed over, since corpora often come as a file per class."""
+    if spec.labels.may_be_ratings:
+        return
     by_table = answers.group_by("table", maintain_order=True).agg(pl.col("label").unique().sort())
     several = by_table.filter(pl.col("label").list.len() > 1).rows()
     for (one, classes), (other, others) in combinations(several, 2):
@@ -43,6 +45,15 @@ def check_tables_agree(questions: Sequence[LabelColumn], post: pl.Series, table:
     """`post` and `table` have each row's post, and the name of its table."""
     if table.n_unique() < 2:
         return
+    lists_any = pl.repeat(False, len(table), eager=True)
     for spec, label in questions:
-        check = _check_offered_everywhere if spec.listed_in else _check_common_classes
-        check(spec, pl.DataFrame({"label": label, "post": post, "table": table}).drop_nulls())
+        if spec.listed_in:
+            lists_any |= label.eq_missing(1)
+    for spec, label in questions:
+        answers = pl.DataFrame({"label": label, "post": post, "table": table})
+        if spec.listed_in:
+            # A table that lists nothing at all is one of harmless posts.
+            with_labels = answers.filter(table.is_in(table.filter(lists_any).unique().implode()))
+            _check_offered_everywhere(spec, with_labels.drop_nulls())
+        else:
+            _check_common_classes(spec, answers.drop_nulls())

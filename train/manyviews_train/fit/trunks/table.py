@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 
 from manyviews_score.arrays import Array, array_digest
 from manyviews_score.folders import staged_folder
+from manyviews_score.format.passages import EncodedPosts
 from manyviews_score.format.tokens import PostTokenizer
 from manyviews_train.encoding.encoders import SavedEncoder
 from manyviews_train.encoding.setting import Setting
@@ -36,27 +37,34 @@ def table_columns(by_label: Array) -> Array:
     return by_label[:, 1:] if by_label.shape[1] == 2 else by_label
 
 
-class TokenCounts:
-    """A sparse row per post, of about unit length, in which rare tokens count for more.
+def _count(encoded: EncodedPosts, vocabulary: int) -> Any:
+    """Sparse (posts, table rows). A long post's row is the mean of its passages'."""
+    sequences = encoded.passages
+    ids, passage = sequences.ids.astype(np.int64), np.arange(len(sequences)).repeat(sequences.lengths)
+    post = encoded.post_of_passage[passage]
+    starts_passage = np.diff(passage, prepend=-1) > 0
+    previous_ids = np.where(starts_passage, ids, np.roll(ids, 1))
+    columns = np.concatenate([ids, pair_offsets(vocabulary)[previous_ids] + ids])
+    values = np.tile(sequences.lengths[passage] ** -0.5 / encoded.counts[post], 2).astype(np.float32)
+    return csr_array((values, (np.tile(post, 2), columns)), (len(encoded.counts), table_rows(vocabulary)))
 
-    A long post's row is the mean of its passages'.
-    """
+
+def _posts_with(counts: Any) -> Array:
+    return np.bincount(counts.indices, minlength=counts.shape[1])
+
+
+class TokenCounts:
+    """A sparse row per post, of about unit length, in which rare tokens count for more."""
 
     def __init__(self, posts: pl.DataFrame, tokenizer: PostTokenizer, classes: int) -> None:
-        encoded = tokenizer.encode(posts["text"], posts["context"])
-        sequences = encoded.passages
         self.tokenizer, vocabulary = tokenizer, tokenizer.vocabulary_size
-        ids, passage = sequences.ids.astype(np.int64), np.arange(len(sequences)).repeat(sequences.lengths)
-        post = encoded.post_of_passage[passage]
-        starts_passage = np.diff(passage, prepend=-1) > 0
-        previous_ids = np.where(starts_passage, ids, np.roll(ids, 1))
-        columns = np.concatenate([ids, pair_offsets(vocabulary)[previous_ids] + ids])
-        values = np.tile(sequences.lengths[passage] ** -0.5 / encoded.counts[post], 2).astype(np.float32)
-        counts = csr_array((values, (np.tile(post, 2), columns)), (len(posts), table_rows(vocabulary)))
-
-        posts_with = np.bincount(counts.indices, minlength=counts.shape[1])
-        commonest = np.argsort(-posts_with, kind="stable")[: _MOST_WEIGHTS // classes]
-        self._used = np.sort(commonest[posts_with[commonest] >= _FEWEST_POSTS])
+        counts = _count(tokenizer.encode(posts["text"], posts["context"]), vocabulary)
+        posts_with = _posts_with(counts)
+        # Copies of a post, and a context that several replies share, are still one post's words.
+        texts_with = _posts_with(_count(tokenizer.encode(posts["text"].unique()), vocabulary))
+        is_common = np.minimum(posts_with, texts_with) >= _FEWEST_POSTS
+        commonest = np.argsort(-posts_with * is_common, kind="stable")[: _MOST_WEIGHTS // classes]
+        self._used = np.sort(commonest[is_common[commonest]])
         emphasis = np.where(self._used < vocabulary, 1, _PAIR_EMPHASIS)
         weights = emphasis * np.log((len(posts) + 1) / posts_with[self._used])  # inverse document frequency
         typical_norm = np.sqrt((counts[:, self._used].power(2) @ np.square(weights)).mean())
