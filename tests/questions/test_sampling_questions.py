@@ -80,6 +80,16 @@ def test_a_cell_that_equals_the_list_of_positives_is_refused():
         manyviews.prevalence(scored, labelled=labelled, questions="rude", positive="a,b")
 
 
+def test_rows_that_are_not_labelled_yet_are_reported_once(logs):
+    names = ["a", "b", "c", "d"]
+    scored = scores({name: ["0", "1"] for name in names})
+    sample, row = filled(manyviews.sample(scored, 100), scored, names), pl.row_index()
+    sample = sample.with_columns(pl.when(row < 90).then(pl.col("a", "b", "c")), d=pl.when(row < 80).then("d"))
+    manyviews.prevalence(scored, labelled=sample)
+    said = [message.partition(" row(s)")[0] for message in logs.messages if "Left out" in message]
+    assert said == ["For all but 'd': Left out 10", "For 'd': Left out 20"]
+
+
 @pytest.mark.parametrize("command", [manyviews.prevalence, lambda *a, **k: manyviews.sample(*a, 9, **k)])
 @pytest.mark.parametrize(
     ("options", "message"),

@@ -123,12 +123,22 @@ def _totals(source: Scored, by: list[str], positive: Positive) -> Totals:
         return Totals(source, by, positive)
 
 
-def _labelled(source: Scored, table: LabelledTable, label_column: str) -> Labelled:
+def _labelled(asked: list[Totals], table: LabelledTable, label_column: str) -> dict[Totals, Labelled]:
     """One of several questions has its own column, unless the user names another."""
-    with source.naming_errors():
-        return Labelled(
-            table, source.question if source.question and label_column == LABEL_COLUMN else label_column
+    found, warnings = {}, {}
+    for totals in asked:
+        question = totals.scored.question or ""
+        with totals.scored.naming_errors():
+            found[totals] = Labelled(
+                table, question if question and label_column == LABEL_COLUMN else label_column
+            )
+        unused = found[totals].unused_rows
+        warnings[question] = (
+            [f"Left out {unused} row(s) of the sample without an id or a label"] if unused else []
         )
+    for warning in merged_notes(warnings):
+        log.warning("%s", warning)
+    return found
 
 
 def _from_labels(labels: Labels, totals: Totals, by: list[str], mixes: Mixes) -> tuple[Cells, list[str]]:
@@ -175,7 +185,7 @@ def estimate(
         notes = notes_without_labels(_has_ids(sources[0], id_column))
         add_up(asked)
     else:
-        labels = find_labels({each: _labelled(each.scored, table, label_column) for each in asked}, id_column)
+        labels = find_labels(_labelled(asked, table, label_column), id_column)
 
     results = []
     for source, totals in zip(sources, asked, strict=True):

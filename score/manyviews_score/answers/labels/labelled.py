@@ -147,10 +147,7 @@ class Labelled:
                 f"No row of the labelled sample has both its id and {label_column!r} filled in. "
                 "If the labels are in another column, name it with --label-column. " + LIST_ADVICE
             )
-        if left_out := len(table) - rows["label"].count():
-            log.warning(
-                "Left out %d row(s) of the sample without an id or a label in %r", left_out, label_column
-            )
+        self.unused_rows = len(table) - rows["label"].count()
         skipped = _skipped_posts(rows)
         self._is_partial = rows["label"].has_nulls() or _lacks_many_rows(rows)
         self._has_skips = not skipped.is_empty()
