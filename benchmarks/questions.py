@@ -157,14 +157,28 @@ def _widest_gaps(bundle, texts, teams):
         yield f"{question} {np.ptp(means, axis=1).max():.3f} and {np.ptp(means):.3f}"
 
 
-def shuffled(args):
-    """Each post's rows of answers are dealt anew among its annotators.
+def _dealt(rows):
+    """Each post's rows of answers are dealt anew among its annotators."""
+    rows = rows.with_columns(order=np.random.default_rng(0).random(len(rows)))
+    return rows.with_columns(pl.col(TOXIC).sort_by("order").over("id"))
 
-    Teams of three saw different posts, so that removes the differences within a team, and not between teams.
-    """
+
+def shuffled_groups(args):
+    """The annotators are drawn into three groups, which span the teams."""
+    train, test = toxic_split(args)
+    people = train["annotator"].unique().sort()
+    groups = np.random.default_rng(0).permutation(np.resize(list("abc"), len(people)))
+    train = _dealt(train).with_columns(group=pl.col("annotator").replace_strict(people, groups))
+    bundle = bundle_of(args.work / "told-br/groups", train, args, by="group", label_column=TOXIC)
+    scored = manyviews.Scorer(bundle).score(test["text"].unique(maintain_order=True))
+    gaps = (f"{name} {np.ptp(scored.select(f'^{name}_p_.*$').mean().to_numpy()):.3f}" for name in TOXIC)
+    yield f"shuffled, widest gap between two groups: {', '.join(gaps)}"
+
+
+def shuffled(args):
+    """Teams saw different posts, so shuffling removes the differences within a team only."""
     real, test = toxic_split(args)
-    dealt = real.with_columns(order=np.random.default_rng(0).random(len(real)))
-    dealt = dealt.with_columns(pl.col(TOXIC).sort_by("order").over("id"))
+    dealt = _dealt(real)
     teams = real.group_by("id").agg(pl.col("annotator").sort())["annotator"].unique().to_list()
     for name, train in (("joint", real), ("shuffled", dealt)):
         bundle = bundle_of(args.work / "told-br" / name, train, args, by="annotator", label_column=TOXIC)
@@ -176,9 +190,8 @@ def shuffled(args):
 
 
 def main():
-    parts = {
-        part.__name__: part for part in (emotions, tfidf, emotion_speed, toxicity, toxic_speed, shuffled)
-    }
+    in_order = emotions, tfidf, emotion_speed, toxicity, toxic_speed, shuffled, shuffled_groups
+    parts = {part.__name__: part for part in in_order}
     parser = argparse.ArgumentParser(description=__doc__)
     add_arguments(parser, "artifacts/bench-questions")
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
