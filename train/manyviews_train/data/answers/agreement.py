@@ -49,11 +49,11 @@ def check_tables_agree(questions: Sequence[LabelColumn], post: pl.Series, table:
     for spec, label in questions:
         if spec.listed_in:
             lists_any |= label.eq_missing(1)
+    # A table that lists nothing at all is one of harmless posts.
+    in_listing_table = table.is_in(table.filter(lists_any).unique().implode())
     for spec, label in questions:
         answers = pl.DataFrame({"label": label, "post": post, "table": table})
         if spec.listed_in:
-            # A table that lists nothing at all is one of harmless posts.
-            with_labels = answers.filter(table.is_in(table.filter(lists_any).unique().implode()))
-            _check_offered_everywhere(spec, with_labels.drop_nulls())
+            _check_offered_everywhere(spec, answers.filter(in_listing_table).drop_nulls())
         else:
             _check_common_classes(spec, answers.drop_nulls())
