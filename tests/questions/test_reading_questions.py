@@ -5,49 +5,11 @@ import json
 import numpy as np
 import polars as pl
 import pytest
+from ticks import COLUMNS, EXPECTED, LABELS, LISTS, ROWS, TEXTS, config_of, judgements, read
 
 from manyviews import ManyviewsError
-from manyviews_train.config import given_settings, make_config
 from manyviews_train.data.annotations import Terms, read_questions
 from manyviews_train.data.perspectives import make_dataset
-
-LABELS = ["ironic", "rude", "spam"]
-TEXTS = [f"Post number {number} of the day" for number in range(40)]
-PEOPLE = ["ana", "bo", "cy"]
-
-
-def ticked(post, person):
-    """Every subset of the labels occurs, the empty one too."""
-    return [label for bit, label in enumerate(LABELS) if (post + (person == 2)) >> bit & 1]
-
-
-ROWS = [
-    (text, who, ticked(post, person)) for post, text in enumerate(TEXTS) for person, who in enumerate(PEOPLE)
-]
-LISTS = pl.DataFrame(ROWS, ["text", "annotator", "label"], orient="row")
-COLUMNS = LISTS.select(
-    "text", "annotator", *(pl.col("label").list.contains(each).cast(int).alias(each) for each in LABELS)
-)
-EXPECTED = {label: sorted((text, who, int(label in given)) for text, who, given in ROWS) for label in LABELS}
-
-
-def config_of(data="a table", **settings):
-    return make_config(given_settings(None, {"data": data} | settings))
-
-
-def read(data, terms=None, **settings):
-    if isinstance(data, pl.DataFrame):
-        return read_questions(config_of(**settings), terms, table=data)
-    return read_questions(config_of(data, **settings), terms)
-
-
-def judgements(annotations):
-    def rows(each):
-        post, label, who = each.judgements["post", "label", "annotator"]
-        assert annotations.posts[each.post_rows].equals(each.posts)
-        return sorted(zip(each.posts["text"].gather(post), who, label, strict=True))
-
-    return {each.spec.name: rows(each) for each in annotations.questions}
 
 
 def by_post():
@@ -157,14 +119,6 @@ def test_a_null_is_skipped_and_an_empty_list_is_no():
     }
 
 
-def test_files_may_answer_different_questions(tmp_path):
-    COLUMNS.drop("rude", "spam").write_csv(tmp_path / "a.csv")
-    COLUMNS.drop("ironic")[30:].write_parquet(tmp_path / "b.parquet")
-    found = judgements(read([tmp_path / "a.csv", tmp_path / "b.parquet"], label_column=LABELS))
-    assert found["ironic"] == EXPECTED["ironic"]
-    assert found["rude"] == [row for row in EXPECTED["rude"] if row[0] in TEXTS[10:]]
-
-
 def test_lists_of_one_label_are_one_question():
     (question,) = read(LISTS.filter(pl.col("label").list.len() == 1)).questions
     assert (question.spec.name, question.labels.names) == ("label", LABELS)
@@ -271,50 +225,6 @@ def test_an_annotators_own_words_are_named_but_not_recorded(posts, people, logs)
     assert "about my boss" in logs.text + " ".join(dataset.warnings)
 
 
-def files_of(folder, *tables):
-    for number, table in enumerate(tables):
-        table.write_parquet(folder / f"{number}.parquet")
-    return sorted(folder.iterdir())
-
-
-@pytest.mark.parametrize(("posts", "is_refused"), [(10, False), (200, True)])
-def test_a_file_that_never_lists_a_common_label_is_refused(tmp_path, posts, is_refused):
-    earlier = pl.DataFrame({"text": [f"An old post {number}" for number in range(posts)], "annotator": "ana"})
-    labels = pl.Series([["rude", "ironic"], []] * (posts // 2))
-    files = files_of(tmp_path, earlier.with_columns(label=labels), LISTS)
-    if is_refused:
-        with pytest.raises(ManyviewsError, match=r"0\.parquet never lists 'spam'"):
-            read(files)
-    else:
-        assert len(judgements(read(files))["spam"]) == len(LISTS) + posts
-
-
-@pytest.mark.parametrize("label_column", ["rude", ["rude", "spam"]])
-def test_files_that_spell_a_questions_labels_differently_are_refused(tmp_path, label_column):
-    in_words = COLUMNS[60:].with_columns(pl.col("rude").replace_strict({0: "no", 1: "yes"}))
-    files = files_of(tmp_path, COLUMNS[:60], in_words)
-    with pytest.raises(ManyviewsError, match=r"For 'rude', .*0\.parquet has the labels '0', '1', and"):
-        read(files, label_column=label_column)
-    merged = read(files, label_column=label_column, per_question={"rude": {"positive": "1,yes"}})
-    assert judgements(merged)["rude"] == EXPECTED["rude"]
-
-
-def test_a_file_of_harmless_posts_is_read(tmp_path):
-    harmless = pl.DataFrame([(f"A calm post {n}", "ana", []) for n in range(200)], LISTS.schema, orient="row")
-    assert len(judgements(read(files_of(tmp_path, harmless, LISTS)))["spam"]) == len(LISTS) + 200
-
-
-def test_ratings_may_be_split_into_low_and_high(tmp_path):
-    table = COLUMNS.with_columns(label=1 + 3 * pl.col("rude") + pl.col("spam"))
-    (question,) = read(files_of(tmp_path, *table.partition_by("rude"))).questions
-    assert question.labels.names == [1, 2, 4, 5]
-
-
-def test_a_file_per_class_is_read(tmp_path):
-    files = files_of(tmp_path, *COLUMNS.partition_by("rude"))
-    assert judgements(read(files, label_column="rude"))["rude"] == EXPECTED["rude"]
-
-
 @pytest.mark.parametrize("blank", [None, "", " "])
 def test_blanks_among_a_test_sets_single_labels_need_a_separator(blank):
     terms = Terms([each.spec for each in read(LISTS).questions], [], False)
@@ -330,15 +240,6 @@ def test_a_question_that_would_pass_for_anothers_columns_is_refused(name):
     config = config_of(label_column=["rude", name])
     with pytest.raises(ManyviewsError, match="would pass for 'rude'"):
         make_dataset(read_questions(config, table=COLUMNS.rename({"spam": name})), config)
-
-
-@pytest.mark.parametrize("as_text", [pl.col("label").list.join(";"), pl.col("label")])
-def test_a_file_without_a_list_column_does_not_answer_its_labels(tmp_path, as_text):
-    LISTS[:60].with_columns(as_text).write_parquet(tmp_path / "a.parquet")
-    LISTS[60:90].with_columns(pl.col("label").list.join(";")).write_csv(tmp_path / "b.csv")
-    COLUMNS[90:].select("text", "annotator", other="rude").write_csv(tmp_path / "c.csv")
-    found = judgements(read(sorted(tmp_path.iterdir()), label_column=["label", "other"], label_separator=";"))
-    assert found["rude"] == [row for row in EXPECTED["rude"] if row[0] in TEXTS[:30]]
 
 
 def test_a_column_can_have_its_own_separator():
